@@ -1,0 +1,63 @@
+// The true residual, with all the sums that the stopping rule needs.
+// uses: common slices sums
+
+struct Parameters {
+    threads: u32,
+    has_keep: u32,
+    mean: u32,  // a register
+    first_norm: u32,
+    first_scaled: u32,
+}
+
+@group(0) @binding(0) var<uniform> parameters: Parameters;
+@group(0) @binding(1) var<storage, read> registers: array<Real>;
+@group(0) @binding(2) var<storage, read> x: array<Real>;
+@group(0) @binding(3) var<storage, read> b: array<Real>;
+@group(0) @binding(4) var<storage, read> keep: array<Real>;
+@group(0) @binding(5) var<storage, read_write> out: array<Real>;
+@group(0) @binding(6) var<storage, read_write> partials: array<vec4<Real>>;
+
+@compute @workgroup_size(GROUP)
+fn main(thread: Thread) {
+    if halted.x != 0u { return; }
+    let mean = registers[parameters.mean];
+    var norms = vec4(Real(0));
+    var scaled = vec3(Real(0));
+    for (var t = thread.grid.x; t < parameters.threads; t += thread.groups.x * GROUP) {
+        let row = row_at(t);
+        let i = row.index;
+        let diagonal = values[i];
+        let right = b[i];
+        var kept = Real(1);
+        if parameters.has_keep != 0u { kept = keep[i]; }
+
+        var row_sum = diagonal;
+        var product = diagonal * x[i];
+        var bound = abs(product) + abs(right);
+        for (var k = 0u; k < row.width; k += 4u) {
+            let j = four_columns(row, k);
+            let entries = four_values(row, k);
+            let terms = entries * vec4(x[j.x], x[j.y], x[j.z], x[j.w]);
+            product += sum_of(terms);
+            bound += sum_of(abs(terms));
+            row_sum += sum_of(entries);
+        }
+
+        let residual = kept * (right - product);
+        out[i] = residual;
+        let level = mean * row_sum;
+        let factor = kept * (abs(product - level) + abs(right - level));
+        norms += vec4(factor, Real(0), residual * residual, abs(residual));
+        if diagonal != Real(0) {  // padding has none
+            let ratios = vec3(right - product, bound, right) * (Real(1) / diagonal);
+            scaled += ratios * ratios;
+        }
+    }
+    let first = group_sum(thread.lane, norms);
+    workgroupBarrier();
+    let second = group_sum(thread.lane, vec4(scaled, Real(0)));
+    if thread.lane == 0u {
+        partials[parameters.first_norm + thread.group.x] = first;
+        partials[parameters.first_scaled + thread.group.x] = second;
+    }
+}

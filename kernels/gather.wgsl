@@ -1,0 +1,50 @@
+// Segmented sums of indexed values, one segment to a thread.
+// uses: common
+
+const NEGATED = 0x80000000u;
+
+struct Parameters {
+    size: u32,
+    has_offsets: u32,
+    weighs: u32,
+}
+
+@group(0) @binding(0) var<uniform> parameters: Parameters;
+@group(0) @binding(1) var<storage, read> offsets: array<u32>;
+@group(0) @binding(2) var<storage, read> indices: array<u32>;
+@group(0) @binding(3) var<storage, read> source: array<Real>;
+@group(0) @binding(4) var<storage, read> weight: array<Real>;
+@group(0) @binding(5) var<storage, read_write> out: array<Real>;
+@group(0) @binding(6) var<storage, read_write> weighted: array<Real>;
+
+// Four at a time, so that the loads overlap.
+fn segment_sum(first: u32, end: u32) -> Real {
+    var total = Real(0);
+    for (var k = first; k < end; k += 4u) {
+        let wanted = k + vec4(0u, 1u, 2u, 3u);
+        let at = min(wanted, vec4(end - 1u));
+        let marked = vec4(indices[at.x], indices[at.y], indices[at.z], indices[at.w]);
+        let j = marked & vec4(NEGATED - 1u);
+        let loaded = vec4(source[j.x], source[j.y], source[j.z], source[j.w]);
+        let terms = select(vec4(Real(0)), select(-loaded, loaded, marked == j), wanted == at);
+        total += (terms.x + terms.y) + (terms.z + terms.w);
+    }
+    return total;
+}
+
+@compute @workgroup_size(GROUP)
+fn main(thread: Thread) {
+    if halted.x != 0u { return; }
+    for (var i = thread.grid.x; i < parameters.size; i += thread.groups.x * GROUP) {
+        var scale = Real(0);
+        if parameters.weighs != 0u { scale = weight[i]; }
+        var total: Real;
+        if parameters.has_offsets != 0u {
+            total = segment_sum(offsets[i], offsets[i + 1u]);
+        } else {
+            total = source[indices[i]];
+        }
+        out[i] = total;
+        if parameters.weighs != 0u { weighted[i] = scale * total; }
+    }
+}

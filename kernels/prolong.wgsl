@@ -1,0 +1,33 @@
+// out[i] += (alpha x + beta y)[parents[i]]
+// uses: common
+
+const NOWHERE = 0xffffffffu;
+
+struct Parameters {
+    @align(16) alpha: Factor,
+    @align(16) beta: Factor,  // a constant of 0 leaves y out
+    @align(16) size: u32,
+}
+
+@group(0) @binding(0) var<uniform> parameters: Parameters;
+@group(0) @binding(1) var<storage, read> registers: array<Scalar>;
+@group(0) @binding(2) var<storage, read> parents: array<u32>;
+@group(0) @binding(3) var<storage, read> x: array<Real>;
+@group(0) @binding(4) var<storage, read> y: array<Real>;
+@group(0) @binding(5) var<storage, read_write> out: array<Real>;
+
+@compute @workgroup_size(GROUP)
+fn main(thread: Thread) {
+    if halted.x != 0u { return; }
+    let alpha = Real(Scalar(parameters.alpha.constant) * registers[parameters.alpha.index]);
+    let beta = Real(Scalar(parameters.beta.constant) * registers[parameters.beta.index]);
+    for (var i = thread.grid.x; i < parameters.size; i += thread.groups.x * GROUP) {
+        let parent = parents[i];
+        let old = out[i];
+        if parent != NOWHERE {
+            var second = Real(0);
+            if parameters.beta.constant != 0f { second = y[parent]; }
+            out[i] = old + (alpha * x[parent] + beta * second);
+        }
+    }
+}

@@ -1,0 +1,32 @@
+"""A sparse linear solver for CFD codes, on the CPU and on any vendor's GPU.
+
+The names below are the public interface. Other modules are private unless
+docs/reference.md lists them.
+"""
+
+from . import gallery
+from .backends import Backend, get_backend
+from .errors import BackendError
+from .io import load, save
+from .matrix import LduMatrix, System
+from .operators import aslinearoperator, aspreconditioner
+from .solution import ConvergenceError, Solution, Status
+from .solver import Solver, solve
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "ConvergenceError",
+    "LduMatrix",
+    "Solution",
+    "Solver",
+    "Status",
+    "System",
+    "aslinearoperator",
+    "aspreconditioner",
+    "gallery",
+    "get_backend",
+    "load",
+    "save",
+    "solve",
+]

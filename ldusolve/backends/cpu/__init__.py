@@ -1,0 +1,1 @@
+"""The Numba engine, serial and parallel."""

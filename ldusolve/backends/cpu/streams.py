@@ -1,0 +1,203 @@
+"""Kernels that stream through rows eight at a time, and sum as they go.
+
+Each works on blocks of `span` rows and writes one partial for each block. The blocks depend
+only on the size, so sums are the same at any number of threads. An operand that is not
+wanted is an empty array.
+"""
+
+from typing import Any
+
+from ...inputs import Floats, Indices
+from ...jit import Ranged, inline
+from ..layout import HEADER
+from .lanes import LANES, gather, like, load, magnitude, pick, prefetch, store, total
+
+_AHEAD = 256  # elements; hardware prefetchers stop at every page
+
+
+@inline
+def _header(pattern: Indices, index: int) -> tuple[int, int, int, int, bool]:
+    """A slice's first row, first value, first column, width, and whether it is banded."""
+    at = HEADER * index
+    shape = pattern[at + 3]
+    return pattern[at], pattern[at + 1], pattern[at + 2], shape >> 1, shape & 1 == 1
+
+
+@inline
+def _neighbours(x: Floats, pattern: Indices, column: int, step: int, banded: bool) -> Any:
+    if banded:
+        return load(x, pattern[column + step])
+    prefetch(pattern, column + LANES * step + _AHEAD)
+    return gather(x, pattern, column + LANES * step)
+
+
+@inline
+def _save(partials: Floats, block: int, first: Any, second: Any, third: Any, fourth: Any) -> None:
+    partials[block, 0], partials[block, 1] = total(first), total(second)
+    partials[block, 2], partials[block, 3] = total(third), total(fourth)
+
+
+@Ranged
+def apply(
+    first: int,
+    last: int,
+    span: int,
+    n_rows: int,
+    pattern: Indices,
+    values: Floats,
+    x: Floats,
+    out: Floats,
+    subtracts: bool,
+    b: Floats,
+    weight: Floats,
+    partner: Floats,
+    partials: Floats,
+) -> None:
+    for block in range(first, last):
+        with_b = with_partner = squares = magnitudes = like(b, 0)
+        for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
+            row, value, column, width, banded = _header(pattern, index)
+            prefetch(values, row + _AHEAD)
+            prefetch(out, row + _AHEAD)
+            centre = load(x, row)
+            shift = centre if values.itemsize == 4 else like(x, 0)
+            product = load(values, row) * centre
+            for step in range(width):
+                prefetch(values, value + LANES * step + _AHEAD)
+                others = _neighbours(x, pattern, column, step, banded)
+                product += load(values, value + LANES * step) * (others - shift)
+
+            result = like(b, product)
+            if subtracts:
+                prefetch(b, row + _AHEAD)
+                result = load(b, row) - result
+            if len(weight):
+                result = centre + load(weight, row) * result
+            store(out, row, result)
+            if len(partials):
+                if len(b):
+                    with_b += result * load(b, row)
+                if len(partner):
+                    prefetch(partner, row + _AHEAD)
+                    with_partner += result * load(partner, row)
+                squares += result * result
+                magnitudes += magnitude(result)
+        if len(partials):
+            _save(partials, block, with_b, with_partner, squares, magnitudes)
+
+
+@inline
+def _fetch(array: Floats, row: int) -> Any:
+    prefetch(array, row + _AHEAD)
+    return load(array, row)
+
+
+@Ranged
+def combine(
+    first: int,
+    last: int,
+    span: int,
+    n_rows: int,
+    registers: Floats,
+    factors: Floats,
+    out: Floats,
+    x: Floats,
+    y: Floats,
+    weight: Floats,
+    u: Floats,
+    v: Floats,
+    partials: Floats,
+) -> None:
+    """`factors` holds a constant and a register for `out`, `x` and `y`."""
+    keeps = factors[0] != 0
+    own = like(out, factors[0] * registers[int(factors[1])])
+    alpha = like(x, factors[2] * registers[int(factors[3])])
+    beta = like(x, factors[4] * registers[int(factors[5])])
+    for block in range(first, last):
+        with_u = with_v = squares = magnitudes = like(out, 0)
+        for row in range(block * span, min((block + 1) * span, n_rows), LANES):
+            result = own * _fetch(out, row) if keeps else like(out, 0)
+            if len(x):
+                result += like(out, alpha * _fetch(x, row))
+            if len(y):
+                result += like(out, beta * _fetch(y, row))
+            if len(weight):
+                result *= _fetch(weight, row)
+            if len(out):
+                prefetch(out, row + _AHEAD)
+                store(out, row, result)
+            if len(partials):
+                if len(u):
+                    with_u += result * _fetch(u, row)
+                if len(v):
+                    with_v += result * _fetch(v, row)
+                squares += result * result
+                magnitudes += magnitude(result)
+        if len(partials):
+            _save(partials, block, with_u, with_v, squares, magnitudes)
+
+
+@Ranged
+def audit(
+    first: int,
+    last: int,
+    span: int,
+    pattern: Indices,
+    values: Floats,
+    x: Floats,
+    b: Floats,
+    keep: Floats,
+    mean: Floats,
+    out: Floats,
+    norms: Floats,
+    scaled: Floats,
+) -> None:
+    zero = like(x, 0)
+    for block in range(first, last):
+        factor = squares = magnitudes = error = floor = source = zero
+        for index in range(block * span // LANES, min((block + 1) * span, len(out)) // LANES):
+            row, value, column, width, banded = _header(pattern, index)
+            diagonal = row_sum = _fetch(values, row)
+            product = diagonal * load(x, row)
+            bound = magnitude(product)
+            for step in range(width):
+                entries = _fetch(values, value + LANES * step)
+                terms = entries * _neighbours(x, pattern, column, step, banded)
+                product += terms
+                bound += magnitude(terms)
+                row_sum += entries
+
+            right, kept = _fetch(b, row), load(keep, row) if len(keep) else like(x, 1)
+            residual = store(out, row, kept * (right - product))
+            level = like(x, mean[0]) * row_sum
+            factor += kept * (magnitude(product - level) + magnitude(right - level))
+            squares += residual * residual
+            magnitudes += magnitude(residual)
+
+            inverse = like(x, 1) / (magnitude(diagonal) + like(x, 1e-300))  # padding has none
+            miss, bound = inverse * (right - product), inverse * (bound + magnitude(right))
+            error += miss * miss
+            floor += bound * bound
+            source += (inverse * right) * (inverse * right)
+        _save(norms, block, factor, zero, squares, magnitudes)
+        _save(scaled, block, error, floor, source, zero)
+
+
+@Ranged
+def weigh(
+    first: int, last: int, pattern: Indices, values: Floats, damping: float, out: Floats
+) -> None:
+    """One item is a slice."""
+    holds_row_sums = values.itemsize == 4
+    for index in range(first, last):
+        row, value, _, width, _ = _header(pattern, index)
+        diagonals, reaches = load(values, row), like(values, 0)
+        for step in range(width if holds_row_sums or damping else 0):
+            entries = _fetch(values, value + LANES * step)
+            reaches += magnitude(entries)
+            if holds_row_sums:
+                diagonals -= entries
+        for lane in range(LANES):
+            diagonal = pick(diagonals, lane)
+            size = max(abs(diagonal), damping * (abs(diagonal) + pick(reaches, lane)))
+            out[row + lane] = 0 if size == 0 else (1 if diagonal > 0 else -1) / size

@@ -1,0 +1,1 @@
+"""The WGSL engine. Nothing imports it until a GPU is asked for."""

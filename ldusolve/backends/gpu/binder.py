@@ -1,0 +1,157 @@
+"""Binds operations to the WGSL kernels."""
+
+from typing import Any, assert_never
+
+import numpy as np
+
+from ...errors import BackendError
+from .. import operations as ops
+from ..operations import MAX_PARTIALS, SLOTS, Matrix, Precision, Sums, Term, Vector
+from .device import GROUP, MAX_GROUPS, Device, pack
+from .native import Dispatch
+
+HEIGHT = 32
+MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
+_SUMMING_GROUPS = 2048
+
+
+def summing_groups(size: int) -> int:
+    """Workgroups for a kernel that leaves a partial in each. They get equal shares."""
+    return _groups(size, _SUMMING_GROUPS)
+
+
+def _groups(size: int, most: int = MAX_GROUPS) -> int:
+    needed = max(1, -(-size // GROUP))
+    return -(-needed // -(-needed // most))
+
+
+def _data(vector: Vector | None) -> Any:
+    return vector.data if vector else None
+
+
+def _factor(term: Term | None) -> tuple[float, int, int, int]:
+    return (float(term.constant), term.register, 0, 0) if term else (0.0, 0, 0, 0)
+
+
+class Binder:
+    def __init__(self, device: Device, dtype: Precision, registers: Any) -> None:
+        self._device, self._dtype, self._registers = device, dtype, registers
+        self.partials = device.buffer(SLOTS * MAX_PARTIALS * 4 * np.dtype(dtype).itemsize)
+        self.halted = device.buffer(16)
+        self._counts = [0] * SLOTS  # partials that the last bound operation leaves in each slot
+
+    def bind(self, op: ops.Operation) -> Dispatch:
+        match op:
+            case ops.Apply():
+                return self._apply(op)
+            case ops.Combine():
+                return self._combine(op)
+            case ops.Audit():
+                return self._audit(op)
+            case ops.Gather():
+                return self._gather(op)
+            case ops.Prolong():
+                return self._prolong(op)
+            case ops.Weigh():
+                return self._weigh(op)
+            case ops.Calculate():
+                return self._calculate(op)
+            case ops.Substitute():
+                raise BackendError("a GPU cannot substitute row after row")
+        assert_never(op)
+
+    def _kernel(
+        self, name: str, groups: int, words: tuple[float, ...], real: Precision,
+        types: dict[str, Precision] | None = None, **buffers: Any,
+    ) -> Dispatch:  # fmt: skip
+        aliases = {"Real": real, "Wide": real, "Out": real, "Scalar": self._dtype} | (types or {})
+        return self._device.bind(
+            name, aliases, groups, parameters=self._device.hold(pack(*words)), halted=self.halted,
+            registers=self._registers, partials=self.partials, **buffers,
+        )  # fmt: skip
+
+    def _first_partial(self, sums: Sums | None, groups: int) -> int:
+        if sums is None:
+            return 0
+        self._counts[sums.slot] = groups
+        return sums.slot * MAX_PARTIALS
+
+    def _rows(self, matrix: Matrix, groups: int) -> tuple[int, dict[str, Any]]:
+        """The threads that cover a matrix, and its bindings."""
+        layout = matrix.layout
+        threads = layout.n_slices * HEIGHT
+        turns = -(-threads // (groups * GROUP))  # rows for each thread
+        widths = layout.widths
+        if turns * int(widths.max(initial=0)) > MAX_ROW and np.sort(widths)[-turns:].sum() > MAX_ROW:
+            raise BackendError(
+                f"a row has {widths.max():,} entries, but on a GPU the limit for the longest"
+                f" {turns} together is {MAX_ROW:,}. Use a CPU backend"
+            )
+        return threads, {"pattern": matrix.pattern, "values": matrix.values.data}
+
+    def _apply(self, op: ops.Apply) -> Dispatch:
+        groups = (summing_groups if op.sums else _groups)(op.out.size)
+        threads, matrix = self._rows(op.matrix, groups)
+        b, partner = op.sums.partners if op.sums else (op.b, None)
+        real = op.matrix.dtype
+        flags = (given is not None for given in (op.b, op.weight, op.sums, b, partner))
+        words = threads, real is np.float32, *flags, self._first_partial(op.sums, groups)
+        return self._kernel(
+            "apply", groups, words, real, {"Wide": (op.b or op.x).dtype, "Out": op.out.dtype},
+            x=op.x.data, b=_data(b), weight=_data(op.weight), partner=_data(partner),
+            out=op.out.data, **matrix,
+        )  # fmt: skip
+
+    def _combine(self, op: ops.Combine) -> Dispatch:
+        size, real = op.result.size, op.result.dtype
+        groups = (summing_groups if op.sums else _groups)(size)
+        own, others = op.split()
+        x, y = [*others, None, None][:2]
+        u, v = op.sums.partners if op.sums else (None, None)
+        flags = (given is not None for given in (op.out, op.weight, op.sums, u, v))
+        first_partial = self._first_partial(op.sums, groups)
+        words = *_factor(own), *_factor(x), *_factor(y), size, *flags, first_partial, 0
+        return self._kernel(
+            "combine", groups, words, real, {"Wide": x.vector.dtype if x else real},
+            x=x and x.vector.data, y=y and y.vector.data, weight=_data(op.weight), u=_data(u),
+            v=_data(v), out=_data(op.out) or self._device.unwritten,
+        )  # fmt: skip
+
+    def _audit(self, op: ops.Audit) -> Dispatch:
+        groups = summing_groups(op.out.size)
+        threads, matrix = self._rows(op.matrix, groups)
+        firsts = (self._first_partial(sums, groups) for sums in (op.norms, op.scaled))
+        return self._kernel(
+            "audit", groups, (threads, op.keep is not None, op.mean, *firsts), np.float64,
+            x=op.x.data, b=op.b.data, keep=_data(op.keep), out=op.out.data, **matrix,
+        )  # fmt: skip
+
+    def _weigh(self, op: ops.Weigh) -> Dispatch:
+        groups, real = _groups(op.out.size), op.matrix.dtype
+        threads, matrix = self._rows(op.matrix, groups)
+        words = threads, real is np.float32, float(op.damping)
+        return self._kernel("weigh", groups, words, real, out=op.out.data, **matrix)
+
+    def _gather(self, op: ops.Gather) -> Dispatch:
+        words = op.out.size, op.plan.offsets is not None, op.weighted is not None
+        return self._kernel(
+            "gather", _groups(op.out.size), words, op.out.dtype, offsets=op.plan.offsets,
+            indices=op.plan.indices, source=op.source.data, weight=_data(op.weight),
+            out=op.out.data, weighted=_data(op.weighted) or self._device.unwritten,
+        )  # fmt: skip
+
+    def _prolong(self, op: ops.Prolong) -> Dispatch:
+        x, y = [*op.terms, None][:2]
+        return self._kernel(
+            "prolong", _groups(op.out.size), (*_factor(x), *_factor(y), op.out.size), op.out.dtype,
+            parents=op.parents, x=x and x.vector.data, y=y and y.vector.data, out=op.out.data,
+        )  # fmt: skip
+
+    def _calculate(self, op: ops.Calculate) -> Dispatch:
+        totals = [(s.slot * MAX_PARTIALS, self._counts[s.slot], s.register, 0) for s in op.totals]
+        counts = len(totals), len(op.instructions), 0, 0
+        script = self._device.hold(np.array([counts, *totals, *op.instructions], np.uint32))
+        return self._device.bind(
+            "calculate", {"Wide": self._dtype, "Scalar": self._dtype}, 1, script=script,
+            partials=self.partials, registers=self._registers, halt=self.halted,
+        )  # fmt: skip

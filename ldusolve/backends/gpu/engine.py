@@ -1,0 +1,81 @@
+"""The GPU engine's memory and queue."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...inputs import Floats, Indices
+from ...team import Team
+from ..engine import Engine, Variables
+from ..host import copy_scaled
+from ..operations import ONE, REGISTERS, Calculate, Code, Operation, Precision, Vector
+from .binder import HEIGHT, Binder, summing_groups
+from .device import Device
+from .native import Dispatch
+
+_SUBMISSION = 24  # dispatches; the device starts on these while the host encodes the next
+
+
+class Program(NamedTuple):
+    dispatches: list[Dispatch]
+    can_halt: bool
+
+
+class GpuEngine(Engine):
+    height = HEIGHT
+    queues = True
+
+    def __init__(self, device: Device, dtype: Precision, team: Team) -> None:
+        super().__init__()
+        self.device, self.dtype, self.team = device, dtype, team
+        self._registers = self.allocate(REGISTERS, dtype)
+        self._binder = Binder(device, dtype, self._registers)
+        self._may_be_halted = False
+        self.set(Variables(ONE, 1), [1])
+
+    def require_room(self, size: int) -> None:
+        self.device.require_room(size * np.dtype(self.dtype).itemsize)
+
+    def allocate(self, size: int, dtype: Precision) -> Any:
+        return self.device.buffer(size * np.dtype(dtype).itemsize)
+
+    def constant(self, indices: Indices) -> Any:
+        return self.device.hold(indices)
+
+    def write(self, vector: Vector, array: Floats, *, start: int = 0, scale: float = 1.0) -> None:
+        def fill(piece: Floats, part: slice) -> None:
+            copy_scaled(self.team, piece, array[part], scale)
+
+        self.device.upload(vector.data, start, len(array), vector.dtype, fill)
+
+    def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:
+        def drain(piece: Floats, part: slice) -> None:
+            copy_scaled(self.team, array[part], piece, scale)
+
+        self.device.download(vector.data, 0, vector.size, vector.dtype, drain)
+
+    def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
+        self.device.poke(self._registers, variables.first, np.array(values, self.dtype))
+
+    def get(self, variables: Variables) -> Floats:
+        values = self.device.fetch(self._registers, variables.first, variables.count, self.dtype)
+        return values.astype(np.float64)
+
+    def partials(self, size: int) -> Floats:
+        count = 4 * summing_groups(size)
+        return self.device.fetch(self._binder.partials, 0, count, self.dtype).reshape(-1, 4)
+
+    def compile(self, operations: Sequence[Operation]) -> Program:
+        calculations = (op for op in operations if isinstance(op, Calculate))
+        can_halt = any(code is Code.HALT for op in calculations for code, *_ in op.instructions)
+        return Program([self._binder.bind(op) for op in operations], can_halt)
+
+    def run(self, program: Program, times: int = 1) -> None:
+        dispatches = program.dispatches * times
+        step = max(_SUBMISSION, len(program.dispatches))
+        clear = self._binder.halted if self._may_be_halted else None
+        for start in range(0, len(dispatches), step):
+            self._may_be_halted |= program.can_halt
+            self.device.submit(dispatches[start : start + step], None if start else clear)
+            self._may_be_halted = program.can_halt

@@ -1,0 +1,111 @@
+"""The two hot paths that call wgpu-native directly: queueing dispatches and mapping memory.
+
+wgpu's Python layer costs several times more for each dispatch than a small kernel takes, and
+hands every readback to another thread. Only this module depends on wgpu's internals.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from wgpu.backends.wgpu_native._api import libf as checked  # raises validation errors
+from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+
+class Dispatch(NamedTuple):
+    pipeline: Any
+    bindings: Any
+    groups: int
+    keep_alive: tuple[Any, Any]
+
+
+class Copy(NamedTuple):
+    source: Any
+    source_start: int
+    target: Any
+    target_start: int
+    size: int
+
+
+def dispatch(pipeline: Any, bindings: Any, groups: int) -> Dispatch:
+    return Dispatch(pipeline._internal, bindings._internal, groups, (pipeline, bindings))
+
+
+def submit(device: Any, dispatches: Iterable[Dispatch] = (), copy: Copy | None = None) -> int:
+    """Queue the copy, then the dispatches. Returns a ticket for `map_buffer`.
+
+    wgpu aborts the process on an invalid submission. Finishing the encoder raises first.
+    """
+    encoder = lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
+    try:
+        if copy:
+            source, start, target, *place = copy
+            lib.wgpuCommandEncoderCopyBufferToBuffer(
+                encoder, source._internal, start, target._internal, *place
+            )
+        if dispatches:
+            _encode(encoder, dispatches)
+        commands = checked.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+    finally:
+        lib.wgpuCommandEncoderRelease(encoder)
+    try:
+        return int(lib.wgpuQueueSubmitForIndex(device.queue._internal, 1, [commands]))
+    finally:
+        lib.wgpuCommandBufferRelease(commands)
+
+
+def _encode(encoder: Any, dispatches: Iterable[Dispatch]) -> None:
+    set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+    set_bindings = lib.wgpuComputePassEncoderSetBindGroup
+    launch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    nothing = ffi.NULL
+    compute = lib.wgpuCommandEncoderBeginComputePass(encoder, nothing)
+    try:
+        for pipeline, bindings, groups, _ in dispatches:
+            set_pipeline(compute, pipeline)
+            set_bindings(compute, 0, bindings, 0, nothing)
+            launch(compute, groups, 1, 1)
+        lib.wgpuComputePassEncoderEnd(compute)
+    finally:
+        lib.wgpuComputePassEncoderRelease(compute)
+
+
+_statuses: list[int] = []
+_interrupts: list[BaseException] = []  # cffi would swallow a Ctrl-C inside the callback
+
+
+def _mapped(status: int, *_: Any) -> None:
+    _statuses.append(status)
+
+
+_on_mapped = ffi.new("WGPUBufferMapCallbackInfo *")
+_callback = ffi.callback(
+    "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)",
+    _mapped,
+    onerror=lambda _, error, __: _interrupts.append(error),
+)
+_on_mapped.mode, _on_mapped.callback = lib.WGPUCallbackMode_AllowProcessEvents, _callback
+
+
+def map_buffer(device: Any, buffer: Any, size: int, ticket: int, *, write: bool) -> Any | None:
+    """Wait for the buffer's last submission and map it. None means that the device is lost.
+
+    Callers hold one lock for the whole process, and `unmap` before they submit the buffer.
+    """
+    _statuses.clear()
+    mode = lib.WGPUMapMode_Write if write else lib.WGPUMapMode_Read
+    lib.wgpuBufferMapAsync(buffer._internal, mode, 0, size, _on_mapped[0])
+    lib.wgpuDevicePoll(device._internal, True, [ticket])
+    if _interrupts:
+        raise _interrupts.pop()
+    if _statuses[-1:] != [lib.WGPUMapAsyncStatus_Success]:
+        return None
+    return ffi.buffer(lib.wgpuBufferGetMappedRange(buffer._internal, 0, size), size)
+
+
+def unmap(buffer: Any) -> None:
+    lib.wgpuBufferUnmap(buffer._internal)
+
+
+def wait(device: Any) -> None:
+    """Wait for all queued work, and free the memory of dropped buffers."""
+    lib.wgpuDevicePoll(device._internal, True, ffi.NULL)

@@ -1,0 +1,132 @@
+"""Lays a pattern out in slices of rows, so that neighbouring lanes read neighbouring memory.
+
+This is sliced ELLPACK (Monakov, Lokhmotov and Avetisyan, 2010). A slice holds `height`
+rows, padded with zeros to its longest. Where all rows of a slice lie on the diagonals of
+that longest row, as in a block of hexahedra, the slice is banded: it stores one column for
+each diagonal, and reads `x` contiguously.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..inputs import Indices, require_size
+from ..jit import Ranged
+from ..pattern import Pattern
+from ..team import Team
+
+HEADER = 4  # words for each slice: first row, first value, first column, 2 * width + banded
+
+
+def padded(size: int, height: int) -> int:
+    return -(-size // height) * height
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    n_rows: int
+    n_entries: int  # off-diagonal, without padding
+    height: int
+    n_values: int  # with the diagonal and the padding
+    pattern: Indices  # the slices' headers, then their columns
+
+    @property
+    def n_slices(self) -> int:
+        return -(-self.n_rows // self.height)
+
+    @property
+    def widths(self) -> Indices:
+        return self.pattern[3 : HEADER * self.n_slices : HEADER] >> 1
+
+
+def lay_out(pattern: Pattern, height: int, team: Team) -> tuple[Layout, Indices]:
+    """The layout, and the place of each of the pattern's entries among its values."""
+    n = pattern.n_rows
+    n_slices = -(-n // height)
+    widths, templates = np.empty(n_slices, np.int64), np.empty(n_slices, np.int64)
+    rows = pattern.offsets, pattern.columns
+    team.run(_measure, n_slices, *rows, height, widths, templates, rows=n)
+
+    banded = templates >= 0
+    values = np.cumsum(np.append(padded(n, height), widths * height))
+    columns = np.cumsum(np.append(HEADER * n_slices, np.where(banded, widths, widths * height)))
+    require_size(max(values[-1], columns[-1]))
+    words = np.empty(columns[-1], np.uint32)
+    headers = np.arange(n_slices) * height, values[:-1], columns[:-1], 2 * widths + banded
+    for word, header in enumerate(headers):
+        words[word : HEADER * n_slices : HEADER] = header
+
+    places = np.empty(pattern.n_entries, np.uint32)
+    team.run(_fill, n_slices, *rows, height, templates, words, places, rows=n)
+    return Layout(n, pattern.n_entries, height, int(values[-1]), words), places
+
+
+@Ranged
+def _measure(
+    first: int,
+    last: int,
+    offsets: Indices,
+    columns: Indices,
+    height: int,
+    widths: NDArray[np.int64],
+    templates: NDArray[np.int64],
+) -> None:
+    """Find each slice's width, and its longest row if the slice is banded, else -1."""
+    n = len(offsets) - 1
+    for index in range(first, last):
+        top = longest = index * height
+        width = 0
+        for row in range(top, min(top + height, n)):
+            length = np.int64(offsets[row + 1]) - offsets[row]
+            if length > width:
+                longest, width = row, int(length)
+        start, end = np.int64(offsets[longest]), np.int64(offsets[longest + 1])
+        banded = width > 0 and top + height <= n
+        if banded:  # every lane must stay inside x
+            lane = longest - top
+            banded = columns[start] >= lane and columns[end - 1] - lane + height <= n
+        row = top
+        while banded and row < top + height:
+            diagonal = start
+            for k in range(offsets[row], offsets[row + 1]):
+                wanted = columns[k] + longest - row
+                while diagonal < end - 1 and columns[diagonal] < wanted:
+                    diagonal += 1
+                banded &= columns[diagonal] == wanted
+            row += 1
+        widths[index], templates[index] = width, longest if banded else -1
+
+
+@Ranged
+def _fill(
+    first: int,
+    last: int,
+    offsets: Indices,
+    columns: Indices,
+    height: int,
+    templates: NDArray[np.int64],
+    words: Indices,
+    places: Indices,
+) -> None:
+    n = len(offsets) - 1
+    for index in range(first, last):
+        top, template = index * height, templates[index]
+        value, column = np.int64(words[HEADER * index + 1]), np.int64(words[HEADER * index + 2])
+        width = words[HEADER * index + 3] >> 1
+        for step in range(width):
+            if template >= 0:
+                words[column + step] = columns[offsets[template] + step] - (template - top)
+            else:  # padding reads the lane's own row
+                for lane in range(height):
+                    words[column + step * height + lane] = top + lane
+        for lane in range(min(height, n - top)):
+            step = 0
+            for k in range(offsets[top + lane], offsets[top + lane + 1]):
+                if template >= 0:
+                    while words[column + step] + lane != columns[k]:
+                        step += 1
+                else:
+                    words[column + step * height + lane] = columns[k]
+                places[k] = value + step * height + lane
+                step += 1

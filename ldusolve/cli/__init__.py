@@ -1,0 +1,48 @@
+"""The `ldusolve` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from numba.core import event
+
+from ..errors import BackendError
+from . import devices, solve
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+class _CompilationNotice(event.Listener):  # type: ignore[misc]
+    """Says once why the first run is slow."""
+
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said:
+            self.said = True
+            print("ldusolve: compiling kernels; later runs reuse them", file=sys.stderr)
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="ldusolve", description="A sparse linear solver for CFD codes.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in solve, devices:
+        name, summary = command.__name__.rpartition(".")[2], command.__doc__
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    arguments = parser.parse_args(argv)
+    try:
+        with event.install_listener("numba:compile", _CompilationNotice()):
+            return int(arguments.run(arguments))
+    except (ValueError, OSError, BackendError, MemoryError) as error:
+        print("ldusolve: error:", *(str(error) or "out of memory").split(), file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED

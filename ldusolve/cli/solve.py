@@ -1,0 +1,88 @@
+"""Solve the system in a file."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from ..backends import BACKENDS, Backend, get_backend
+from ..io import load, load_vector, replacing
+from ..krylov import METHODS
+from ..krylov.method import NORMS
+from ..preconditioners import PRECONDITIONERS
+from ..solution import Solution
+from ..solver import solve
+from .progress import progress_bar
+
+_OPTIONS = "method", "preconditioner", "restart", "rtol", "atol", "norm", "min_iter", "max_iter"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def option(flag: str, default: object, text: str, **more: object) -> None:
+        kind = type(default)
+        parser.add_argument(flag, type=kind, default=default, help=f"{text} (%(default)s)", **more)  # type: ignore[arg-type]
+
+    parser.add_argument("file", type=Path, metavar="FILE", help="the system")
+    parser.add_argument("--rhs", type=Path, metavar="FILE", help="another right-hand side")
+    option("--method", "auto", "the Krylov method", choices=("auto", *METHODS))
+    option("--preconditioner", "auto", "its preconditioner", choices=("auto", *PRECONDITIONERS))
+    option("--restart", 30, "GMRES's iterations between restarts")
+    option("--backend", "auto", "where to solve; auto is never a GPU", choices=BACKENDS)
+    parser.add_argument("--threads", type=int, help="the most CPU threads to use")
+    parser.add_argument("--adapter", type=adapter, help="a GPU's number, or part of its name")
+    parser.add_argument("--fallback", action="store_true", help="use the CPU if there is no GPU")
+    option("--rtol", 1e-8, "the tolerance, relative to the initial residual")
+    option("--atol", 0.0, "the absolute tolerance")
+    option("--norm", "l2", "how the residual is measured", choices=tuple(NORMS))
+    option("--min-iter", 0, "the fewest iterations")
+    option("--max-iter", 1000, "the most iterations")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="save x as .npy")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def adapter(text: str) -> int | str:
+    return int(text) if text.isdecimal() and len(text) < 3 else text  # "4090" is a name
+
+
+def run(arguments: argparse.Namespace) -> int:
+    backend = _backend(arguments)
+    A, b, x0 = load(arguments.file)
+    if arguments.rhs:
+        b = load_vector(arguments.rhs)
+    options = {name: getattr(arguments, name) for name in _OPTIONS}
+    with progress_bar(arguments.rtol, arguments.atol) as callback:
+        solution = solve(A, b, x0, backend=backend, callback=callback, check=False, **options)
+
+    if arguments.json:
+        print(json.dumps(_fields(solution)))
+    else:
+        where = solution.backend if isinstance(backend, str) else backend
+        print(f"{A.n_cells:,} cells, {A.n_faces:,} faces, on {where}")
+        print(solution.message, file=sys.stdout if solution.success else sys.stderr)
+        print(
+            f"{solution.method}+{solution.preconditioner}:  Solving for {arguments.file.stem},"
+            f" Initial residual = {solution.initial_residual:g},"
+            f" Final residual = {solution.final_residual:g}, No Iterations {solution.iterations}"
+        )
+    if arguments.output and solution.success:
+        with replacing(arguments.output) as file:
+            np.save(file, solution.x)
+    elif arguments.output:
+        print(f"ldusolve: the solve failed, so {arguments.output} was not written", file=sys.stderr)
+    return 0 if solution.success else 1
+
+
+def _backend(arguments: argparse.Namespace) -> str | Backend:
+    name, threads, adapter = arguments.backend, arguments.threads, arguments.adapter
+    if (name, threads, adapter) == ("auto", None, None):
+        return "auto"  # the solver chooses by the matrix's size
+    return get_backend(name, threads=threads, adapter=adapter, fallback=arguments.fallback)
+
+
+def _fields(solution: Solution) -> dict[str, object]:
+    fields = {field.name: getattr(solution, field.name) for field in dataclasses.fields(solution)}
+    del fields["x"]
+    return fields | {"success": solution.success, "history": solution.history.tolist()}

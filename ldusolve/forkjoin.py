@@ -1,0 +1,87 @@
+"""One parallel loop that calls any compiled kernel through its address.
+
+Threads run the very machine code that a serial call runs, so their results are the same
+bit for bit. And a kernel is not compiled a second time, which `parallel=True` makes slow.
+"""
+
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .jit import compile_lazily, kernel
+
+_WORD = ir.IntType(64)
+_TASK = ir.FunctionType(ir.VoidType(), [_WORD] * 3)  # task(frame, first, last)
+
+
+def address_of(dispatcher: Any, *args: Any) -> int:
+    """The machine code for arguments of these types, compiled now if need be."""
+    return _address(dispatcher, tuple(map(numba.typeof, args)))
+
+
+@cache
+def _address(dispatcher: Any, signature: tuple[Any, ...]) -> int:
+    dispatcher.compile(signature)
+    compiled = dispatcher.overloads[signature]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def run(address: int, threads: int, count: int, *args: Any) -> None:
+    """Call `kernel(first, last, *args)` on each thread's share of `range(count)`."""
+    _enter(_address(_parallel_loop, (types.int64,) * 4), address, threads, count, args)
+
+
+def _call(context: Any, builder: Any, address: Any, signature: Any, values: Any) -> None:
+    function = context.call_conv.get_function_type(types.none, signature)
+    pointer = builder.inttoptr(address, function.as_pointer())
+    context.call_conv.call_function(builder, pointer, types.none, signature, values)
+
+
+@intrinsic
+def _run_task(_: Any, task: Any, frame: Any, first: Any, last: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.call(builder.inttoptr(values[0], _TASK.as_pointer()), values[1:])
+
+    return types.void(*[types.int64] * 4), emit
+
+
+def _loop(task: int, frame: int, threads: int, count: int) -> None:
+    for thread in numba.prange(threads):
+        part = numba.int64(thread)
+        _run_task(task, frame, count * part // threads, count * (part + 1) // threads)
+
+
+_parallel_loop = compile_lazily(_loop, parallel=True)
+
+
+@intrinsic
+def _fork(_: Any, loop: Any, address: Any, threads: Any, count: Any, args: Any) -> Any:
+    """Put the kernel and its arguments in a frame, and give the loop a task that unpacks it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        packed = cgutils.make_anonymous_struct(builder, [values[1], values[4]])
+        frame = cgutils.alloca_once_value(builder, packed)
+
+        task = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
+        task.linkage = "internal"
+        body = ir.IRBuilder(task.append_basic_block())
+        loaded = body.load(body.inttoptr(task.args[0], frame.type))
+        arguments = cgutils.unpack_tuple(body, body.extract_value(loaded, 1), len(args))
+        kinds = (types.int64, types.int64, *args)
+        _call(context, body, body.extract_value(loaded, 0), kinds, [*task.args[1:], *arguments])
+        body.ret_void()
+
+        words = [builder.ptrtoint(task, _WORD), builder.ptrtoint(frame, _WORD), *values[2:4]]
+        _call(context, builder, values[0], (types.int64,) * 4, words)
+
+    return types.void(*[types.int64] * 4, args), emit
+
+
+@kernel
+def _enter(loop: int, address: int, threads: int, count: int, args: tuple[Any, ...]) -> None:
+    _fork(loop, address, threads, count, args)

@@ -1,0 +1,92 @@
+"""Turns what callers pass into what kernels take, or says what is wrong with it."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Indices: TypeAlias = NDArray[np.uint32]
+
+EPSILON = float(np.finfo(np.float64).eps)
+EPSILON_32 = float(np.finfo(np.float32).eps)
+MAX_ENTRIES = 2**31 - 64  # indices have 31 bits, and arrays are padded
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view. Kernels get callers' arrays this way, so that Numba sees one type."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def numeric(name: str, values: ArrayLike, size: int | None = None) -> NDArray[Any]:
+    """`values` as a real vector of its own type. A single column counts as a vector."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array of numbers: {error}") from None
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values; fill them first")
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} is complex, and complex values are not supported")
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype.name}")
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional, but has shape {array.shape}")
+    if size is not None and len(array) != size:
+        raise ValueError(f"{name} has length {len(array)}, but must have length {size}")
+    return array
+
+
+def floats(name: str, values: ArrayLike, size: int | None = None) -> Floats:
+    """`values` as a read-only, contiguous float64 vector: a view if it is one already."""
+    return frozen(np.require(numeric(name, values, size), np.float64, "CA"))
+
+
+def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -> Indices:
+    """A copy of `values` as unsigned indices, each checked to be below `limit`."""
+    array = numeric(name, values, size)
+    if len(array) and array.dtype.kind not in "iu":
+        raise ValueError(f"{name} must hold integers, not {array.dtype.name}")
+    if len(array) and (array.min() < 0 or array.max() >= limit):
+        first = np.argmax((array < 0) | (array >= limit))
+        raise ValueError(
+            f"{name}[{first}] = {array[first]} is out of range: it must be at least 0"
+            f" and below {limit}"
+        )
+    return array.astype(np.uint32)
+
+
+def require_finite(name: str, array: NDArray[Any]) -> None:
+    finite = np.isfinite(array)
+    if not finite.all():
+        first = np.argmin(finite)
+        raise ValueError(f"non-finite {name}[{first}] = {array[first]}")
+
+
+def require_size(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise ValueError(
+            f"the matrix needs {entries:,} entries, but 32-bit indices set a limit of"
+            f" {MAX_ENTRIES:,}"
+        )
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
+
+
+def require_count(name: str, value: object, least: int = 0) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+
+
+def require_tolerance(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}")

@@ -1,0 +1,9 @@
+"""The Krylov methods, by name."""
+
+from .bicgstab import BiCGStab
+from .cg import ConjugateGradients
+from .method import Method
+
+__all__ = ["METHODS", "Method"]
+
+METHODS: dict[str, type[Method]] = {"cg": ConjugateGradients, "bicgstab": BiCGStab}

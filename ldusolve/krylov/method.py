@@ -1,0 +1,65 @@
+"""What all Krylov methods share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+from ..backends.engine import Engine, Program
+from ..backends.operations import Matrix, Vector
+from ..backends.recorder import Recorder, Scalar
+from ..preconditioners import Preconditioner
+from .monitor import Course, Ending, Monitor
+
+Norm = Callable[[Recorder, Vector], Scalar]
+NORMS: dict[str, Norm] = {"l2": Recorder.norm_l2, "openfoam": Recorder.norm_l1}
+
+
+class Method(ABC):
+    """Solves `Ax = r` from `x = 0`, and uses `r` up. The caller scales `r` to order one."""
+
+    name: ClassVar[str]
+
+    def __init__(self, engine: Engine, A: Matrix, M: Preconditioner, x: Vector, r: Vector) -> None:
+        self.engine, self.A, self.M, self.x, self.r = engine, A, M, x, r
+
+    @abstractmethod
+    def solve(self, course: Course) -> Ending:
+        """Iterate until the course is over."""
+
+    @abstractmethod
+    def forget_programs(self) -> None:
+        """Record again before the next solve, because the preconditioner was rebuilt."""
+
+    def workspace(self, count: int) -> list[Vector]:
+        return [self.engine.vector(self.A.size) for _ in range(count)]
+
+
+class Recurrence(Method):
+    """A method whose iterations are all alike, so that the engine repeats one program."""
+
+    def __init__(self, engine: Engine, A: Matrix, M: Preconditioner, x: Vector, r: Vector) -> None:
+        super().__init__(engine, A, M, x, r)
+        self.monitor = Monitor(engine)
+        self.allocate()
+        self._start = engine.record(self.start)
+        self._steps: dict[str, Program] = {}
+
+    @abstractmethod
+    def allocate(self) -> None: ...
+
+    @abstractmethod
+    def start(self, k: Recorder) -> None: ...
+
+    @abstractmethod
+    def step(self, k: Recorder, norm: Norm) -> None: ...
+
+    def solve(self, course: Course) -> Ending:
+        if course.norm not in self._steps:
+            step = partial(self.step, norm=NORMS[course.norm])
+            self._steps[course.norm] = self.engine.record(step)
+        self.engine.run(self._start)
+        return self.monitor.iterate(self._steps[course.norm], course)
+
+    def forget_programs(self) -> None:
+        self._steps.clear()

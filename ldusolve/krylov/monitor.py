@@ -1,0 +1,128 @@
+"""Follows an iteration that runs on an engine, and ends it."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from ..backends.engine import Engine, Program
+from ..backends.recorder import Recorder, Scalar
+
+DIVERGENCE = 1e12  # the growth of the residual at which an iteration is given up
+
+_WINDOW = 64  # iterations between checks for a stall; no batch crosses one
+_BATCH_SECONDS = 0.2  # so that Ctrl-C is heard soon
+_TARGET, _CEILING, _HALTED, _COUNT, _LOG = range(5)
+
+
+class Ending(Enum):
+    REACHED = auto()  # the method's own residual met the target
+    LIMIT = auto()
+    BREAKDOWN = auto()
+    STALLED = auto()
+
+
+@dataclass
+class Course:
+    """What one run of a method must do, and the residuals that it has had so far."""
+
+    norm: str
+    initial: float
+    target: float
+    floor: float  # ends the run even before `least` iterations
+    least: int
+    most: int
+    patience: float  # iterations that may pass without a new best residual
+    report: Callable[[list[float]], None] | None  # is given `residuals` as they grow
+    residuals: list[float] = field(default_factory=list)
+
+    @property
+    def present_target(self) -> float:
+        """The target for the next iteration."""
+        return self.target if len(self.residuals) + 1 >= self.least else self.floor
+
+    def extend(self, residuals: list[float]) -> Ending | None:
+        """Take the next residuals, and say whether the run is over."""
+        for residual in residuals:
+            target = self.present_target
+            self.residuals.append(residual)
+            if residual <= target:
+                return Ending.REACHED
+            if not residual < DIVERGENCE * self.initial:
+                return Ending.BREAKDOWN
+        done = len(self.residuals)
+        if done >= self.most:
+            return Ending.LIMIT
+        if done > self.patience and done % _WINDOW == 0:
+            best = np.argmin([self.initial, *self.residuals])
+            if done - best > self.patience:
+                return Ending.STALLED
+        if self.report:
+            self.report(self.residuals)
+        return None
+
+
+class Monitor:
+    """The residuals and the stopping test stay on the engine.
+
+    So an engine that queues can be given several iterations for each readback. Those past
+    the end do nothing, and the count stays exact.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._state = engine.variables(_LOG + 1 + _WINDOW)
+        self._rate = 0.0  # the fall of the residual's logarithm in an iteration, last time
+        self._seconds = _BATCH_SECONDS / 4  # for an iteration
+
+    def count(self, k: Recorder) -> None:
+        """Begin an iteration."""
+        k.store(self._state[_COUNT], k.load(self._state[_COUNT]) + k.one)
+
+    def check(self, k: Recorder, residual: Scalar) -> None:
+        """Log the iteration's residual, and halt at the target or on divergence."""
+        k.put(self._state[_LOG], k.load(self._state[_COUNT]), residual)
+        self.halt_if(k, residual, k.load(self._state[_TARGET]))
+        self.halt_if(k, k.load(self._state[_CEILING]), residual)
+
+    def halt_if(self, k: Recorder, low: Scalar, high: Scalar) -> None:
+        k.halt_if(low, high, flag=self._state[_HALTED])
+
+    def iterate(self, step: Program, course: Course) -> Ending:
+        """Repeat `step`, which calls `count` and then `check`, until the course is over."""
+        engine, ending = self._engine, None
+        while ending is None:
+            started = time.perf_counter()
+            engine.set(self._state, [course.present_target, DIVERGENCE * course.initial, 0, 0])
+            engine.run(step, self._batch(course))
+            state = engine.get(self._state)
+            count = int(state[_COUNT])
+            self._seconds = (time.perf_counter() - started) / count
+            ending = course.extend(state[_LOG + 1 : _LOG + 1 + count].tolist())
+            if state[_HALTED] and ending in (None, Ending.STALLED):
+                ending = Ending.BREAKDOWN
+        if ending is Ending.REACHED and course.residuals[-1] > 0:
+            self._rate = math.log(course.initial / course.residuals[-1]) / len(course.residuals)
+        return ending
+
+    def _batch(self, course: Course) -> int:
+        """How many iterations to run before the next readback. It never changes a result."""
+        done = len(course.residuals)
+        room = min(course.most - done, _WINDOW - done % _WINDOW)
+        if done + 1 < course.least:
+            room = min(room, course.least - done - 1)
+        if not self._engine.queues:
+            return 1 if course.report else room
+        return max(1, min(room, self._expected(course), int(_BATCH_SECONDS / self._seconds)))
+
+    def _expected(self, course: Course) -> int:
+        """A guess at the iterations to go, from the recent rate or from the last solve's."""
+        recent = [course.initial, *course.residuals][-9:]
+        rate = math.log(recent[0] / recent[-1]) / (len(recent) - 1) if len(recent) > 2 else self._rate
+        if rate <= 0:
+            return max(8, len(course.residuals))
+        guess = math.ceil(math.log(recent[-1] / course.target) / rate)
+        return min(guess, max(8, len(course.residuals))) if course.residuals else guess

@@ -1,0 +1,48 @@
+"""Penalty rows: those that fix a value with a diagonal that dwarfs the rest of the matrix.
+
+Their residuals are huge even at round-off, so they are settled by relaxation and left out
+of the norms.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .inputs import Floats
+
+PENALTY_RATIO = 1e4  # by which such a diagonal exceeds its off-diagonals, and the usual diagonal
+SETTLING_SWEEPS = 4  # each gains a factor of PENALTY_RATIO
+
+_CAP = 1e18  # times the largest ordinary diagonal: infinite to float64, yet within float32
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    rows: NDArray[np.intp]
+    diag: Floats  # of those rows, as given
+    factors: Floats  # that bring their diagonal and source down to the cap
+
+    def cap(self, b: Floats) -> Floats:
+        capped = b.copy()
+        capped[self.rows] *= self.factors
+        return capped
+
+    def uncap(self, x: Floats, sources: Floats) -> None:
+        """Turn the capped system's answer into the given one's. `sources` is `b[rows]`."""
+        fixed = sources / self.diag
+        pulled = fixed + self.factors * (x[self.rows] - fixed)
+        x[self.rows] = np.where(self.factors < 1, pulled, x[self.rows])
+
+
+def find_penalty(diag: Floats, dominant: NDArray[np.bool_], largest: float) -> Penalty | None:
+    """`dominant` rows dwarf their own off-diagonals. `largest` is the largest other diagonal."""
+    size = np.abs(diag)
+    usual = largest if dominant.all() else np.median(size[~dominant])
+    rows = np.flatnonzero(dominant & (size / PENALTY_RATIO > usual))
+    if not len(rows):
+        return None
+    factors = np.minimum(1, _CAP * (largest / size[rows]))
+    if dominant.all():  # here `largest` says nothing about the off-diagonals
+        factors[:] = 1
+    return Penalty(rows, diag[rows], factors)

@@ -1,0 +1,14 @@
+"""The preconditioners, by name."""
+
+from .diagonal import Identity, Jacobi
+from .incomplete import DiagonalIncompleteLU
+from .preconditioner import Preconditioner
+
+__all__ = ["PRECONDITIONERS", "Preconditioner"]
+
+PRECONDITIONERS: dict[str, type[Preconditioner]] = {
+    "none": Identity,
+    "jacobi": Jacobi,
+    "dic": DiagonalIncompleteLU,
+    "dilu": DiagonalIncompleteLU,
+}

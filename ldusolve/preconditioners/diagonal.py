@@ -1,0 +1,31 @@
+"""No preconditioner, and Jacobi's."""
+
+from ..backends.operations import Vector, Weigh
+from ..backends.recorder import Recorder
+from ..backends.stored import StoredMatrix
+from ..snapshot import Snapshot
+from .preconditioner import Preconditioner
+
+
+class Identity(Preconditioner):
+    def refresh(self, snapshot: Snapshot) -> bool:
+        return False
+
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        k.assign(z, r)
+
+
+class Jacobi(Preconditioner):
+    """`z = r / diag`."""
+
+    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
+        super().__init__(stored)
+        self._inverse = self.engine.vector(stored.matrix.size)
+        self._invert = self.engine.compile([Weigh(self._inverse, stored.matrix)])
+
+    def refresh(self, snapshot: Snapshot) -> bool:
+        self.engine.run(self._invert)
+        return False
+
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        k.assign(z, r, weight=self._inverse)

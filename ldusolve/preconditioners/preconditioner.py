@@ -1,0 +1,37 @@
+"""What a preconditioner offers."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from ..backends.operations import Precision, Vector
+from ..backends.recorder import Recorder
+from ..backends.stored import StoredMatrix
+from ..snapshot import Snapshot
+
+
+class Preconditioner(ABC):
+    """Approximates the inverse of a stored matrix. `refresh` comes before the first `apply`."""
+
+    sequential: ClassVar[bool] = False  # it works row after row, which a GPU cannot
+
+    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
+        """With `linear`, it must be one fixed linear operator, as SciPy's methods assume."""
+        self.engine, self.stored = stored.engine, stored
+        self.dtype: Precision = self.engine.dtype  # what it computes in
+        self.varies = False  # whether it is nonlinear, so that CG must be flexible
+        self.remark = ""  # what a user should hear about the last refresh
+
+    @abstractmethod
+    def refresh(self, snapshot: Snapshot) -> bool:
+        """Follow the matrix, just loaded from `snapshot`. Returns whether `apply` changed."""
+
+    @abstractmethod
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        """Record `z = M⁻¹r`."""
+
+    def observe(self, iterations: int, reduction: float) -> None:  # noqa: B027
+        """Hear how a solve went: its iterations divided the residual by `reduction`."""
+
+    def describe(self) -> list[str]:
+        """Lines for `print(solver)`."""
+        return [self.remark] if self.remark else []

@@ -1,0 +1,1 @@
+"""The parity gates and the benchmarks behind hybrid_report.py."""

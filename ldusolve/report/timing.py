@@ -1,0 +1,78 @@
+"""What the benchmarks share: the settings of a run, and a fair stopwatch."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .. import gallery
+from ..backends import Backend
+from ..inputs import Floats
+from ..io import load
+from ..matrix import LduMatrix
+
+METHOD = "Medians of warm runs that take turns."
+
+_SOFTWARE_CELLS = 5000  # a software adapter's speed says nothing, so it gets only small work
+
+
+@dataclass(frozen=True)
+class Run:
+    backends: list[Backend]
+    sizes: list[int]  # m, of poisson(m)
+    peer_sizes: list[int]
+    systems: list[Path]  # to time
+    cases: list[Path]  # only for the gates
+    rounds: int
+
+    def backends_for(self, n_cells: int) -> list[Backend]:
+        small = n_cells <= _SOFTWARE_CELLS
+        return [backend for backend in self.backends if small or "software" not in repr(backend)]
+
+    def problems(self, sizes: list[int]) -> Iterator[tuple[str, LduMatrix, Floats]]:
+        """Each system's name, matrix, and the right-hand side that starts it from zero."""
+        for size in sizes:
+            yield f"poisson({size})", *gallery.poisson(size)[:2]
+        for path in self.systems:
+            A, source, x0 = load(path)
+            yield path.stem, A, source - A @ x0
+
+
+def race(tasks: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """The median seconds of each task. They take turns, so that noise hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in tasks}
+    for task in tasks.values():
+        task()
+    for _ in range(rounds):
+        for name, task in tasks.items():
+            start = time.perf_counter()
+            task()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def repeated(task: Callable[[], object], times: int, wait: Callable[[], object]) -> Callable[[], None]:
+    def run() -> None:
+        for _ in range(times):
+            task()
+        wait()
+
+    return run
+
+
+def waiter(backend: Backend) -> Callable[[], object]:
+    """A call that returns once the backend has finished all that is queued."""
+    token = backend.vector([0.0])
+    return lambda: backend.to_numpy(token)
+
+
+def perturbed(A: LduMatrix, seed: int) -> LduMatrix:
+    """The next time step's matrix: each face changes by up to 1%, and row sums stay."""
+    factor = np.random.default_rng(seed).uniform(-0.01, 0.01, A.n_faces)
+    diag = A.diag - np.bincount(A.owner, factor * A.upper, A.n_cells)
+    diag -= np.bincount(A.neighbour, factor * A.lower, A.n_cells)
+    lower = None if A.lower is A.upper else A.lower * (1 + factor)
+    return A.with_coefficients(diag, A.upper * (1 + factor), lower)

@@ -1,0 +1,83 @@
+"""All that a solver keeps for one pattern: its engines, matrices, method and preconditioner."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .backends import Backend, float64_engine, open_engine
+from .backends.stored import StoredMatrix
+from .choice import choose_method, choose_preconditioner, require_available
+from .equation import Equation
+from .krylov import METHODS, Method
+from .krylov.monitor import Course, Ending
+from .matrix import LduMatrix
+from .preconditioners import PRECONDITIONERS
+from .snapshot import Snapshot, Surveyor
+
+
+@dataclass(frozen=True)
+class Options:
+    method: str
+    preconditioner: str
+    restart: int
+
+
+class Workspace:
+    """On an engine without float64, the equation lives on the CPU beside it."""
+
+    def __init__(self, A: LduMatrix, options: Options, backend: Backend) -> None:
+        self.options, self.backend = options, backend
+        self.engine = engine = open_engine(backend)
+        require_available(options.preconditioner, engine)
+        self._stored = StoredMatrix(engine, A)
+        self._surveyor = Surveyor(A.topology, engine.team)
+        snapshot = self._surveyor.take(A)
+        self.method = choose_method(options.method, snapshot)
+
+        precise = float64_engine(engine)
+        if precise is engine:
+            self.equation = Equation(self._stored)
+            self._x, self._r, self._carrier = self.equation.correction, self.equation.r, None
+        else:
+            self.equation = Equation(StoredMatrix(precise, A))
+            self._x, self._r = engine.vector(A.n_cells), engine.vector(A.n_cells)
+            self._carrier = np.empty(A.n_cells)
+
+        self.preconditioner_name = choose_preconditioner(options.preconditioner, snapshot, engine)
+        self.preconditioner = PRECONDITIONERS[self.preconditioner_name](self._stored)
+        self._methods: dict[str, Method] = {}
+        self._load(snapshot)
+
+    def fits(self, A: LduMatrix) -> bool:
+        return self.is_whole and self._stored.fits(A)
+
+    def refresh(self, A: LduMatrix) -> None:
+        """Take new coefficients. If they are refused, the old ones stay."""
+        snapshot = self._surveyor.take(A)
+        self.method = choose_method(self.options.method, snapshot)
+        self._load(snapshot)
+
+    def _load(self, snapshot: Snapshot) -> None:
+        self.is_whole = False  # until the end, which Ctrl-C may keep us from
+        self.equation.refresh(snapshot)
+        if self._carrier is not None:
+            self._stored.load(snapshot, snapshot.scale)
+        if self.preconditioner.refresh(snapshot):
+            for method in self._methods.values():
+                method.forget_programs()
+        self.is_whole = True
+
+    def correct(self, name: str, course: Course) -> Ending:
+        """Run a method on the equation's `r`, and leave its result in `correction`."""
+        engine, equation, carrier = self.engine, self.equation, self._carrier
+        if name not in self._methods:
+            arguments = engine, self._stored.matrix, self.preconditioner, self._x, self._r
+            self._methods[name] = METHODS[name](*arguments)
+        if carrier is not None:
+            equation.engine.read_into(carrier, equation.r)
+            engine.write(self._r, carrier)
+        ending = self._methods[name].solve(course)
+        if carrier is not None:
+            engine.read_into(carrier, self._x)
+            equation.engine.write(equation.correction, carrier)
+        return ending
