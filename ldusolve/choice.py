@@ -30,7 +30,9 @@ def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> st
 
 
 def require_available(preconditioner: str, engine: Engine) -> None:
-    usable = [name for name, kind in PRECONDITIONERS.items() if not (kind.sequential and engine.queues)]
+    usable = [
+        name for name, kind in PRECONDITIONERS.items() if not (kind.sequential and engine.queues)
+    ]
     if preconditioner not in ("auto", *usable):
         raise ValueError(
             f"preconditioner {preconditioner!r} works row after row, so it runs only on the"

@@ -55,7 +55,9 @@ class Driver:
         b_is_zero = equation.pose(b, x0, needs_mean=rule.norm == "openfoam")
         self._evidence = first = equation.examine()
         if not first.is_finite:
-            raise ValueError("b − A x0 overflows float64: the scales of A, b and x0 are too far apart")
+            raise ValueError(
+                "b − A x0 overflows float64: the scales of A, b and x0 are too far apart"
+            )
         # What a residual in the equation's units is divided by, to be in the caller's.
         self._unit = equation.b_scale
         if rule.norm == "openfoam":
@@ -65,7 +67,9 @@ class Driver:
         self._history.append(self._residual / self._unit)
 
         if b_is_zero:
-            equation.load_x(regions.spread(regions.means(x0)) if regions and x0 is not None else None)
+            equation.load_x(
+                regions.spread(regions.means(x0)) if regions and x0 is not None else None
+            )
             self._evidence = equation.examine()
             return Status.CONVERGED if self._residual <= self._tolerance else Status.ROUNDOFF
         if regions is None:
@@ -77,7 +81,9 @@ class Driver:
         assert regions
         means = regions.means(b)
         scaled = np.abs(means) * equation.b_scale
-        imbalance = self._size(Size.of(np.sum(regions.sizes * scaled**2), np.sum(regions.sizes * scaled)))
+        imbalance = self._size(
+            Size.of(np.sum(regions.sizes * scaled**2), np.sum(regions.sizes * scaled))
+        )
         if imbalance <= self._tolerance or self._at_roundoff():
             return self._refine(max(0.0, self._tolerance - imbalance))
 
@@ -87,7 +93,9 @@ class Driver:
         equation.load_b(b)
         self._evidence = equation.examine()
         solved = status in (Status.CONVERGED, Status.ROUNDOFF)
-        if solved and (self._at_roundoff() or (status is Status.ROUNDOFF and imbalance <= balanced)):
+        if solved and (
+            self._at_roundoff() or (status is Status.ROUNDOFF and imbalance <= balanced)
+        ):
             return Status.ROUNDOFF
         worst = np.argmax(regions.sizes * scaled)
         self._remarks.append(
@@ -124,10 +132,10 @@ class Driver:
             return Status.ROUNDOFF
         # Rounded to float32, a floating region leaves a mean residual that no x removes.
         equation = self._equation
-        if equation.regions and may_stop and (reducible <= aim or exhausted):
-            if self._evidence.at_roundoff(self._offset_bound, equation.epsilon):
-                self._roundoff_type = "the float32 input"
-                return Status.ROUNDOFF
+        settled = equation.regions and may_stop and (reducible <= aim or exhausted)
+        if settled and self._evidence.at_roundoff(self._offset_bound, equation.epsilon):
+            self._roundoff_type = "the float32 input"
+            return Status.ROUNDOFF
         if done >= self._max_iter:
             return Status.MAX_ITERATIONS
         return Status.STAGNATED if reducible == 0 else None
@@ -159,14 +167,18 @@ class Driver:
         self._own_residual = course.residuals[-1] / stretch
 
         trial = equation.try_correction()
-        near = any(new < _SETBACK * old for new, old in zip(self._measures(trial), best, strict=True))
+        near = any(
+            new < _SETBACK * old for new, old in zip(self._measures(trial), best, strict=True)
+        )
         kept = trial.is_finite and (near or ending is Ending.REACHED)
         if kept:
             equation.accept()
         self._evidence = trial if kept else equation.examine()
         self._log(self._residual)
         if ending is Ending.REACHED and course.residuals[-1] > 0:
-            self._workspace.preconditioner.observe(len(course.residuals), initial / course.residuals[-1])
+            self._workspace.preconditioner.observe(
+                len(course.residuals), initial / course.residuals[-1]
+            )
         return ending, kept
 
     def _depth(self) -> float:
@@ -201,8 +213,8 @@ class Driver:
         if iterations:
             self._history[-1] = final
         summary = (
-            f"{status}: the residual is {final:.3g} after {iterations} iterations of {self._method},"
-            f" from {self._history[0]:.3g}, with a tolerance of {self._tolerance / self._unit:.3g}."
+            f"{status}: the residual is {final:.3g} after {iterations} iterations, from"
+            f" {self._history[0]:.3g}, with a tolerance of {self._tolerance / self._unit:.3g}."
         )
         advice = _ADVICE.get(status, "").format(type=self._roundoff_type)
         return Solution(

@@ -56,11 +56,13 @@ class Equation:
 
         regions = floating_regions(snapshot)
         if regions is None or not regions.matches(self.regions):
-            self._remover = regions and MeanRemover(self.engine, regions)
+            self._remover = MeanRemover(self.engine, regions) if regions else None
         self.regions, self.penalty = regions, snapshot.penalty
 
-        self._settling = self.penalty and (self._settling or (self._vector(), self._vector()))
-        if self.penalty and self._settling:
+        if self.penalty is None:
+            self._settling = None
+        else:
+            self._settling = self._settling or (self._vector(), self._vector())
             rows, weights = self.penalty.rows, np.zeros(self.x.size)
             weights[rows] = 1 / (snapshot.scale * snapshot.coefficients.diag[rows])
             self.engine.write(self._settling[0], weights)

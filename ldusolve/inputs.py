@@ -45,7 +45,7 @@ def numeric(name: str, values: ArrayLike, size: int | None = None) -> NDArray[An
 
 def floats(name: str, values: ArrayLike, size: int | None = None) -> Floats:
     """`values` as a read-only, contiguous float64 vector: a view if it is one already."""
-    return frozen(np.require(numeric(name, values, size), np.float64, "CA"))
+    return frozen(np.require(numeric(name, values, size), np.float64, ["C", "A"]))
 
 
 def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -> Indices:

@@ -32,7 +32,8 @@ def load(path: str | os.PathLike[str]) -> System:
 def _system(arrays: dict[str, Any]) -> System:
     if missing := [name for name in _REQUIRED if name not in arrays]:
         raise ValueError(f"it has no {', '.join(missing)}")
-    matrix = LduMatrix(*(arrays[name] for name in _REQUIRED[:4]), arrays.get("lower"))
+    owner, neighbour, diag, upper = (arrays[name] for name in _REQUIRED[:4])
+    matrix = LduMatrix(owner, neighbour, diag, upper, arrays.get("lower"))
     source = inputs.floats("source", arrays["source"], matrix.n_cells)
     x0 = inputs.floats("x0", arrays.get("x0", np.zeros(matrix.n_cells)), matrix.n_cells)
     return System(matrix, source.copy(), x0.copy())
@@ -46,7 +47,9 @@ def save(
     arrays: dict[str, Any] = {"diag": A.diag, "upper": A.upper}
     if A.lower is not A.upper:
         arrays["lower"] = A.lower
-    if epsilon_of(A) > EPSILON:  # float32 input stays so, because it floats and is symmetric to that
+    if (
+        epsilon_of(A) > EPSILON
+    ):  # float32 input stays so, because it floats and is symmetric to that
         narrow = {name: array.astype(np.float32) for name, array in arrays.items()}
         arrays |= {name: a for name, a in narrow.items() if np.array_equal(a, arrays[name])}
     arrays["source"] = inputs.floats("source", source, A.n_cells)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,20 +20,20 @@ from .matrix import LduMatrix, MatrixLike, as_matrix
 from .preconditioners import PRECONDITIONERS
 from .snapshot import Snapshot, Surveyor
 
-_Base = LinearOperator[Any] if TYPE_CHECKING else LinearOperator
-
 
 class _Map:
     """A recorded linear map, with the vectors that carry arrays to it and back."""
 
-    def __init__(self, engine: Engine, size: int, apply: Callable[[Recorder, Vector, Vector], None]) -> None:
+    def __init__(
+        self, engine: Engine, size: int, apply: Callable[[Recorder, Vector, Vector], None]
+    ) -> None:
         self._engine, self._x, self._y = engine, engine.vector(size), engine.vector(size)
         self._program = engine.record(lambda k: apply(k, self._y, self._x))
 
     def __call__(self, x: NDArray[Any], exponent: int) -> NDArray[Any]:
         """`2**exponent` times the map of `x`, which travels scaled to order one."""
         if np.iscomplexobj(x):
-            return self(x.real, exponent) + 1j * self(x.imag, exponent)
+            return np.asarray(self(x.real, exponent) + 1j * self(x.imag, exponent))
         values, engine = inputs.floats("x", x), self._engine
         largest = largest_magnitude(engine.team, values)
         if not math.isfinite(largest):
@@ -51,11 +51,11 @@ def _typed(result: NDArray[Any], x: NDArray[Any], dtype: Precision) -> NDArray[A
     return result.astype(np.result_type(dtype, x.dtype), copy=False)
 
 
-class MatrixOperator(_Base):
+class MatrixOperator(LinearOperator):
     def __init__(self, A: MatrixLike, backend: str | Backend) -> None:
         A = as_matrix(A)
         self._engine = open_engine(resolve(backend, A.n_cells))
-        super().__init__(self._engine.dtype, A.shape)
+        super().__init__(self._engine.dtype, A.shape)  # type: ignore[call-arg]
         self._forward = self._backward = self._store(A)
         # The transpose is stored when it is first asked for, from today's values.
         self._transpose = None
@@ -80,7 +80,7 @@ class MatrixOperator(_Base):
         return _typed(product(x, exponent), x, self._engine.dtype)
 
 
-class PreconditionerOperator(_Base):
+class PreconditionerOperator(LinearOperator):
     def __init__(self, A: MatrixLike, preconditioner: str, backend: str | Backend) -> None:
         inputs.require_choice("preconditioner", preconditioner, ("auto", *PRECONDITIONERS))
         self._wanted, self._backend = preconditioner, backend
@@ -94,7 +94,7 @@ class PreconditionerOperator(_Base):
         self._surveyor, self._stored = surveyor, StoredMatrix(engine, A)
         kind = PRECONDITIONERS[choose_preconditioner(self._wanted, snapshot, engine)]
         self._preconditioner = kind(self._stored, linear=True)
-        super().__init__(self._preconditioner.dtype, A.shape)
+        super().__init__(self._preconditioner.dtype, A.shape)  # type: ignore[call-arg]
         self._load(snapshot, record=True)
 
     def update(self, A: MatrixLike) -> None:

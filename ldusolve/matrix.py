@@ -61,7 +61,7 @@ class LduMatrix:
         given = inputs.numeric(name, values, size)
         if given.dtype.kind == "f" and given.itemsize < 8 and size:
             self._epsilon = EPSILON_32
-        array = np.require(given, np.float64, "CA")
+        array = np.require(given, np.float64, ["C", "A"])
         return array if array is given and isinstance(values, np.ndarray) else inputs.frozen(array)
 
     def with_coefficients(
@@ -144,8 +144,8 @@ class LduMatrix:
         """
         from .sparse import to_faces
 
-        *arrays, epsilon = to_faces(M)
-        matrix = cls(*arrays)
+        owner, neighbour, diag, upper, lower, epsilon = to_faces(M)
+        matrix = cls(owner, neighbour, diag, upper, lower)
         matrix._epsilon = epsilon
         return matrix
 

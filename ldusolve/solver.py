@@ -116,7 +116,9 @@ class Solver:
         if self._workspace is None:
             raise ValueError("the solver is closed")
         if self._busy.locked():
-            raise RuntimeError("the solver is in use: it serves one call, and one thread, at a time")
+            raise RuntimeError(
+                "the solver is in use: it serves one call, and one thread, at a time"
+            )
         with self._busy:
             yield self._workspace
 

@@ -105,7 +105,11 @@ def _sort_and_merge(pattern: Pattern, sides: Indices) -> tuple[Pattern, Indices,
     _transpose(pattern.offsets, pattern.columns, sides, offsets.copy(), columns, sorted_sides)
     repeats = np.empty((len(sides), 2), np.uint32)
     kept = _merge(offsets, columns, sorted_sides, repeats)
-    return Pattern(offsets, columns[:kept]), sorted_sides[:kept], repeats[: len(sides) - kept].copy()
+    return (
+        Pattern(offsets, columns[:kept]),
+        sorted_sides[:kept],
+        repeats[: len(sides) - kept].copy(),
+    )
 
 
 @kernel

@@ -153,7 +153,9 @@ class Backend:
 
     def _factor(self, alpha: float) -> int:
         engine, variable = self._state
-        if not isinstance(alpha, Real) or not abs(float(alpha)) <= float(np.finfo(engine.dtype).max):
+        if not isinstance(alpha, Real) or not abs(float(alpha)) <= float(
+            np.finfo(engine.dtype).max
+        ):
             raise ValueError(f"alpha must be a finite {engine.dtype.__name__}, not {alpha!r}")
         engine.set(variable, [alpha])
         return variable[0]

@@ -37,7 +37,9 @@ def _copy_scaled(first: int, last: int, target: Floats, source: Floats, scale: f
 
 
 @Ranged
-def _largest_bits(first: int, last: int, bits: NDArray[np.int64], blocks: NDArray[np.int64]) -> None:
+def _largest_bits(
+    first: int, last: int, bits: NDArray[np.int64], blocks: NDArray[np.int64]
+) -> None:
     for block in range(first, last):
         part, largest = bits[block * _BLOCK : (block + 1) * _BLOCK], 0
         for i in range(len(part)):

@@ -37,7 +37,7 @@ class Layout:
 
     @property
     def widths(self) -> Indices:
-        return self.pattern[3 : HEADER * self.n_slices : HEADER] >> 1
+        return self.pattern[3 : HEADER * self.n_slices : HEADER] >> np.uint32(1)
 
 
 def lay_out(pattern: Pattern, height: int, team: Team) -> tuple[Layout, Indices]:

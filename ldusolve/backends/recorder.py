@@ -74,7 +74,9 @@ class Recorder:
 
     # Vectors
 
-    def assign(self, out: Vector, value: Vector | Combination, weight: Vector | None = None) -> None:
+    def assign(
+        self, out: Vector, value: Vector | Combination, weight: Vector | None = None
+    ) -> None:
         """`out = value`, multiplied element by element with `weight` if there is one."""
         terms = Combination.of(value).terms
         self.emit(Combine(out, terms, weight), *(term.register for term in terms))

@@ -1,7 +1,5 @@
 """An LDU matrix on an engine, reloaded cheaply when its coefficients change."""
 
-
-
 import numpy as np
 
 from ..inputs import Indices
@@ -13,7 +11,6 @@ from ..topology import Topology
 from .engine import Engine
 from .layout import Layout, lay_out
 from .operations import Gather, Plan
-
 
 
 class StoredMatrix:
@@ -61,7 +58,9 @@ def _arrange(
     n = topology.n_cells
     picks = np.full(layout.n_values, _packed_size(topology, shares_lower), np.uint32)
     picks[:n] = np.arange(n, dtype=np.uint32)
-    team.run(_pick_sides, len(sides), sides, places, n, 0 if shares_lower else topology.n_faces, picks)
+    team.run(
+        _pick_sides, len(sides), sides, places, n, 0 if shares_lower else topology.n_faces, picks
+    )
     return layout, picks
 
 

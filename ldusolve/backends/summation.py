@@ -13,7 +13,9 @@ _LONGEST = 256  # terms for one thread; a longer segment is summed in stages
 class Summation:
     """`out[i] = Σ ±source[indices[offsets[i]:offsets[i + 1]]]`, in a fixed order."""
 
-    def __init__(self, engine: Engine, offsets: Indices, indices: Indices, dtype: Precision) -> None:
+    def __init__(
+        self, engine: Engine, offsets: Indices, indices: Indices, dtype: Precision
+    ) -> None:
         self._stages: list[tuple[Plan, Vector]] = []
         while (lengths := np.diff(offsets)).max(initial=0) > _LONGEST:
             parts = -(-lengths.astype(np.int64) // _LONGEST)

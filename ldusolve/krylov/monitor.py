@@ -121,7 +121,9 @@ class Monitor:
     def _expected(self, course: Course) -> int:
         """A guess at the iterations to go, from the recent rate or from the last solve's."""
         recent = [course.initial, *course.residuals][-9:]
-        rate = math.log(recent[0] / recent[-1]) / (len(recent) - 1) if len(recent) > 2 else self._rate
+        rate = (
+            math.log(recent[0] / recent[-1]) / (len(recent) - 1) if len(recent) > 2 else self._rate
+        )
         if rate <= 0:
             return max(8, len(course.residuals))
         guess = math.ceil(math.log(recent[-1] / course.target) / rate)

@@ -37,12 +37,16 @@ def _vector_sample(size: int) -> tuple[Floats, Floats, dict[str, tuple[ArrayLike
     """Two vectors, and each public operation's expected value and scale."""
     x, y = np.random.default_rng(size).uniform(-1, 1, (2, size))
     scaled, products, length = _ALPHA * x, x * y, abs(x).sum()
-    return x, y, {
-        "dot": (products.sum(), abs(products).sum()),
-        "norm_l1": (length, length),
-        "axpy": (y + scaled, abs(y) + abs(scaled)),
-        "scale": (scaled, abs(scaled)),
-    }
+    return (
+        x,
+        y,
+        {
+            "dot": (products.sum(), abs(products).sum()),
+            "norm_l1": (length, length),
+            "axpy": (y + scaled, abs(y) + abs(scaled)),
+            "scale": (scaled, abs(scaled)),
+        },
+    )
 
 
 def public_vector_checks(backend: Backend, size: int) -> Iterator[Outcome]:
@@ -65,7 +69,7 @@ class Bench:
         self.stored = StoredMatrix(self.engine, A)
         self.snapshot = Surveyor(A.topology, self.engine.team).take(A)
         self.stored.load(self.snapshot, self.snapshot.scale)
-        self.M = A.to_scipy() * self.snapshot.scale
+        self.M: Any = A.to_scipy() * self.snapshot.scale
         self._variables = self.engine.variables(8)
 
     def outcomes(self) -> Iterator[Outcome]:
@@ -120,7 +124,7 @@ class Bench:
         yield Outcome(f"{kernel[0]}, its sums", *kernel[1:], sums, exact, scales)
 
     def spmv(self) -> Iterator[Outcome]:
-        backend, M = self.backend, self.A.to_scipy()
+        backend, M = self.backend, self.M / self.snapshot.scale
         x = np.random.default_rng(0).uniform(-1, 1, self.n)
         y = backend.vector(np.ones(self.n))
         backend.spmv(backend.matrix(self.A), backend.vector(x), y)
@@ -151,7 +155,9 @@ class Bench:
             self.engine.run(self.engine.compile([Weigh(out, A, damping)]))
             size = np.maximum(abs(diagonal), damping * (abs(M) @ np.ones(self.n)))
             scale = (abs(M) @ np.ones(self.n)) / size**2
-            yield Outcome("weigh", dtype, True, self.engine.read(out), np.sign(diagonal) / size, scale)
+            yield Outcome(
+                "weigh", dtype, True, self.engine.read(out), np.sign(diagonal) / size, scale
+            )
 
     def combine(self, dtype: Precision) -> Iterator[Outcome]:
         (x, on_x), (y, on_y), (w, on_w), (z, out), u, v = (self.random(s, dtype) for s in range(6))
@@ -180,7 +186,9 @@ class Bench:
         indices = R.indices.astype(np.uint32) | (R.data < 0) * np.uint32(NEGATED)
         summation = Summation(self.engine, R.indptr.astype(np.uint32), indices, dtype)
         x, on_x = self.random(0, dtype)
-        (w, on_w), (e, on_e), (_, sums), (_, weighted) = (self.random(s, dtype, coarse) for s in range(4))
+        (w, on_w), (e, on_e), (_, sums), (_, weighted) = (
+            self.random(s, dtype, coarse) for s in range(4)
+        )
         self.run(lambda k: summation.apply(k, sums, on_x, on_w, weighted))
         value, scale = [self.engine.read(sums), self.engine.read(weighted)], abs(R) @ abs(x)
         yield Outcome("gather", dtype, False, value, [R @ x, w * (R @ x)], [scale, abs(w) * scale])
@@ -222,9 +230,18 @@ class Bench:
         r, terms, m = b - M @ x, abs(b) + abs(M) @ abs(x), M @ np.ones(self.n)
         yield Outcome("audit", np.float64, True, self.engine.read(out), keep * r, terms)
         factor = keep * (abs(M @ x - m) + abs(b - m))
-        expected = [factor, keep * r**2, keep * abs(r), (r / d) ** 2, (terms / d) ** 2, (b / d) ** 2]
+        expected = [
+            factor,
+            keep * r**2,
+            keep * abs(r),
+            (r / d) ** 2,
+            (terms / d) ** 2,
+            (b / d) ** 2,
+        ]
         scale = [terms + 2 * abs(d), terms**2, terms, *[(terms / d) ** 2] * 3]
-        yield Outcome("audit, its sums", np.float64, True, sums, np.sum(expected, 1), np.sum(scale, 1))
+        yield Outcome(
+            "audit, its sums", np.float64, True, sums, np.sum(expected, 1), np.sum(scale, 1)
+        )
 
     def substitute(self) -> Iterator[Outcome]:
         dilu = PRECONDITIONERS["dilu"](self.stored)
@@ -241,4 +258,6 @@ class Bench:
             return spsolve_triangular(P + upper, P @ spsolve_triangular(P + lower, r), lower=False)
 
         scale = inverse(-abs(L), abs(pivots), -abs(U), abs(r))
-        yield Outcome("substitute", np.float64, True, self.engine.read(out), inverse(L, pivots, U, r), scale)
+        yield Outcome(
+            "substitute", np.float64, True, self.engine.read(out), inverse(L, pivots, U, r), scale
+        )

@@ -98,7 +98,9 @@ def solve_check(backend: Backend) -> Iterator[Outcome]:
                 check=False,
             )  # fmt: skip
             bits = np.append(solution.x, solution.history)
-            excess = max(0, np.linalg.norm(b - M @ solution.x) / np.linalg.norm(b) - SOLVE_TOLERANCE)
+            excess = max(
+                0, np.linalg.norm(b - M @ solution.x) / np.linalg.norm(b) - SOLVE_TOLERANCE
+            )
             yield Outcome(f"{method}: residual above tolerance", np.float64, True, excess, 0, 1)
             # A GPU's iterates differ from serial's, so there only the second run checks them.
             label = "repeat of the solution" if on_gpu else "solution and history"
@@ -124,7 +126,9 @@ class Gates:
             serial = self._serial[sample]
             is_serial = backend.name == "serial"
             references = _References([] if is_serial else serial)
-            for outcome, again in zip(check(backend), serial if is_serial else check(backend), strict=True):
+            for outcome, again in zip(
+                check(backend), serial if is_serial else check(backend), strict=True
+            ):
                 key = outcome.kernel, outcome.dtype.__name__
                 gate = gates.setdefault(key, Gate(*key, _limit(backend, outcome)))
                 gate.add(sample, outcome, again, references.take(outcome))

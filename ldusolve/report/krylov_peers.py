@@ -32,26 +32,37 @@ def krylov_peers(run: Run) -> Iterator[Table]:
             if not (backends and A.is_symmetric and find_spec(peer.lower())):
                 continue
             entries = {peer: _theirs(peer, A, b)} | {e.name: _ours(e, peer, A, b) for e in backends}
-            tasks = {f"{who} {what}": t for who, own in entries.items() for what, t in own.items()}
-            seconds = race(tasks, run.rounds)
-            short, long = _ITERATIONS[peer]
-            for work, time in (
-                ("SpMV", {who: seconds[f"{who} spmv"] / _PRODUCTS[peer] for who in entries}),
-                (
-                    "Jacobi-CG iteration",
-                    {w: (seconds[f"{w} long"] - seconds[f"{w} short"]) / (long - short) for w in entries},
-                ),
-            ):
+            for work, time in _measure(entries, peer, run.rounds).items():
                 table.rows += [
-                    {"system": name, "work": work, "backend": each.name, "µs": 1e6 * time[each.name]}
-                    | {"peer": peer, "peer's µs": 1e6 * time[peer]}
-                    | {"times faster": time[peer] / time[each.name]}
-                    for each in backends
+                    {
+                        "system": name,
+                        "work": work,
+                        "backend": backend.name,
+                        "µs": 1e6 * time[backend.name],
+                        "peer": peer,
+                        "peer's µs": 1e6 * time[peer],
+                        "times faster": time[peer] / time[backend.name],
+                    }
+                    for backend in backends
                 ]
     yield table
 
 
-def _tasks(peer: str, spmv: Callable[[], object], cg: Callable[[int], object], wait: Callable[[], object]) -> Tasks:
+def _measure(entries: dict[str, Tasks], peer: str, rounds: int) -> dict[str, dict[str, float]]:
+    """For each kind of work, each entrant's seconds."""
+    tasks = {(who, what): task for who, own in entries.items() for what, task in own.items()}
+    seconds, (short, long) = race(tasks, rounds), _ITERATIONS[peer]
+    return {
+        "SpMV": {who: seconds[who, "spmv"] / _PRODUCTS[peer] for who in entries},
+        "Jacobi-CG iteration": {
+            who: (seconds[who, "long"] - seconds[who, "short"]) / (long - short) for who in entries
+        },
+    }
+
+
+def _tasks(
+    peer: str, spmv: Callable[[], object], cg: Callable[[int], object], wait: Callable[[], object]
+) -> Tasks:
     short, long = (repeated(partial(cg, count), 1, wait) for count in _ITERATIONS[peer])
     return {"spmv": repeated(spmv, _PRODUCTS[peer], wait), "short": short, "long": long}
 

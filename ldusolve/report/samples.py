@@ -28,7 +28,9 @@ def tangled(n_cells: int, *, symmetric: bool = False, seed: int = 0) -> LduMatri
 def boxed(shape: tuple[int, ...]) -> LduMatrix:
     """A box of cells, whose slices are banded, with varied coefficients."""
     A, rng = gallery.poisson(shape).matrix, np.random.default_rng(0)
-    return A.with_coefficients(A.diag + rng.uniform(0, 0.01, A.n_cells), -rng.uniform(0.9, 1, A.n_faces))
+    return A.with_coefficients(
+        A.diag + rng.uniform(0, 0.01, A.n_cells), -rng.uniform(0.9, 1, A.n_faces)
+    )
 
 
 def matrices(files: Iterable[Path]) -> dict[str, LduMatrix]:

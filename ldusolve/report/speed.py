@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -36,14 +37,19 @@ def _time_kernels(backend: Backend, A: LduMatrix, b: Floats, rounds: int) -> dic
     layout, width = M.held.layout, np.dtype(M.held.dtype).itemsize
     vector = width * A.n_cells
     operations: dict[str, tuple[Callable[[], object], int]] = {
-        "spmv": (partial(backend.spmv, M, x, y), layout.pattern.nbytes + width * layout.n_values + 2 * vector),
+        "spmv": (
+            partial(backend.spmv, M, x, y),
+            layout.pattern.nbytes + width * layout.n_values + 2 * vector,
+        ),
         "axpy": (partial(backend.axpy, 0.1, x, y), 3 * vector),
         "scale": (partial(backend.scale, -1.0, y), 2 * vector),
         "dot": (partial(backend.dot, x, y), 2 * vector),
         "norm_l1": (partial(backend.norm_l1, x), vector),
     }
     times, wait = 10, waiter(backend)
-    seconds = race({name: repeated(task, times, wait) for name, (task, _) in operations.items()}, rounds)
+    seconds = race(
+        {name: repeated(task, times, wait) for name, (task, _) in operations.items()}, rounds
+    )
     row: dict[str, Cell] = {}
     for name, (_, moved) in operations.items():
         row[f"{name} µs"] = 1e6 * seconds[name] / times
@@ -54,9 +60,9 @@ def _time_kernels(backend: Backend, A: LduMatrix, b: Floats, rounds: int) -> dic
 class Contender:
     """The three timings of one solver on one system, each from NumPy arrays to a NumPy answer."""
 
-    def __init__(self, A: LduMatrix, b: Floats, backend: Backend | str, **options: str) -> None:
+    def __init__(self, A: LduMatrix, b: Floats, backend: Backend | str, **options: Any) -> None:
         self._A, self._b, self._out = A, b, np.empty(A.n_cells)
-        self._make = partial(Solver, backend=backend, restart=30, **options)
+        self._make = lambda matrix: Solver(matrix, backend=backend, **options)
         self._solver, self._stepper = self._make(A), self._make(A)
         self._matrices = itertools.cycle([perturbed(A, 0), perturbed(A, 1)])
         self.solution = self._solve(self._solver)
@@ -95,10 +101,14 @@ def solves(run: Run) -> Iterator[Table]:
             seconds = race(tasks, run.rounds) | race({"first": contender.first}, min(run.rounds, 3))
             solution = contender.solution
             table.rows.append(
-                {"system": name, "cells": A.n_cells, "backend": backend.name}
-                | {"method": f"{solution.method}+{solution.preconditioner}"}
-                | {"iterations": solution.iterations}
-                | {f"{timing} ms": 1e3 * value for timing, value in seconds.items()}
+                {
+                    "system": name,
+                    "cells": A.n_cells,
+                    "backend": backend.name,
+                    "method": f"{solution.method}+{solution.preconditioner}",
+                    "iterations": solution.iterations,
+                    **{f"{timing} ms": 1e3 * value for timing, value in seconds.items()},
+                }
             )
     yield table
     yield _winners(table)
@@ -112,6 +122,7 @@ def _winners(solves: Table) -> Table:
 
     def since(own: dict[int, float], others: list[dict[int, float]]) -> Cell:
         """The size from which `own` is ahead at every size measured."""
+
         def ahead(cells: int) -> bool:
             return all(own[cells] <= other.get(cells, np.inf) for other in others)
 

@@ -98,5 +98,7 @@ def _svg(table: Table, plot: Plot) -> str:
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
     text = io.StringIO()
-    figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    )
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ..backends import Backend
 from ..inputs import Floats
 from ..io import load
 from ..matrix import LduMatrix
+
+Key = TypeVar("Key")
 
 METHOD = "Medians of warm runs that take turns."
 
@@ -41,9 +44,9 @@ class Run:
             yield path.stem, A, source - A @ x0
 
 
-def race(tasks: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def race(tasks: Mapping[Key, Callable[[], object]], rounds: int) -> dict[Key, float]:
     """The median seconds of each task. They take turns, so that noise hits all alike."""
-    times: dict[str, list[float]] = {name: [] for name in tasks}
+    times: dict[Key, list[float]] = {name: [] for name in tasks}
     for task in tasks.values():
         task()
     for _ in range(rounds):
@@ -54,7 +57,9 @@ def race(tasks: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, fl
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
-def repeated(task: Callable[[], object], times: int, wait: Callable[[], object]) -> Callable[[], None]:
+def repeated(
+    task: Callable[[], object], times: int, wait: Callable[[], object]
+) -> Callable[[], None]:
     def run() -> None:
         for _ in range(times):
             task()

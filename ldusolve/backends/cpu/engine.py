@@ -34,7 +34,8 @@ def _data(vector: Vector | None, dtype: Precision) -> Any:
 
 
 def _factors(terms: Iterable[Term | None]) -> Floats:
-    return np.ravel([(term.constant, term.register) if term else (0, 0) for term in terms]) * 1.0
+    pairs = [(term.constant, term.register) if term else (0, 0) for term in terms]
+    return np.array(pairs, np.float64).ravel()
 
 
 class CpuEngine(Engine):
@@ -96,14 +97,13 @@ class CpuEngine(Engine):
                 return self._prolong(op)
             case ops.Weigh(out, matrix, damping):
                 arguments = matrix.pattern, matrix.values.data, float(damping), out.data
-                return self.team.bind(streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size)
+                return self.team.bind(
+                    streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size
+                )
             case ops.Substitute(out, b, pivots, lower, upper):
-                triangles = [
-                    array
-                    for plan, values in (lower, upper)
-                    for array in (plan.offsets, plan.indices, values.data)
-                ]
-                return partial(indexed.substitute, b.data, pivots.data, *triangles, out.data)
+                triangles = [(plan.offsets, plan.indices, on.data) for plan, on in (lower, upper)]
+                arrays: list[Any] = [b.data, pivots.data, *triangles[0], *triangles[1], out.data]
+                return partial(indexed.substitute, *arrays)
             case ops.Calculate():
                 return self._calculate(op)
         assert_never(op)

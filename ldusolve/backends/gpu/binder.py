@@ -12,7 +12,7 @@ from .native import Dispatch
 
 HEIGHT = 32
 MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
-_SUMMING_GROUPS = 2048
+_SUMMING_GROUPS = 1024  # about what a large GPU holds at once
 
 
 def summing_groups(size: int) -> int:
@@ -82,7 +82,10 @@ class Binder:
         threads = layout.n_slices * HEIGHT
         turns = -(-threads // (groups * GROUP))  # rows for each thread
         widths = layout.widths
-        if turns * int(widths.max(initial=0)) > MAX_ROW and np.sort(widths)[-turns:].sum() > MAX_ROW:
+        if (
+            turns * int(widths.max(initial=0)) > MAX_ROW
+            and np.sort(widths)[-turns:].sum() > MAX_ROW
+        ):
             raise BackendError(
                 f"a row has {widths.max():,} entries, but on a GPU the limit for the longest"
                 f" {turns} together is {MAX_ROW:,}. Use a CPU backend"

@@ -118,7 +118,9 @@ class Device:
         if array.nbytes <= 65536:
             self.poke(buffer, 0, flat)
         else:
-            self.upload(buffer, 0, len(flat), flat.dtype, lambda to, part: np.copyto(to, flat[part]))
+            self.upload(
+                buffer, 0, len(flat), flat.dtype, lambda to, part: np.copyto(to, flat[part])
+            )
         return buffer
 
     def poke(self, buffer: Any, start: int, array: NDArray[Any]) -> None:
@@ -163,7 +165,9 @@ class Device:
 
     def fetch(self, buffer: Any, start: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
         array = np.empty(count, dtype)
-        self.download(buffer, start, count, dtype, lambda piece, part: np.copyto(array[part], piece))
+        self.download(
+            buffer, start, count, dtype, lambda piece, part: np.copyto(array[part], piece)
+        )
         return array
 
     def _borrow(self, *, write: bool) -> _Staging:

@@ -1,0 +1,60 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ldusolve as ldu
+from ldusolve.backends import open_engine
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "cases"
+GPU_BACKENDS = "gpu", "gpu-f32"
+BACKENDS = "serial", "parallel", *GPU_BACKENDS
+
+
+def backend_or_skip(name, **options):
+    try:
+        return ldu.get_backend(name, **options)
+    except ldu.BackendError as error:
+        pytest.skip(str(error))
+
+
+def device_of(backend):
+    return open_engine(backend).device
+
+
+def float64_gpu():
+    backend = backend_or_skip("gpu")
+    if backend.name != "gpu":
+        pytest.skip("the adapter has no float64")
+    return backend
+
+
+def preconditioners_of(backend):
+    return ["jacobi"] if backend.name in GPU_BACKENDS else ["jacobi", "dic", "dilu"]
+
+
+def relative_residual(A, b, x):
+    """Computed by SciPy alone."""
+    M = A.to_scipy() if isinstance(A, ldu.LduMatrix) else A
+    return np.linalg.norm(b - M @ x) / np.linalg.norm(b)
+
+
+def environment(**variables):
+    return os.environ | {"PYTHONPATH": str(ROOT)} | variables
+
+
+def run_python(code, timeout=300, **variables):
+    """Run code in a new process that must end cleanly, and return what it printed."""
+    result = subprocess.run(
+        [sys.executable, "-P", "-c", textwrap.dedent(code)],
+        env=environment(**variables), capture_output=True, text=True, timeout=timeout,
+    )  # fmt: skip
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()

@@ -1,0 +1,78 @@
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import CASES, environment, relative_residual
+
+import ldusolve as ldu
+from ldusolve.cli import main
+
+CAVITY = str(CASES / "cavity_p.npz")
+
+
+def test_it_ends_with_a_line_like_openfoams(capsys):
+    options = ["--preconditioner", "dic", "--norm", "openfoam", "--atol", "1e-8", "--rtol", "0"]
+    assert main(["solve", CAVITY, *options]) == 0
+    assert re.fullmatch(
+        r"cg\+dic:  Solving for cavity_p, Initial residual = 0.0366985,"
+        r" Final residual = 5.988\d*e-09, No Iterations 35",
+        capsys.readouterr().out.splitlines()[-1],
+    )
+
+
+def test_json_rhs_and_output(tmp_path, capsys, backend):
+    np.save(tmp_path / "b.npy", b := np.linspace(1, 2, 400))
+    files = ["--rhs", str(tmp_path / "b.npy"), "--output", str(tmp_path / "x.npy")]
+    assert main(["solve", CAVITY, "--json", "--backend", backend.name, *files]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result.keys() == {
+        *("status", "success", "message", "iterations", "initial_residual", "final_residual"),
+        *("history", "method", "preconditioner", "backend"),
+    }
+    assert (result["status"], result["backend"]) == ("converged", backend.name)
+    assert relative_residual(ldu.load(CAVITY).matrix, b, np.load(tmp_path / "x.npy")) < 2e-8
+
+
+def test_a_failed_solve_exits_1_and_keeps_the_old_output(tmp_path, capsys):
+    (output := tmp_path / "x.npy").write_text("old")
+    assert main(["solve", CAVITY, "--max-iter", "1", "--output", str(output)]) == 1
+    assert "max_iterations" in capsys.readouterr().err
+    assert output.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["no-such-file"], "No such file"),
+        ([__file__], "is not a system"),
+        ([CAVITY, "--rtol", "-1"], "rtol must be"),
+        ([CAVITY, "--backend", "gpu", "--adapter", "no such card"], "no GPU adapter"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(capsys, arguments, message):
+    assert main(["solve", *arguments]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_devices_names_the_adapter(capsys, gpu):
+    assert main(["devices"]) == 0
+    assert repr(gpu).split("(")[1].split()[0] in capsys.readouterr().out
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pytest.importorskip("pty").openpty()
+    command = [sys.executable, "-m", "ldusolve", "solve", CAVITY]
+    shown = b""
+    with subprocess.Popen(command, stderr=theirs, env=environment(TERM="xterm")) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # how Linux says that the terminal has closed
+            while text := os.read(ours, 4096):
+                shown += text
+    assert process.returncode == 0
+    assert b"Iteration" in shown

@@ -1,0 +1,33 @@
+"""The examples in the docstrings and the manual run, and the reference is complete."""
+
+import doctest
+import importlib
+import re
+
+import pytest
+from support import ROOT
+
+import ldusolve as ldu
+
+MODULES = "backends.backend", "gallery", "matrix", "operators", "solver"
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstring_examples(name):
+    failed, attempted = doctest.testmod(importlib.import_module(f"ldusolve.{name}"))
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/solving.md"])
+def test_examples_in_the_manual(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    scope = {}
+    exec("\n".join(blocks), scope)
+    assert scope["solution"].success
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    names = [*ldu.__all__, *(f"gallery.{name}" for name in ldu.gallery.__all__)]
+    assert [name for name in names if f"`{name}" not in reference] == []
