@@ -5,7 +5,8 @@
 //   Scalar  that of the registers and the partial sums
 // The operations are defined in ldusolve/backends/operations.py.
 
-const GROUP = 256u;
+const GROUP = 256u;  // threads in a workgroup
+const HEIGHT = 32u;  // rows in a slice
 
 // Nonzero once a run has halted. The iterations queued behind it then do nothing.
 @group(0) @binding(10) var<uniform> halted: vec4<u32>;

@@ -18,11 +18,13 @@ struct Parameters {
 @group(0) @binding(6) var<storage, read_write> weighted: array<Real>;
 
 // Four at a time, so that the loads overlap.
-fn segment_sum(first: u32, end: u32) -> Real {
+fn segment_sum(segment: u32) -> Real {
+    let lane = segment % HEIGHT;
+    let end = offsets[segment / HEIGHT + 1u] + lane;
     var total = Real(0);
-    for (var k = first; k < end; k += 4u) {
-        let wanted = k + vec4(0u, 1u, 2u, 3u);
-        let at = min(wanted, vec4(end - 1u));
+    for (var k = offsets[segment / HEIGHT] + lane; k < end; k += 4u * HEIGHT) {
+        let wanted = k + HEIGHT * vec4(0u, 1u, 2u, 3u);
+        let at = min(wanted, vec4(end - HEIGHT));
         let marked = vec4(indices[at.x], indices[at.y], indices[at.z], indices[at.w]);
         let j = marked & vec4(NEGATED - 1u);
         let loaded = vec4(source[j.x], source[j.y], source[j.z], source[j.w]);
@@ -40,7 +42,7 @@ fn main(thread: Thread) {
         if parameters.weighs != 0u { scale = weight[i]; }
         var total: Real;
         if parameters.has_offsets != 0u {
-            total = segment_sum(offsets[i], offsets[i + 1u]);
+            total = segment_sum(i);
         } else {
             total = source[indices[i]];
         }

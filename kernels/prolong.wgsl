@@ -1,8 +1,6 @@
 // out[i] += (alpha x + beta y)[parents[i]]
 // uses: common
 
-const NOWHERE = 0xffffffffu;
-
 struct Parameters {
     @align(16) alpha: Factor,
     @align(16) beta: Factor,  // a constant of 0 leaves y out
@@ -24,10 +22,8 @@ fn main(thread: Thread) {
     for (var i = thread.grid.x; i < parameters.size; i += thread.groups.x * GROUP) {
         let parent = parents[i];
         let old = out[i];
-        if parent != NOWHERE {
-            var second = Real(0);
-            if parameters.beta.constant != 0f { second = y[parent]; }
-            out[i] = old + (alpha * x[parent] + beta * second);
-        }
+        var second = Real(0);
+        if parameters.beta.constant != 0f { second = y[parent]; }
+        out[i] = old + (alpha * x[parent] + beta * second);
     }
 }

@@ -1,7 +1,5 @@
 // Reads a matrix in the sliced layout of ldusolve/backends/layout.py, one row to a thread.
 
-const HEIGHT = 32u;
-
 @group(0) @binding(11) var<storage, read> pattern: array<u32>;
 @group(0) @binding(12) var<storage, read> values: array<Real>;
 

@@ -1,15 +1,19 @@
 """What `auto` chooses, and which choices are refused."""
 
 from .backends.engine import Engine
-from .matrix import first_asymmetry
 from .preconditioners import PRECONDITIONERS
 from .snapshot import Snapshot
+
+# From where multigrid pays, for a symmetric matrix and for another.
+_MULTIGRID_CELLS = {True: 2000, False: 20_000}
+_WEAK_SHARE = {True: 0.1, False: 0.5}
+_THREADED_CELLS = 100_000  # from where Jacobi on several threads beats DILU on one
 
 
 def choose_method(wanted: str, snapshot: Snapshot) -> str:
     if wanted not in ("auto", "cg"):
         return wanted
-    asymmetry = None if snapshot.coefficients.shares_lower else first_asymmetry(snapshot.matrix)
+    asymmetry = snapshot.asymmetry
     if wanted == "auto":
         return "bicgstab" if asymmetry or snapshot.has_mixed_signs else "cg"
     if asymmetry:
@@ -24,9 +28,13 @@ def choose_method(wanted: str, snapshot: Snapshot) -> str:
 def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> str:
     if wanted != "auto":
         return wanted
-    if engine.queues:
+    symmetric, n_cells = snapshot.asymmetry is None, snapshot.topology.n_cells
+    # Dominant rows pass information only a few cells on, so they need no coarse levels.
+    if n_cells >= _MULTIGRID_CELLS[symmetric] and snapshot.weak_share > _WEAK_SHARE[symmetric]:
+        return "amg"
+    if engine.queues or (engine.team.threads > 2 and n_cells > _THREADED_CELLS):
         return "jacobi"
-    return "dic" if snapshot.coefficients.shares_lower else "dilu"
+    return "dic" if symmetric else "dilu"
 
 
 def require_available(preconditioner: str, engine: Engine) -> None:

@@ -48,7 +48,11 @@ class Driver:
             status = self._solve(penalty.cap(b), x0)
             self._equation.read_x(out)
             penalty.uncap(out, sources)
-        return self._solution(status, out)
+        solution = self._solution(status, out)
+        if solution.iterations and solution.final_residual and status is not Status.INCONSISTENT:
+            reduction = solution.initial_residual / solution.final_residual
+            self._workspace.preconditioner.observe(solution.iterations, reduction)
+        return solution
 
     def _solve(self, b: Floats, x0: Floats | None) -> Status:
         equation, rule, regions = self._equation, self._rule, self._equation.regions
@@ -175,10 +179,6 @@ class Driver:
             equation.accept()
         self._evidence = trial if kept else equation.examine()
         self._log(self._residual)
-        if ending is Ending.REACHED and course.residuals[-1] > 0:
-            self._workspace.preconditioner.observe(
-                len(course.residuals), initial / course.residuals[-1]
-            )
         return ending, kept
 
     def _depth(self) -> float:

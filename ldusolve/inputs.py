@@ -90,3 +90,8 @@ def require_count(name: str, value: object, least: int = 0) -> None:
 def require_tolerance(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
         raise ValueError(f"{name} must be a finite number of at least 0, not {value!r}")
+
+
+def require_positive(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number above 0, not {value!r}")

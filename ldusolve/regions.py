@@ -10,7 +10,7 @@ import numpy as np
 from .backends.engine import Engine
 from .backends.operations import NOWHERE, Vector
 from .backends.recorder import Recorder
-from .backends.summation import Summation
+from .backends.summation import Prolongation, Summation
 from .inputs import Floats, Indices
 from .jit import inline, kernel
 from .pattern import group
@@ -57,14 +57,16 @@ class MeanRemover:
 
     def __init__(self, engine: Engine, regions: Regions) -> None:
         count = len(regions.sizes)
-        self._sum = Summation(engine, *group(regions.labels, count), engine.dtype)
-        self._labels = engine.constant(regions.labels)
+        self._sum = Summation(
+            engine, *group(regions.labels, count), len(regions.labels), engine.dtype
+        )
+        self._spread = Prolongation(engine, regions.labels, count)
         self._sums, self._means, self._shares = (engine.vector(count) for _ in range(3))
         engine.write(self._shares, 1 / regions.sizes)
 
     def apply(self, k: Recorder, vector: Vector) -> None:
         self._sum.apply(k, self._sums, vector, self._shares, self._means)
-        k.prolong(vector, self._labels, -1.0 * self._means)
+        self._spread.apply(k, vector, -1.0 * self._means)
 
 
 def _components(snapshot: Snapshot) -> tuple[Indices, int]:

@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .inputs import EPSILON, Floats, Indices, frozen
 from .jit import Ranged
-from .matrix import LduMatrix, epsilon_of, require_finite, values_of
+from .matrix import LduMatrix, epsilon_of, first_asymmetry, require_finite, values_of
 from .penalty import PENALTY_RATIO, Penalty, find_penalty
 from .team import Team
 from .topology import Coefficients, Topology
 
-WEAK_DOMINANCE = 0.9  # the share of the diagonal that off-diagonals reach in a weak row
+WEAK_DOMINANCE = 0.97  # the share of the diagonal that off-diagonals reach in a weak row
 
 # What a row can be. A balanced row's row sum and column sum both vanish.
 BALANCED, DOMINANT, CUT, POSITIVE, NEGATIVE, UNUSABLE = (1 << bit for bit in range(6))
@@ -40,6 +41,11 @@ class Snapshot:
     def scale(self) -> float:
         """The power of two that brings the matrix to order one."""
         return 2.0**-self.exponent
+
+    @cached_property
+    def asymmetry(self) -> tuple[int, int] | None:
+        """The row and column of an entry that differs from its mirror by more than rounding."""
+        return None if self.coefficients.shares_lower else first_asymmetry(self.matrix)
 
     @property
     def has_mixed_signs(self) -> bool:

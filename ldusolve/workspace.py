@@ -43,8 +43,7 @@ class Workspace:
             self._x, self._r = engine.vector(A.n_cells), engine.vector(A.n_cells)
             self._carrier = np.empty(A.n_cells)
 
-        self.preconditioner_name = choose_preconditioner(options.preconditioner, snapshot, engine)
-        self.preconditioner = PRECONDITIONERS[self.preconditioner_name](self._stored)
+        self.preconditioner_name = ""
         self._methods: dict[str, Method] = {}
         self._load(snapshot)
 
@@ -62,8 +61,16 @@ class Workspace:
         self.equation.refresh(snapshot)
         if self._carrier is not None:
             self._stored.load(snapshot, snapshot.scale)
-        if self.preconditioner.refresh(snapshot):
+        # Once `auto` has paid for multigrid, it keeps it.
+        name = choose_preconditioner(self.options.preconditioner, snapshot, self.engine)
+        if is_new := self.preconditioner_name not in (name, "amg"):
+            self.preconditioner_name, self.preconditioner = (
+                name,
+                PRECONDITIONERS[name](self._stored),
+            )
+        if self.preconditioner.refresh(snapshot) or is_new:
             for method in self._methods.values():
+                method.M = self.preconditioner
                 method.forget_programs()
         self.is_whole = True
 
@@ -71,7 +78,7 @@ class Workspace:
         """Run a method on the equation's `r`, and leave its result in `correction`."""
         engine, equation, carrier = self.engine, self.equation, self._carrier
         if name not in self._methods:
-            arguments = engine, self._stored.matrix, self.preconditioner, self._x, self._r
+            arguments = self.preconditioner, self._x, self._r, self.options.restart
             self._methods[name] = METHODS[name](*arguments)
         if carrier is not None:
             equation.engine.read_into(carrier, equation.r)

@@ -37,7 +37,7 @@ def float64_gpu():
 
 
 def preconditioners_of(backend):
-    return ["jacobi"] if backend.name in GPU_BACKENDS else ["jacobi", "dic", "dilu"]
+    return ["jacobi", "amg"] + ["dic", "dilu"] * (backend.name not in GPU_BACKENDS)
 
 
 def relative_residual(A, b, x):

@@ -76,3 +76,10 @@ def test_a_terminal_gets_a_progress_bar():
                 shown += text
     assert process.returncode == 0
     assert b"Iteration" in shown
+
+
+def test_plot(tmp_path, capsys):
+    assert main(["solve", CAVITY, "--plot", str(tmp_path / "history.png")]) == 0
+    assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["solve", CAVITY, "--plot", str(tmp_path / "history")]) == 2
+    assert "such as .png" in capsys.readouterr().err

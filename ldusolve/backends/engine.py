@@ -83,7 +83,7 @@ class Engine(ABC):
 
     def vector(self, size: int, dtype: Precision | None = None) -> Vector:
         dtype = dtype or self.dtype
-        return Vector(size, dtype, self.allocate(padded(size, self.height), dtype))
+        return Vector(size, dtype, self.allocate(padded(size, self.height) + self.height, dtype))
 
     def matrix(self, layout: Layout, dtype: Precision, pattern: Any = None) -> Matrix:
         """A matrix of zeros. `pattern` is the layout's, if the engine already holds it."""

@@ -7,6 +7,7 @@ each diagonal, and reads `x` contiguously.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,8 +41,15 @@ class Layout:
         return self.pattern[3 : HEADER * self.n_slices : HEADER] >> np.uint32(1)
 
 
-def lay_out(pattern: Pattern, height: int, team: Team) -> tuple[Layout, Indices]:
-    """The layout, and the place of each of the pattern's entries among its values."""
+class Placed(NamedTuple):
+    """A pattern, its layout, and where each of its entries lies among the values."""
+
+    pattern: Pattern
+    layout: Layout
+    places: Indices
+
+
+def lay_out(pattern: Pattern, height: int, team: Team) -> Placed:
     n = pattern.n_rows
     n_slices = -(-n // height)
     widths, templates = np.empty(n_slices, np.int64), np.empty(n_slices, np.int64)
@@ -59,7 +67,7 @@ def lay_out(pattern: Pattern, height: int, team: Team) -> tuple[Layout, Indices]
 
     places = np.empty(pattern.n_entries, np.uint32)
     team.run(_fill, n_slices, *rows, height, templates, words, places, rows=n)
-    return Layout(n, pattern.n_entries, height, int(values[-1]), words), places
+    return Placed(pattern, Layout(n, pattern.n_entries, height, int(values[-1]), words), places)
 
 
 @Ranged

@@ -25,7 +25,7 @@ NOWHERE = (1 << 32) - 1  # an index that points at nothing
 
 @dataclass(frozen=True, eq=False)
 class Vector:
-    """Floats on an engine, padded with zeros to whole slices."""
+    """Floats on an engine, padded with zeros to whole slices, and by one slice more."""
 
     size: int
     dtype: Precision
@@ -91,7 +91,11 @@ class Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Segments of indices, on an engine. Without offsets, each segment is one index."""
+    """Segments of indices, on an engine. Without offsets, each segment is one index.
+
+    Like a matrix's rows, segments lie in slices: the k-th index of segment i is at
+    `offsets[i // height] + k * height + i % height`. Padding points at a zero.
+    """
 
     offsets: Any | None
     indices: Any
@@ -156,11 +160,20 @@ class Gather:
 
 @dataclass(eq=False)
 class Prolong:
-    """`out[i] += (Σ terms)[parents[i]]`, for one or two terms, unless the parent is NOWHERE."""
+    """`out[i] += (Σ terms)[parents[i]]`, for one or two terms. `parents` is padded like `out`."""
 
     out: Vector
     parents: Any
     terms: tuple[Term, ...]
+
+
+@dataclass(eq=False)
+class Dense:
+    """`out = matrix b`, for a small matrix in the engine's widest type, stored by columns."""
+
+    out: Vector
+    matrix: Vector
+    b: Vector
 
 
 @dataclass(eq=False)
@@ -193,13 +206,15 @@ class Audit:
 
 @dataclass(eq=False)
 class Substitute:
-    """`out = (I + U)⁻¹ (I + L)⁻¹ (pivots * b)`, row after row. Only CPU engines run it."""
+    """`out = (I + U)⁻¹ (pivots * (I + L)⁻¹ b)`, face after face. Only CPU engines run it."""
 
     out: Vector
     b: Vector
     pivots: Vector
-    lower: tuple[Plan, Vector]
-    upper: tuple[Plan, Vector]
+    rows: Any  # of U's entries, ascending; they are the columns of L's
+    columns: Any
+    lower: Vector
+    upper: Vector
 
 
 class Code(IntEnum):
@@ -222,4 +237,6 @@ class Calculate:
     instructions: list[tuple[Code, int, int, int]]
 
 
-Operation: TypeAlias = Apply | Combine | Gather | Prolong | Weigh | Audit | Substitute | Calculate
+Operation: TypeAlias = (
+    Apply | Combine | Gather | Prolong | Dense | Weigh | Audit | Substitute | Calculate
+)

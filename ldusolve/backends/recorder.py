@@ -8,7 +8,7 @@ the engine. So an iteration needs no scalar on the host.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import overload
 
 from .operations import (
     ONE,
@@ -23,7 +23,6 @@ from .operations import (
     Combine,
     Matrix,
     Operation,
-    Prolong,
     Sums,
     Term,
     Vector,
@@ -95,11 +94,6 @@ class Recorder:
     def relax(self, out: Vector, A: Matrix, x: Vector, b: Vector, weight: Vector) -> None:
         """`out = x + weight (b − Ax)`."""
         self.emit(Apply(out, A, x, b, weight))
-
-    def prolong(self, out: Vector, parents: Any, value: Vector | Combination) -> None:
-        """`out += value[parents]`."""
-        terms = Combination.of(value).terms
-        self.emit(Prolong(out, parents, terms), *(term.register for term in terms))
 
     def audit(
         self, out: Vector, A: Matrix, x: Vector, b: Vector, keep: Vector | None, mean: Scalar

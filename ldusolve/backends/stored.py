@@ -9,7 +9,7 @@ from ..snapshot import Snapshot
 from ..team import Team
 from ..topology import Topology
 from .engine import Engine
-from .layout import Layout, lay_out
+from .layout import Placed, lay_out
 from .operations import Gather, Plan
 
 
@@ -20,11 +20,11 @@ class StoredMatrix:
         topology, shares_lower = A.topology, A.lower is A.upper
         self.engine, self.topology, self.shares_lower = engine, topology, shares_lower
         engine.require_room(topology.n_cells + 2 * topology.n_faces)
-        layout, picks = topology.derived(
+        self.placed, picks = topology.derived(
             ("layout", engine.height, shares_lower),
             lambda: _arrange(topology, engine.height, shares_lower, engine.team),
         )
-        self.matrix = engine.matrix(layout, engine.dtype)
+        self.matrix = engine.matrix(self.placed.layout, engine.dtype)
         # diag, upper, lower unless it is shared, and a zero for the padding
         self._faces = engine.vector(_packed_size(topology, shares_lower) + 1)
         plan = Plan(None, engine.constant(picks))
@@ -45,23 +45,40 @@ class StoredMatrix:
         engine.run(self._assemble)
 
 
+class NarrowCopy:
+    """A stored matrix in float32: the matrix itself, if that is the engine's type."""
+
+    def __init__(self, stored: StoredMatrix) -> None:
+        self._engine, wide = stored.engine, stored.matrix
+        self.matrix, self._round = wide, None
+        if wide.dtype is not np.float32:
+            self.matrix = self._engine.matrix(wide.layout, np.float32, wide.pattern)
+            self._round = self._engine.record(lambda k: k.assign(self.matrix.values, wide.values))
+
+    def load(self, snapshot: Snapshot) -> None:
+        """Follow the stored matrix, just loaded from the snapshot at the snapshot's scale."""
+        if self._round is not None:
+            self._engine.run(self._round)
+            self._engine.write(self.matrix.values, snapshot.row_sums, scale=snapshot.scale)
+
+
 def _packed_size(topology: Topology, shares_lower: bool) -> int:
     return topology.n_cells + topology.n_faces * (1 if shares_lower else 2)
 
 
 def _arrange(
     topology: Topology, height: int, shares_lower: bool, team: Team
-) -> tuple[Layout, Indices]:
+) -> tuple[Placed, Indices]:
     """The layout, and where each of its values lies among the packed coefficients."""
     pattern, sides, _, _ = topology.rows
-    layout, places = lay_out(pattern, height, team)
+    _, layout, places = placed = lay_out(pattern, height, team)
     n = topology.n_cells
     picks = np.full(layout.n_values, _packed_size(topology, shares_lower), np.uint32)
     picks[:n] = np.arange(n, dtype=np.uint32)
     team.run(
         _pick_sides, len(sides), sides, places, n, 0 if shares_lower else topology.n_faces, picks
     )
-    return layout, picks
+    return placed, picks
 
 
 @Ranged

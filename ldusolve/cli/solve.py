@@ -15,6 +15,7 @@ from ..krylov.method import NORMS
 from ..preconditioners import PRECONDITIONERS
 from ..solution import Solution
 from ..solver import solve
+from .plot import HistoryPlot
 from .progress import progress_bar
 
 _OPTIONS = "method", "preconditioner", "restart", "rtol", "atol", "norm", "min_iter", "max_iter"
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--min-iter", 0, "the fewest iterations")
     option("--max-iter", 1000, "the most iterations")
     parser.add_argument("--output", type=Path, metavar="FILE", help="save x as .npy")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the residual history")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
@@ -49,6 +51,7 @@ def adapter(text: str) -> int | str:
 
 def run(arguments: argparse.Namespace) -> int:
     backend = _backend(arguments)
+    plot = HistoryPlot(arguments.plot) if arguments.plot else None
     A, b, x0 = load(arguments.file)
     if arguments.rhs:
         b = load_vector(arguments.rhs)
@@ -67,6 +70,8 @@ def run(arguments: argparse.Namespace) -> int:
             f" Initial residual = {solution.initial_residual:g},"
             f" Final residual = {solution.final_residual:g}, No Iterations {solution.iterations}"
         )
+    if plot:
+        plot.draw(solution, arguments.file.stem, arguments.norm)
     if arguments.output and solution.success:
         with replacing(arguments.output) as file:
             np.save(file, solution.x)

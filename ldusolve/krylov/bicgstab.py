@@ -9,8 +9,6 @@ from .method import Norm, Recurrence
 class BiCGStab(Recurrence):
     """It halts when it breaks down. Its caller then restarts it, with a new shadow residual."""
 
-    name = "bicgstab"
-
     def allocate(self) -> None:
         self.shadow, self.p, self.v, self.z, self.t = self.workspace(5)
         self.scalars = self.engine.variables(3)

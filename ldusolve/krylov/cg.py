@@ -7,8 +7,6 @@ from .method import Norm, Recurrence
 class ConjugateGradients(Recurrence):
     """With a preconditioner that varies, this is flexible CG (Notay, 2000)."""
 
-    name = "cg"
-
     def allocate(self) -> None:
         self.z, self.p, self.q = self.workspace(3)
         self.last = self.engine.variables(2)  # the last iteration's rho and curvature

@@ -3,10 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
 
-from ..backends.engine import Engine, Program
-from ..backends.operations import Matrix, Vector
+from ..backends.engine import Program
+from ..backends.operations import Vector
 from ..backends.recorder import Recorder, Scalar
 from ..preconditioners import Preconditioner
 from .monitor import Course, Ending, Monitor
@@ -18,10 +17,14 @@ NORMS: dict[str, Norm] = {"l2": Recorder.norm_l2, "openfoam": Recorder.norm_l1}
 class Method(ABC):
     """Solves `Ax = r` from `x = 0`, and uses `r` up. The caller scales `r` to order one."""
 
-    name: ClassVar[str]
+    def __init__(self, M: Preconditioner, x: Vector, r: Vector, restart: int) -> None:
+        self.engine, self.A, self.M = M.engine, M.stored.matrix, M
+        self.x, self.r, self.restart = x, r, restart
+        self.allocate()
 
-    def __init__(self, engine: Engine, A: Matrix, M: Preconditioner, x: Vector, r: Vector) -> None:
-        self.engine, self.A, self.M, self.x, self.r = engine, A, M, x, r
+    @abstractmethod
+    def allocate(self) -> None:
+        """Make the method's own vectors and variables."""
 
     @abstractmethod
     def solve(self, course: Course) -> Ending:
@@ -38,15 +41,11 @@ class Method(ABC):
 class Recurrence(Method):
     """A method whose iterations are all alike, so that the engine repeats one program."""
 
-    def __init__(self, engine: Engine, A: Matrix, M: Preconditioner, x: Vector, r: Vector) -> None:
-        super().__init__(engine, A, M, x, r)
-        self.monitor = Monitor(engine)
-        self.allocate()
-        self._start = engine.record(self.start)
+    def __init__(self, M: Preconditioner, x: Vector, r: Vector, restart: int) -> None:
+        super().__init__(M, x, r, restart)
+        self.monitor = Monitor(self.engine)
+        self._start = self.engine.record(self.start)
         self._steps: dict[str, Program] = {}
-
-    @abstractmethod
-    def allocate(self) -> None: ...
 
     @abstractmethod
     def start(self, k: Recorder) -> None: ...

@@ -2,6 +2,7 @@
 
 from .diagonal import Identity, Jacobi
 from .incomplete import DiagonalIncompleteLU
+from .multigrid import Multigrid
 from .preconditioner import Preconditioner
 
 __all__ = ["PRECONDITIONERS", "Preconditioner"]
@@ -11,4 +12,5 @@ PRECONDITIONERS: dict[str, type[Preconditioner]] = {
     "jacobi": Jacobi,
     "dic": DiagonalIncompleteLU,
     "dilu": DiagonalIncompleteLU,
+    "amg": Multigrid,
 }

@@ -4,9 +4,8 @@
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..backends.operations import Plan, Substitute, Vector
+from ..backends.operations import Substitute, Vector
 from ..backends.recorder import Recorder
 from ..backends.stored import StoredMatrix
 from ..inputs import Floats, Indices
@@ -22,59 +21,54 @@ class DiagonalIncompleteLU(Preconditioner):
 
     def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
         super().__init__(stored)
-        self._pattern, self._sides, _, _ = stored.topology.rows
-        offsets, columns = self._pattern.offsets, self._pattern.columns
-        rows = np.repeat(np.arange(self._pattern.n_rows, dtype=np.uint32), np.diff(offsets))
-
-        def triangle(inside: NDArray[np.bool_]) -> tuple[Plan, Vector]:
-            before = np.append(0, np.cumsum(inside)).astype(np.uint32)
-            return Plan(before[offsets], columns[inside]), self.engine.vector(int(before[-1]))
-
-        self._lower, self._upper = triangle(columns < rows), triangle(columns > rows)
-        self._pivots = self.engine.vector(self._pattern.n_rows)
+        pattern, sides, _, _ = stored.topology.rows
+        rows = np.repeat(np.arange(pattern.n_rows, dtype=np.uint32), np.diff(pattern.offsets))
+        above = pattern.columns > rows
+        self._rows, self._columns, self._sides = rows[above], pattern.columns[above], sides[above]
+        self._lower, self._upper = (self.engine.vector(len(self._rows)) for _ in range(2))
+        self._pivots = self.engine.vector(pattern.n_rows)
 
     def refresh(self, snapshot: Snapshot) -> bool:
+        diag, upper, lower = snapshot.coefficients
         mended = _factorise(
-            self._pattern.offsets, self._pattern.columns, self._sides, *snapshot.coefficients,
-            snapshot.scale, self._pivots.data, self._lower[1].data, self._upper[1].data,
+            self._rows, self._columns, self._sides, diag, upper, lower, snapshot.scale,
+            self._pivots.data, self._lower.data, self._upper.data,
         )  # fmt: skip
         self.remark = f"Bad pivots replaced by the diagonal: {mended}." if mended else ""
         return False
 
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        k.emit(Substitute(z, r, self._pivots, self._lower, self._upper))
+        k.emit(Substitute(z, r, self._pivots, self._rows, self._columns, self._lower, self._upper))
 
 
 @kernel
 def _factorise(
-    offsets: Indices,
+    rows: Indices,
     columns: Indices,
     sides: Indices,
     diag: Floats,
     upper: Floats,
     lower: Floats,
     scale: float,
-    inverse_pivots: Floats,
+    pivots: Floats,
     scaled_lower: Floats,
     scaled_upper: Floats,
 ) -> int:
-    """Fill in `P⁻¹`, `P⁻¹L` and `P⁻¹U`. Returns how many pivots were replaced."""
-    mended = n_lower = n_upper = 0
-    for row in range(len(diag)):
-        pivot = diagonal = scale * diag[row]
-        for k in range(offsets[row], offsets[row + 1]):
-            if columns[k] > row:
-                break
-            face = np.uint32(sides[k] >> 1)
-            pivot -= (scale * upper[face]) * (scale * lower[face]) * inverse_pivots[columns[k]]
+    """Fill in `P⁻¹`, `LP⁻¹` and `P⁻¹U`. Returns how many pivots were replaced."""
+    for cell in range(len(diag)):
+        pivots[cell] = scale * diag[cell]
+    mended = k = 0
+    for cell in range(len(diag)):
+        pivot, diagonal = pivots[cell], scale * diag[cell]
         if not _LEAST_PIVOT < pivot / diagonal < np.inf:
             pivot, mended = diagonal, mended + 1
-        inverse_pivots[row] = inverse = 1 / pivot
-        for k in range(offsets[row], offsets[row + 1]):
+        pivots[cell] = inverse = 1 / pivot
+        while k < len(rows) and rows[k] == cell:
             face = np.uint32(sides[k] >> 1)
-            value = inverse * (scale * (lower[face] if sides[k] & 1 else upper[face]))
-            if columns[k] < row:
-                scaled_lower[n_lower], n_lower = value, n_lower + 1
-            else:
-                scaled_upper[n_upper], n_upper = value, n_upper + 1
+            above, below = scale * upper[face], scale * lower[face]
+            if sides[k] & 1:
+                above, below = below, above
+            scaled_upper[k], scaled_lower[k] = inverse * above, inverse * below
+            pivots[columns[k]] -= below * scaled_upper[k]
+            k += 1
     return mended

@@ -10,10 +10,10 @@ from scipy.sparse import csr_array, diags_array, tril, triu
 from scipy.sparse.linalg import spsolve_triangular
 
 from ..backends import Backend, open_engine
-from ..backends.operations import NEGATED, NOWHERE, Precision, Vector, Weigh
+from ..backends.operations import NEGATED, NOWHERE, Dense, Precision, Vector, Weigh
 from ..backends.recorder import Recorder, Scalar
-from ..backends.stored import StoredMatrix
-from ..backends.summation import Summation
+from ..backends.stored import NarrowCopy, StoredMatrix
+from ..backends.summation import Prolongation, Summation
 from ..inputs import Floats
 from ..matrix import LduMatrix
 from ..preconditioners import PRECONDITIONERS
@@ -79,6 +79,12 @@ class Bench:
             yield from self.combine(dtype)
             yield from self.transfer(dtype)
         yield from self.products(self.stored.matrix)
+        if widest is np.float64:
+            narrow = NarrowCopy(self.stored)
+            narrow.load(self.snapshot)
+            yield from self.products(narrow.matrix)
+            yield from self.products(narrow.matrix, wide=widest)
+        yield from self.dense()
         yield from self.scalars()
         if widest is np.float64:
             yield from self.audit()
@@ -184,7 +190,7 @@ class Bench:
         signs = rng.choice([1, -1], n)
         R = csr_array((signs, (parents, np.arange(n))), shape=(coarse, n))
         indices = R.indices.astype(np.uint32) | (R.data < 0) * np.uint32(NEGATED)
-        summation = Summation(self.engine, R.indptr.astype(np.uint32), indices, dtype)
+        summation = Summation(self.engine, R.indptr.astype(np.uint32), indices, n, dtype)
         x, on_x = self.random(0, dtype)
         (w, on_w), (e, on_e), (_, sums), (_, weighted) = (
             self.random(s, dtype, coarse) for s in range(4)
@@ -194,11 +200,21 @@ class Bench:
         yield Outcome("gather", dtype, False, value, [R @ x, w * (R @ x)], [scale, abs(w) * scale])
 
         placed = rng.random(n) < 0.9
-        on_parents = self.engine.constant(np.where(placed, parents, NOWHERE).astype(np.uint32))
-        self.run(lambda k: k.prolong(on_x, on_parents, 1.5 * on_e - on_w))
+        spread = Prolongation(self.engine, np.where(placed, parents, np.uint32(NOWHERE)), coarse)
+        self.run(lambda k: spread.apply(k, on_x, 1.5 * on_e - on_w))
         expected, scale = (1.5 * e - w)[parents], (1.5 * abs(e) + abs(w))[parents]
         value = [self.engine.read(on_x)]
         yield Outcome("prolong", dtype, False, value, [x + placed * expected], [abs(x) + scale])
+
+    def dense(self) -> Iterator[Outcome]:
+        n = 1 + self.n % 300
+        (entries, matrix), (_, out) = (
+            self.random(0, self.engine.dtype, n * n),
+            self.random(1, np.float32, n),
+        )
+        (b, on_b), B = self.random(2, np.float32, n), entries.reshape(n, n).T
+        self.run(lambda k: k.emit(Dense(out, matrix, on_b)))
+        yield Outcome("dense", np.float32, True, self.engine.read(out), B @ b, abs(B) @ abs(b))
 
     def scalars(self) -> Iterator[Outcome]:
         """Every instruction. The run must halt at the second test, and skip what follows."""

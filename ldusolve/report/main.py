@@ -15,6 +15,9 @@ from ..errors import BackendError
 from . import samples
 from .gates import Gates, all_checks
 from .krylov_peers import krylov_peers
+from .memory import scaling
+from .multigrid import auto, iterations, updates
+from .multigrid_peers import multigrid_peers
 from .speed import kernels, solves
 from .table import Table, as_html, as_json, show
 from .timing import Run
@@ -58,8 +61,13 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "kernels": kernels,
     "solves": solves,
     "krylov-peers": krylov_peers,
+    "multigrid-peers": multigrid_peers,
+    "iterations": iterations,
+    "auto": auto,
+    "updates": updates,
+    "scaling": scaling,
 }
-DEFAULT_SECTIONS = "parity", "kernels", "solves", "krylov-peers"
+DEFAULT_SECTIONS = "parity", "kernels", "solves", "krylov-peers", "multigrid-peers"
 
 
 def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
@@ -72,7 +80,7 @@ def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
         backends = _backends(arguments.backends, arguments.adapter, console)
         run = Run(
             backends, arguments.sizes, arguments.peer_sizes, arguments.systems, list(cases),
-            arguments.rounds,
+            arguments.rounds, arguments.adapter,
         )  # fmt: skip
         arguments.output.mkdir(parents=True, exist_ok=True)
         tables = []
@@ -98,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--backends", nargs="+", choices=BACKENDS[1:], help="by default, all that can run")
     add("--adapter", type=adapter, help="a GPU's number, or part of its name")
     add("--sizes", nargs="*", type=int, default=[12, 24, 48], metavar="M", help="of poisson(M)")
-    add("--peer-sizes", nargs="*", type=int, default=[48], metavar="M", help="the same, for peers")
+    add("--peer-sizes", nargs="*", type=int, default=[32], metavar="M", help="the same, for peers")
     add("--systems", nargs="*", type=Path, default=[], metavar="FILE", help="more to gate and time")
     add("--rounds", type=int, default=5, choices=range(1, 100), metavar="N", help="of each timing")
     add("--output", type=Path, default=Path("report"), metavar="FOLDER", help="for JSON and HTML")

@@ -62,10 +62,13 @@ class Contender:
 
     def __init__(self, A: LduMatrix, b: Floats, backend: Backend | str, **options: Any) -> None:
         self._A, self._b, self._out = A, b, np.empty(A.n_cells)
-        self._make = lambda matrix: Solver(matrix, backend=backend, **options)
+        self._options: dict[str, Any] = options | {"backend": backend}
         self._solver, self._stepper = self._make(A), self._make(A)
         self._matrices = itertools.cycle([perturbed(A, 0), perturbed(A, 1)])
         self.solution = self._solve(self._solver)
+
+    def _make(self, A: LduMatrix) -> Solver:
+        return Solver(A, **self._options)
 
     def _solve(self, solver: Solver) -> Solution:
         return solver.solve(self._b, max_iter=10_000, out=self._out)

@@ -30,6 +30,7 @@ class Run:
     systems: list[Path]  # to time
     cases: list[Path]  # only for the gates
     rounds: int
+    adapter: int | str | None
 
     def backends_for(self, n_cells: int) -> list[Backend]:
         small = n_cells <= _SOFTWARE_CELLS

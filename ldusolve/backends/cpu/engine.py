@@ -95,14 +95,15 @@ class CpuEngine(Engine):
                 return self._gather(op)
             case ops.Prolong():
                 return self._prolong(op)
+            case ops.Dense(out, matrix, b):
+                return partial(indexed.dense, matrix.data, b.data, np.empty(b.size), out.data)
             case ops.Weigh(out, matrix, damping):
                 arguments = matrix.pattern, matrix.values.data, float(damping), out.data
                 return self.team.bind(
                     streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size
                 )
-            case ops.Substitute(out, b, pivots, lower, upper):
-                triangles = [(plan.offsets, plan.indices, on.data) for plan, on in (lower, upper)]
-                arrays: list[Any] = [b.data, pivots.data, *triangles[0], *triangles[1], out.data]
+            case ops.Substitute(out, b, pivots, rows, columns, lower, upper):
+                arrays = b.data, pivots.data, rows, columns, lower.data, upper.data, out.data
                 return partial(indexed.substitute, *arrays)
             case ops.Calculate():
                 return self._calculate(op)
@@ -144,7 +145,8 @@ class CpuEngine(Engine):
     def _audit(self, op: ops.Audit) -> Launch:
         count, span = _blocks(op.out.size)
         return self.team.bind(
-            streams.audit, count, span, op.matrix.pattern, op.matrix.values.data, op.x.data,
+            streams.audit, count, span, padded(op.out.size, LANES),
+            op.matrix.pattern, op.matrix.values.data, op.x.data,
             op.b.data, _data(op.keep, np.float64), self._registers[op.mean :], op.out.data,
             self._partials_for(op.norms, count), self._partials_for(op.scaled, count),
             rows=op.out.size,
@@ -155,14 +157,18 @@ class CpuEngine(Engine):
         if op.plan.offsets is None:
             return self.team.bind(indexed.pick, size, *arrays, rows=size // 4 + 1)
         weights = _data(op.weight, op.out.dtype), _data(op.weighted, op.out.dtype)
-        rows = len(op.plan.indices) // 4 + 1
-        return self.team.bind(indexed.gather, size, op.plan.offsets, *arrays, *weights, rows=rows)
+        offsets, rows = op.plan.offsets, len(op.plan.indices) // 4 + 1
+        return self.team.bind(
+            indexed.sum_segments, len(offsets) - 1, offsets, *arrays, *weights, rows=rows
+        )
 
     def _prolong(self, op: ops.Prolong) -> Launch:
         x, y = [*op.terms, None][:2]
         sources = (_data(term.vector if term else None, op.out.dtype) for term in (x, y))
         arguments = self._registers, _factors([x, y]), op.parents, *sources, op.out.data
-        return self.team.bind(indexed.prolong, op.out.size, *arguments)
+        return self.team.bind(
+            indexed.prolong, len(op.parents) // LANES, *arguments, rows=op.out.size
+        )
 
     def _calculate(self, op: ops.Calculate) -> Launch:
         totals = [(sums.slot, self._counts[sums.slot], sums.register) for sums in op.totals]

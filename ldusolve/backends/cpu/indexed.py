@@ -1,10 +1,10 @@
-"""Kernels that follow indices one at a time."""
+"""Kernels that follow indices."""
 
 import numpy as np
 
 from ...inputs import Floats, Indices
 from ...jit import Ranged, kernel
-from ..operations import NEGATED, NOWHERE
+from .lanes import AHEAD, LANES, gather, gather_signed, like, load, prefetch, store
 
 
 @Ranged
@@ -15,7 +15,7 @@ def pick(first: int, last: int, indices: Indices, source: Floats, out: Floats) -
 
 
 @Ranged
-def gather(
+def sum_segments(
     first: int,
     last: int,
     offsets: Indices,
@@ -25,14 +25,15 @@ def gather(
     weight: Floats,
     weighted: Floats,
 ) -> None:
-    for i in range(first, last):
-        total = out.dtype.type(0)
-        for k in range(offsets[i], offsets[i + 1]):
-            value = source[np.uint32(indices[k] & (NEGATED - 1))]
-            total += value if indices[k] < NEGATED else -value
-        out[i] = total
+    """One item is a slice."""
+    for index in range(first, last):
+        total = like(out, 0)
+        for k in range(offsets[index], offsets[index + 1], LANES):
+            prefetch(indices, k + AHEAD)
+            total += gather_signed(source, indices, k)
+        store(out, LANES * index, total)
         if len(weighted):
-            weighted[i] = weight[i] * total
+            store(weighted, LANES * index, load(weight, LANES * index) * total)
 
 
 @Ranged
@@ -46,36 +47,47 @@ def prolong(
     y: Floats,
     out: Floats,
 ) -> None:
-    alpha = out.dtype.type(factors[0] * registers[int(factors[1])])
-    beta = out.dtype.type(factors[2] * registers[int(factors[3])])
-    parents, out = parents[first:last], out[first:last]
-    for i in range(len(out)):
-        parent = parents[i]
-        if parent != NOWHERE:
-            out[i] += alpha * x[parent] + beta * y[parent] if len(y) else alpha * x[parent]
+    """One item is a slice."""
+    alpha = like(out, factors[0] * registers[int(factors[1])])
+    beta = like(out, factors[2] * registers[int(factors[3])])
+    for row in range(LANES * first, LANES * last, LANES):
+        prefetch(parents, row + AHEAD)
+        prefetch(out, row + AHEAD)
+        step = alpha * gather(x, parents, row)
+        if len(y):
+            step += beta * gather(y, parents, row)
+        store(out, row, load(out, row) + step)
+
+
+@kernel
+def dense(matrix: Floats, b: Floats, sums: Floats, out: Floats) -> None:
+    n = len(sums)
+    for row in range(n):
+        sums[row] = 0
+    for column in range(n):
+        entries, factor = matrix[column * n :], b[column]
+        for row in range(n):
+            sums[row] += entries[row] * factor
+    for row in range(n):
+        out[row] = sums[row]
 
 
 @kernel
 def substitute(
     b: Floats,
     pivots: Floats,
-    lower_offsets: Indices,
-    lower_columns: Indices,
+    rows: Indices,
+    columns: Indices,
     lower: Floats,
-    upper_offsets: Indices,
-    upper_columns: Indices,
     upper: Floats,
     out: Floats,
 ) -> None:
-    # Each row waits for the one before it, so the nearest neighbour is taken last.
-    n = len(lower_offsets) - 1
-    for row in range(n):
-        value = pivots[row] * b[row]
-        for k in range(lower_offsets[row], lower_offsets[row + 1]):
-            value -= lower[k] * out[lower_columns[k]]
-        out[row] = value
-    for row in range(n - 1, -1, -1):
-        value = out[row]
-        for k in range(np.int64(upper_offsets[row + 1]) - 1, np.int64(upper_offsets[row]) - 1, -1):
-            value -= upper[np.uint32(k)] * out[upper_columns[np.uint32(k)]]
-        out[row] = value
+    for cell in range(len(out)):
+        out[cell] = b[cell]
+    for face in range(len(rows)):
+        out[columns[face]] -= lower[face] * out[rows[face]]
+    for cell in range(len(out)):
+        out[cell] *= pivots[cell]
+    for done in range(len(rows)):
+        last = np.uint32(len(rows) - 1 - done)
+        out[rows[last]] -= upper[last] * out[columns[last]]

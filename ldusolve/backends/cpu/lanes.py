@@ -8,6 +8,7 @@ Numba's cache does not watch this file: after editing it, delete `__pycache__`.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -16,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
+AHEAD = 256  # elements to prefetch by; hardware prefetchers stop at every page
 _INT32 = ir.IntType(32)
 
 
@@ -91,21 +93,34 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     return _Lanes(array.dtype)(array, types.uint64, lanes), emit
 
 
+def _gather(context: Any, builder: Any, signature: Any, args: Any, mask: int) -> Any:
+    # Lane by lane, because x86's gather instruction is slower on many processors.
+    first = _address(context, builder, signature.args[1], args[1], args[2])
+    base = context.make_array(signature.args[0])(context, builder, args[0]).data
+    result = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+    for lane in map(_INT32, range(LANES)):
+        index = builder.and_(builder.load(builder.gep(first, [lane])), _INT32(mask))
+        value = builder.load(builder.gep(base, [builder.zext(index, cgutils.intp_t)]))
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
 @intrinsic
 def gather(_: Any, array: Any, indices: Any, start: Any) -> Any:
-    """`array[indices[start:start + LANES]]`, for unsigned indices.
+    """`array[indices[start:start + LANES]]`, for 32-bit unsigned indices."""
+    return _Lanes(array.dtype)(array, indices, types.uint64), partial(_gather, mask=-1)
 
-    It loads lane by lane, because x86's gather instruction is slower on many processors.
-    """
+
+@intrinsic
+def gather_signed(_: Any, array: Any, indices: Any, start: Any) -> Any:
+    """The same, but an index's top bit only says to negate its value."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = _address(context, builder, indices, args[1], args[2])
-        base = context.make_array(array)(context, builder, args[0]).data
-        result = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-        for lane in map(_INT32, range(LANES)):
-            index = builder.zext(builder.load(builder.gep(first, [lane])), cgutils.intp_t)
-            result = builder.insert_element(result, builder.load(builder.gep(base, [index])), lane)
-        return result
+        values = _gather(context, builder, signature, args, mask=2**31 - 1)
+        address = _address(context, builder, indices, args[1], args[2])
+        marks = builder.load(_vector_at(builder, address, _INT32), align=4)
+        negated = builder.icmp_signed("<", marks, ir.Constant(marks.type, None))
+        return builder.select(negated, builder.fneg(values), values)
 
     return _Lanes(array.dtype)(array, indices, types.uint64), emit
 

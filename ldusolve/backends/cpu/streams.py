@@ -10,9 +10,7 @@ from typing import Any
 from ...inputs import Floats, Indices
 from ...jit import Ranged, inline
 from ..layout import HEADER
-from .lanes import LANES, gather, like, load, magnitude, pick, prefetch, store, total
-
-_AHEAD = 256  # elements; hardware prefetchers stop at every page
+from .lanes import AHEAD, LANES, gather, like, load, magnitude, pick, prefetch, store, total
 
 
 @inline
@@ -27,7 +25,7 @@ def _header(pattern: Indices, index: int) -> tuple[int, int, int, int, bool]:
 def _neighbours(x: Floats, pattern: Indices, column: int, step: int, banded: bool) -> Any:
     if banded:
         return load(x, pattern[column + step])
-    prefetch(pattern, column + LANES * step + _AHEAD)
+    prefetch(pattern, column + LANES * step + AHEAD)
     return gather(x, pattern, column + LANES * step)
 
 
@@ -57,19 +55,19 @@ def apply(
         with_b = with_partner = squares = magnitudes = like(b, 0)
         for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
             row, value, column, width, banded = _header(pattern, index)
-            prefetch(values, row + _AHEAD)
-            prefetch(out, row + _AHEAD)
+            prefetch(values, row + AHEAD)
+            prefetch(out, row + AHEAD)
             centre = load(x, row)
             shift = centre if values.itemsize == 4 else like(x, 0)
             product = load(values, row) * centre
             for step in range(width):
-                prefetch(values, value + LANES * step + _AHEAD)
+                prefetch(values, value + LANES * step + AHEAD)
                 others = _neighbours(x, pattern, column, step, banded)
                 product += load(values, value + LANES * step) * (others - shift)
 
             result = like(b, product)
             if subtracts:
-                prefetch(b, row + _AHEAD)
+                prefetch(b, row + AHEAD)
                 result = load(b, row) - result
             if len(weight):
                 result = centre + load(weight, row) * result
@@ -78,7 +76,7 @@ def apply(
                 if len(b):
                     with_b += result * load(b, row)
                 if len(partner):
-                    prefetch(partner, row + _AHEAD)
+                    prefetch(partner, row + AHEAD)
                     with_partner += result * load(partner, row)
                 squares += result * result
                 magnitudes += magnitude(result)
@@ -88,7 +86,7 @@ def apply(
 
 @inline
 def _fetch(array: Floats, row: int) -> Any:
-    prefetch(array, row + _AHEAD)
+    prefetch(array, row + AHEAD)
     return load(array, row)
 
 
@@ -124,7 +122,7 @@ def combine(
             if len(weight):
                 result *= _fetch(weight, row)
             if len(out):
-                prefetch(out, row + _AHEAD)
+                prefetch(out, row + AHEAD)
                 store(out, row, result)
             if len(partials):
                 if len(u):
@@ -142,6 +140,7 @@ def audit(
     first: int,
     last: int,
     span: int,
+    n_rows: int,
     pattern: Indices,
     values: Floats,
     x: Floats,
@@ -155,7 +154,7 @@ def audit(
     zero = like(x, 0)
     for block in range(first, last):
         factor = squares = magnitudes = error = floor = source = zero
-        for index in range(block * span // LANES, min((block + 1) * span, len(out)) // LANES):
+        for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
             row, value, column, width, banded = _header(pattern, index)
             diagonal = row_sum = _fetch(values, row)
             product = diagonal * load(x, row)

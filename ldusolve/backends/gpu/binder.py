@@ -52,6 +52,10 @@ class Binder:
                 return self._gather(op)
             case ops.Prolong():
                 return self._prolong(op)
+            case ops.Dense(out, matrix, b):
+                buffers = {"matrix": matrix.data, "b": b.data, "out": out.data}
+                types = {"Wide": matrix.dtype}
+                return self._kernel("dense", b.size, (b.size,), b.dtype, types, **buffers)
             case ops.Weigh():
                 return self._weigh(op)
             case ops.Calculate():

@@ -64,7 +64,7 @@ class Device:
             raise BackendError(f"{self.name} did not open; check its driver: {error}") from None
         granted = self._device.limits
         self.max_bytes = min(granted["max-storage-buffer-binding-size"], granted["max-buffer-size"])
-        self.bytes_held = self.bytes_up = self.bytes_down = 0
+        self.bytes_held = self.bytes_peak = self.bytes_up = self.bytes_down = 0
         self._process, self._lost = os.getpid(), False
         self._pipelines: dict[tuple[Any, ...], tuple[Any, Any, dict[str, int]]] = {}
         self._staging: dict[bool, deque[_Staging]] = {True: deque(), False: deque()}
@@ -106,6 +106,7 @@ class Device:
                     " solvers that are no longer needed, or use a CPU backend"
                 ) from None
             self.bytes_held += size
+            self.bytes_peak = max(self.bytes_peak, self.bytes_held)
             weakref.finalize(buffer, self._forget, size)
         return buffer
 

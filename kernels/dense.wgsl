@@ -1,0 +1,23 @@
+// out = matrix b, for a small matrix stored by columns. Each row gets a workgroup.
+// uses: common sums
+
+struct Parameters {
+    size: u32,
+}
+
+@group(0) @binding(0) var<uniform> parameters: Parameters;
+@group(0) @binding(1) var<storage, read> matrix: array<Wide>;
+@group(0) @binding(2) var<storage, read> b: array<Real>;
+@group(0) @binding(3) var<storage, read_write> out: array<Real>;
+
+@compute @workgroup_size(GROUP)
+fn main(thread: Thread) {
+    if halted.x != 0u { return; }
+    let row = thread.group.x;
+    var sums = vec4(Wide(0));
+    for (var column = thread.lane; column < parameters.size; column += GROUP) {
+        sums.x += matrix[column * parameters.size + row] * Wide(b[column]);
+    }
+    let total = group_sum(thread.lane, sums);
+    if thread.lane == 0u { out[row] = Real(total.x); }
+}

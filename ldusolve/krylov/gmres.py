@@ -1,0 +1,135 @@
+"""Restarted flexible GMRES (Saad, 1993), with modified Gram-Schmidt.
+
+The basis stays on the engine. Each iteration sends one Hessenberg column to the host, which
+rotates it in float64.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+
+from ..backends.engine import Program
+from ..backends.operations import Vector
+from ..backends.recorder import Recorder
+from .method import Method
+from .monitor import Course, Ending
+
+_PROGRESS = 0.999  # a cycle that leaves more of its residual than this has stalled
+
+
+class Gmres(Method):
+    """Basis vectors are made as they are needed, so a quick solve takes little memory."""
+
+    def allocate(self) -> None:
+        self.v, self.z = self.workspace(2)  # the newest basis vector, and M⁻¹v
+        self.basis: list[Vector] = []
+        self.directions: list[Vector] = []
+        self.column = self.engine.variables(self.restart + 1)
+        self.factors, self.norm = self.engine.variables(self.restart + 1), self.engine.variables(1)
+        self._programs: dict[Hashable, Program] = {}
+
+    def forget_programs(self) -> None:
+        self._programs.pop(("_precondition",), None)
+
+    def solve(self, course: Course) -> Ending:
+        self._run(self._start)
+        last = math.inf
+        while True:
+            self._run(self._restart)
+            beta = float(self.engine.get(self.norm)[0])
+            if beta > _PROGRESS * last:
+                return Ending.STALLED
+            if ending := self._cycle(course, last := beta):
+                return ending
+
+    def _cycle(self, course: Course, beta: float) -> Ending | None:
+        engine, problem, ending = self.engine, _LeastSquares(beta), None
+        while problem.size < self.restart and not ending:
+            self._run(self._precondition)
+            self._run(self._arnoldi, problem.size)
+            column = engine.get(self.column)[: problem.size + 2].tolist()
+            engine.set(self.factors, problem.add(column))
+            self._run(self._follow_residual)
+            residual = problem.residual if course.norm == "l2" else engine.get(self.norm)[0]
+            ending = course.extend([float(residual)]) or (None if column[-1] else Ending.BREAKDOWN)
+        engine.set(self.factors, problem.solve())
+        for first in range(0, problem.size, 2):
+            self._run(self._advance, first, min(2, problem.size - first))
+        return ending
+
+    def _run(self, algorithm: Callable[..., None], *args: int) -> None:
+        key = algorithm.__name__, *args
+        if key not in self._programs:
+            self._programs[key] = self.engine.record(lambda k: algorithm(k, *args))
+        self.engine.run(self._programs[key])
+
+    def _start(self, k: Recorder) -> None:
+        k.clear(self.x)
+
+    def _restart(self, k: Recorder) -> None:
+        beta = k.norm_l2(self.r)
+        k.store(self.norm[0], beta)
+        k.assign(self.v, (k.one / beta) * self.r)
+
+    def _precondition(self, k: Recorder) -> None:
+        self.M.apply(k, self.z, self.v)
+
+    def _arnoldi(self, k: Recorder, j: int) -> None:
+        """Keep `v` and `z` as the j-th of their kind, and make the next `v` from `Az`."""
+        for kept, newest in (self.basis, self.v), (self.directions, self.z):
+            kept += self.workspace(j + 1 - len(kept))
+            k.assign(kept[j], newest)
+        v = self.v
+        k.apply(v, self.A, self.z)
+        for i, earlier in enumerate(self.basis[: j + 1]):
+            h = k.dot(v, earlier)
+            k.store(self.column[i], h)
+            k.assign(v, v - h * earlier)
+        h = k.norm_l2(v)
+        k.store(self.column[j + 1], h)
+        k.assign(v, (k.one / h) * v)
+
+    def _follow_residual(self, k: Recorder) -> None:
+        """The residual vector gives the norms other than l2, and the next cycle's start."""
+        k.assign(self.r, k.load(self.factors[0]) * self.r + k.load(self.factors[1]) * self.v)
+        k.store(self.norm[0], k.norm_l1(self.r))
+
+    def _advance(self, k: Recorder, first: int, count: int) -> None:
+        steps = (k.load(self.factors[j]) * self.directions[j] for j in range(first, first + count))
+        k.assign(self.x, sum(steps, 1.0 * self.x))
+
+
+class _LeastSquares:
+    """Minimises `‖βe₁ − Hy‖₂` by Givens rotations, as H grows a column at a time."""
+
+    def __init__(self, beta: float) -> None:
+        self._columns: list[list[float]] = []
+        self._rotations: list[tuple[float, float]] = []
+        self._right = [beta]
+
+    @property
+    def size(self) -> int:
+        return len(self._columns)
+
+    @property
+    def residual(self) -> float:
+        return abs(self._right[-1])
+
+    def add(self, column: list[float]) -> tuple[float, float]:
+        """Returns the factors of the old residual and of the new basis vector in the new one."""
+        h = column.copy()
+        for i, (c, s) in enumerate(self._rotations):
+            h[i], h[i + 1] = c * h[i] + s * h[i + 1], c * h[i + 1] - s * h[i]
+        length = math.hypot(h[-2], h[-1])
+        c, s = (h[-2] / length, h[-1] / length) if length else (0.0, 1.0)
+        self._columns.append([*h[:-2], length])
+        self._rotations.append((c, s))
+        self._right[-1:] = c * self._right[-1], -s * self._right[-1]
+        return s * s, c * self._right[-1]
+
+    def solve(self) -> list[float]:
+        y = self._right[:-1]
+        for j, column in reversed(list(enumerate(self._columns))):
+            y[j] = y[j] / column[j] if column[j] else 0.0
+            for i in range(j):
+                y[i] -= column[i] * y[j]
+        return y

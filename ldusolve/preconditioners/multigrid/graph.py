@@ -1,0 +1,159 @@
+"""The weighted graph that aggregation works on, and its contraction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...backends.operations import NOWHERE
+from ...inputs import Floats, Indices
+from ...jit import Ranged
+from ...pattern import Pattern, group
+from ...snapshot import Snapshot
+from ...team import Team
+
+_TABLE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A matrix's symmetric part, with the sign of a positive definite one.
+
+    A row's entries lie in `starts[i]:ends[i]`, in any order. There may be gaps between rows.
+    """
+
+    starts: Indices
+    ends: Indices
+    columns: Indices
+    strengths: Floats  # −(aᵢⱼ + aⱼᵢ)/2
+    excess: Floats  # the diagonal, less the strengths
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.starts)
+
+    def packed(self, team: Team) -> tuple["Graph", Pattern]:
+        """The same graph sorted and without gaps, and its pattern."""
+        offsets = np.zeros(self.n_cells + 1, np.uint32)
+        np.cumsum(self.ends - self.starts, out=offsets[1:])
+        columns, strengths = np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], np.float32)
+        arrays = self.starts, self.columns, self.strengths, offsets, columns, strengths
+        team.run(_pack, self.n_cells, *arrays)
+        graph = Graph(offsets[:-1], offsets[1:], columns, strengths, self.excess)
+        return graph, Pattern(offsets, columns)
+
+
+def graph_of(snapshot: Snapshot, team: Team) -> Graph:
+    pattern, sides, _, _ = snapshot.topology.rows
+    strengths = np.empty(pattern.n_entries, np.float32)
+    excess = np.empty(pattern.n_rows, np.float32)
+    arrays = pattern.offsets, sides, *snapshot.coefficients, snapshot.scale, strengths, excess
+    team.run(_symmetrise, pattern.n_rows, *arrays)
+    return Graph(pattern.offsets[:-1], pattern.offsets[1:], pattern.columns, strengths, excess)
+
+
+def contract(graph: Graph, parents: Indices, count: int, team: Team) -> Graph:
+    """The graph of the aggregates. A link to a cell without one adds to the excess."""
+    offsets, members = group(parents, count)
+    room = np.zeros(len(members) + 1, np.uint32)
+    np.cumsum((graph.ends - graph.starts)[members], out=room[1:])
+    coarse = Graph(
+        room[offsets[:-1]], np.empty(count, np.uint32), np.empty(room[-1], np.uint32),
+        np.empty(room[-1], np.float32), np.empty(count, np.float32),
+    )  # fmt: skip
+    arrays = *vars(graph).values(), *vars(coarse).values()
+    team.run(_contract, count, parents, offsets, members, *arrays, rows=graph.n_cells)
+    return coarse
+
+
+@Ranged
+def _symmetrise(
+    first: int,
+    last: int,
+    offsets: Indices,
+    sides: Indices,
+    diag: Floats,
+    upper: Floats,
+    lower: Floats,
+    scale: float,
+    strengths: Floats,
+    excess: Floats,
+) -> None:
+    for row in range(first, last):
+        half = -0.5 * scale if diag[row] > 0 else 0.5 * scale
+        rest = abs(scale * diag[row])
+        for k in range(offsets[row], offsets[row + 1]):
+            face = np.uint32(sides[k] >> 1)
+            strengths[k] = strength = half * upper[face] + half * lower[face]
+            rest -= strength
+        excess[row] = max(rest, 0.0)
+
+
+@Ranged
+def _contract(
+    first: int,
+    last: int,
+    parents: Indices,
+    offsets: Indices,
+    members: Indices,
+    starts: Indices,
+    ends: Indices,
+    columns: Indices,
+    strengths: Floats,
+    excess: Floats,
+    new_starts: Indices,
+    new_ends: Indices,
+    new_columns: Indices,
+    new_strengths: Floats,
+    new_excess: Floats,
+) -> None:
+    one, places = np.uint64(1), np.zeros(_TABLE, np.uint32)  # hints, by a column's low bits
+    for aggregate in range(first, last):
+        start = end = np.uint64(new_starts[aggregate])
+        rest = np.float32(0)
+        for member in range(offsets[aggregate], offsets[aggregate + 1]):
+            cell = members[member]
+            rest += excess[cell]
+            for k in range(starts[cell], ends[cell]):
+                other = parents[columns[k]]
+                if other == aggregate:
+                    continue
+                if other == NOWHERE:
+                    rest += strengths[k]
+                    continue
+                hint = other & (_TABLE - 1)
+                place = np.uint64(places[hint])
+                if not start <= place < end:
+                    place = end
+                elif new_columns[place] != other:
+                    place = start
+                    while place < end and new_columns[place] != other:
+                        place += one
+                places[hint] = place
+                if place == end:
+                    new_columns[end], new_strengths[end] = other, strengths[k]
+                    end += one
+                else:
+                    new_strengths[place] += strengths[k]
+        new_ends[aggregate], new_excess[aggregate] = end, max(rest, np.float32(0))
+
+
+@Ranged
+def _pack(
+    first: int,
+    last: int,
+    starts: Indices,
+    columns: Indices,
+    strengths: Floats,
+    offsets: Indices,
+    new_columns: Indices,
+    new_strengths: Floats,
+) -> None:
+    for row in range(first, last):
+        start, length = starts[row], offsets[row + 1] - offsets[row]
+        own = columns[start : start + length]
+        for k in range(len(own)):
+            rank = 0  # counting is quicker than sorting on rows this short
+            for other in range(len(own)):
+                rank += own[other] < own[k]
+            place = offsets[row] + rank
+            new_columns[place], new_strengths[place] = own[k], strengths[start + np.uint32(k)]
