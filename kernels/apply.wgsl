@@ -3,6 +3,7 @@
 
 struct Parameters {
     threads: u32,
+    parts: u32,  // threads that share a row, so that a small matrix is not one long wait
     differences: u32,  // the matrix holds row sums in place of its diagonal
     subtracts: u32,
     relaxes: u32,
@@ -20,13 +21,19 @@ struct Parameters {
 @group(0) @binding(5) var<storage, read_write> out: array<Out>;
 @group(0) @binding(6) var<storage, read_write> partials: array<vec4<Scalar>>;
 
+var<workgroup> products: array<Real, GROUP>;
+
 @compute @workgroup_size(GROUP)
 fn main(thread: Thread) {
     if halted.x != 0u { return; }
+    let rows = GROUP / parameters.parts;  // that a workgroup takes at a time
+    let part = thread.lane / rows;
     var sums = vec4(Wide(0));
-    for (var t = thread.grid.x; t < parameters.threads; t += thread.groups.x * GROUP) {
-        let row = row_at(t);
+    for (var top = thread.group.x * rows; top < parameters.threads; top += thread.groups.x * rows) {
+        let t = top + thread.lane % rows;
+        let row = row_at(min(t, parameters.threads - 1u));
         let i = row.index;
+        let finishes = part == 0u && t < parameters.threads;
         let centre = x[i];
         let diagonal = values[i];
         var right = Wide(0);
@@ -38,11 +45,20 @@ fn main(thread: Thread) {
 
         let shift = select(Real(0), centre, parameters.differences != 0u);
         var product = Real(0);
-        for (var k = 0u; k < row.width; k += 4u) {
+        for (var k = 4u * part; k < row.width; k += 4u * parameters.parts) {
             let j = four_columns(row, k);
             let others = vec4(x[j.x], x[j.y], x[j.z], x[j.w]);
             product += sum_of(four_values(row, k) * (others - shift));
         }
+        if parameters.parts > 1u {
+            products[thread.lane] = product;
+            workgroupBarrier();
+            if finishes {
+                for (var k = thread.lane + rows; k < GROUP; k += rows) { product += products[k]; }
+            }
+            workgroupBarrier();
+        }
+        if !finishes { continue; }
 
         var result = Wide(diagonal * centre + product);
         if parameters.subtracts != 0u { result = right - result; }

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...errors import BackendError
 from .. import operations as ops
+from ..layout import padded
 from ..operations import MAX_PARTIALS, SLOTS, Matrix, Precision, Sums, Term, Vector
 from .device import GROUP, MAX_GROUPS, Device, pack
 from .native import Dispatch
@@ -13,6 +14,7 @@ from .native import Dispatch
 HEIGHT = 32
 MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
 _SUMMING_GROUPS = 1024  # about what a large GPU holds at once
+_RESIDENT = _SUMMING_GROUPS * GROUP
 
 
 def summing_groups(size: int) -> int:
@@ -23,6 +25,14 @@ def summing_groups(size: int) -> int:
 def _groups(size: int, most: int = MAX_GROUPS) -> int:
     needed = max(1, -(-size // GROUP))
     return -(-needed // -(-needed // most))
+
+
+def _parts(matrix: Matrix) -> int:
+    """Threads for each row: as many as the device has room for and the rows have work for."""
+    parts, width = 1, int(matrix.layout.widths.max(initial=0))
+    while parts < GROUP // HEIGHT and 2 * parts * matrix.size <= _RESIDENT and 8 * parts < width:
+        parts *= 2
+    return parts
 
 
 def _data(vector: Vector | None) -> Any:
@@ -97,12 +107,13 @@ class Binder:
         return threads, {"pattern": matrix.pattern, "values": matrix.values.data}
 
     def _apply(self, op: ops.Apply) -> Dispatch:
-        groups = (summing_groups if op.sums else _groups)(op.out.size)
+        parts = _parts(op.matrix)
+        groups = (summing_groups if op.sums else _groups)(parts * padded(op.out.size, HEIGHT))
         threads, matrix = self._rows(op.matrix, groups)
         b, partner = op.sums.partners if op.sums else (op.b, None)
         real = op.matrix.dtype
         flags = (given is not None for given in (op.b, op.weight, op.sums, b, partner))
-        words = threads, real is np.float32, *flags, self._first_partial(op.sums, groups)
+        words = threads, parts, real is np.float32, *flags, self._first_partial(op.sums, groups)
         return self._kernel(
             "apply", groups, words, real, {"Wide": (op.b or op.x).dtype, "Out": op.out.dtype},
             x=op.x.data, b=_data(b), weight=_data(op.weight), partner=_data(partner),

@@ -5,25 +5,34 @@ from ...backends.recorder import Recorder
 from .hierarchy import Hierarchy
 
 _OVERCORRECTION = 1.5  # a constant on each aggregate has too much energy, so its step falls short
-_KRYLOV_COARSENING = 3.3  # between levels that are visited twice, which bounds the work
+_LEAST_COARSENING = 3.3  # between levels that are visited twice, which bounds the work
+_SLOW_COARSENING = 5.5  # less is the mark of stretched cells or convection
+_LARGE, _SMALL = 10_000, 400  # cells
+
+
+def _krylov_depths(sizes: list[int]) -> list[int]:
+    """The levels that get two Krylov steps: the first, large ones, and hard ones of some size."""
+    depths: list[int] = []
+    above = sizes[0]
+    for depth, size in enumerate(sizes):
+        hard = above < _SLOW_COARSENING * size and size >= _SMALL
+        if above >= _LEAST_COARSENING * size and (not depths or size >= _LARGE or hard):
+            depths.append(depth)
+            above = size
+    return depths
 
 
 class Cycle:
-    """A K-cycle on the large levels and a V-cycle below, or if `linear` a V-cycle throughout.
+    """A K-cycle on the upper levels and a V-cycle below, or if `linear` a V-cycle throughout.
 
-    Convection needs more: two sweeps, no overcorrection, and the K-cycle on small levels too.
+    An unsymmetric matrix gets two sweeps, and no overcorrection.
     """
 
     def __init__(self, hierarchy: Hierarchy, *, symmetric: bool, linear: bool) -> None:
         self.hierarchy = hierarchy
         self._sweeps, self._factor = (1, _OVERCORRECTION) if symmetric else (2, 1.0)
-        self._krylov_depths: list[int] = []
         sizes = [level.matrix.size for level in hierarchy.levels]
-        above, least = sizes[0], 10_000 if symmetric else 200
-        for depth, size in enumerate([] if linear else sizes):
-            if above >= _KRYLOV_COARSENING * size and (size >= least or not self._krylov_depths):
-                self._krylov_depths.append(depth)
-                above = size
+        self._krylov_depths = [] if linear else _krylov_depths(sizes)
 
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
         self._restart(k, 0, r)
