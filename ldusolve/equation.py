@@ -134,7 +134,7 @@ class Equation:
         return self._evidence()
 
     def stretch_residual(self, factor: float) -> None:
-        """Multiply `r` by a power of two. `try_correction` divides by it again."""
+        """Multiply `r` by a factor. `try_correction` divides by it again."""
         self.engine.set(self._stretch, [factor, 1 / factor])
         self.engine.run(self._stretch_residual)
 

@@ -25,6 +25,9 @@ class Regions:
     def matches(self, other: "Regions | None") -> bool:
         return other is not None and np.array_equal(self.labels, other.labels)
 
+    def first_cell(self, region: int) -> int:
+        return int(np.argmax(self.labels == region))
+
     def means(self, values: Floats) -> Floats:
         count = len(self.sizes)
         return np.bincount(np.minimum(self.labels, count), values, count)[:count] / self.sizes

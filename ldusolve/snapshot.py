@@ -33,9 +33,13 @@ class Snapshot:
     row_sums: Floats  # exactly 0 where they vanish to rounding
     flags: NDArray[np.uint8]  # for each row
     any_flags: int
-    exponent: int  # an ordinary diagonal is about 2**exponent
+    magnitude: float  # of an ordinary diagonal
     weak_share: float  # of the rows that are at most weakly dominant
     penalty: Penalty | None
+
+    @property
+    def exponent(self) -> int:
+        return math.frexp(self.magnitude)[1]
 
     @property
     def scale(self) -> float:
@@ -77,7 +81,7 @@ class Surveyor:
         least, most = blocks[:, _LEAST].min(initial=np.inf), blocks[:, _MOST].max(initial=0)
         if most == 0:  # every row is dominant
             least = most = blocks[:, _LEAST_DOMINANT].min(initial=np.inf)
-        exponent = (math.frexp(least)[1] + math.frexp(most)[1]) // 2
+        magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         penalty = None
         if invertible and blocks[:, _MOST_DOMINANT].max(initial=0) / PENALTY_RATIO > least:
             penalty = find_penalty(coefficients.diag, (self._flags & DOMINANT) != 0, most)
@@ -88,7 +92,7 @@ class Surveyor:
             coefficients = coefficients._replace(diag=frozen(diag))
         return Snapshot(
             A, self.topology, coefficients, self._row_sums, self._flags, any_flags,
-            min(max(exponent, -1000), 1000), blocks[:, _WEAK].sum() / max(n, 1), penalty,
+            min(max(magnitude, 1e-300), 1e300), blocks[:, _WEAK].sum() / max(n, 1), penalty,
         )  # fmt: skip
 
     def _refuse(self, A: LduMatrix, diag: Floats, invertible: bool) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import inputs
 from .backends import Backend, resolve
-from .driver import Driver
+from .driver import drive
 from .inputs import Floats
 from .krylov import METHODS
 from .matrix import MatrixLike, as_matrix
@@ -77,7 +77,7 @@ class Solver:
                 raise ValueError("the last update was interrupted; call update again")
             n = workspace.equation.x.size
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
-            solution = Driver(workspace, rule).solve(b, x0, _output(out, n))
+            solution = drive(workspace, rule, b, x0, _output(out, n))
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution

@@ -47,9 +47,6 @@ class Size(NamedTuple):
         l2 = math.sqrt(squares)
         return cls(magnitudes if l2 < _UNDERFLOW else l2, magnitudes)
 
-    def in_norm(self, norm: str) -> float:
-        return self.l2 if norm == "l2" else self.l1
-
 
 class Evidence(NamedTuple):
     """What the true residual `r = b − Ax` says of an `x`, in the equation's scaled units."""
@@ -65,13 +62,31 @@ class Evidence(NamedTuple):
     def is_finite(self) -> bool:
         return math.isfinite(self.residual.l2 + self.error + self.bound)
 
-    def at_roundoff(self, offset_bound: float, epsilon: float = EPSILON) -> bool:
+
+class Judge:
+    """Holds evidence against the rule of one solve, which began with the evidence `first`."""
+
+    def __init__(self, rule: Rule, first: Evidence, b_scale: float, *, floats: bool) -> None:
+        self.rule = rule
+        # What a residual in the equation's units is divided by, to be in the caller's.
+        self.unit = b_scale if rule.norm == "l2" else first.norm_factor + 1e-20 * b_scale
+        relative = float(rule.rtol) * self.size(first.residual)
+        self.tolerance = max(float(rule.atol) * self.unit, relative)
+        self._offset_bound = first.bound if floats else 0.0
+
+    def size(self, size: Size) -> float:
+        return size.l2 if self.rule.norm == "l2" else size.l1
+
+    def is_met(self, evidence: Evidence) -> bool:
+        return self.size(evidence.residual) <= self.tolerance
+
+    def at_roundoff(self, evidence: Evidence, epsilon: float = EPSILON) -> bool:
         """Whether the residual is only rounding, and not because `x` has run away.
 
         Any `x` that is large enough drowns `b` in its own rounding. That is an answer only
-        where the caller chose the offset of a floating region, which gave `offset_bound`.
+        where the caller's `x0` set the offset of a floating region.
         """
-        noise = ROUNDOFF_MULTIPLE * epsilon * self.bound
-        meaningful = EPSILON * self.bound <= _MEANINGFUL * self.source
-        trusted = self.bound > _UNDERFLOW and (meaningful or self.bound <= 2 * offset_bound)
-        return self.residual.l1 == 0 or (trusted and self.error <= noise)
+        _, _, _, error, bound, source = evidence
+        meaningful = epsilon * bound <= _MEANINGFUL * source or bound <= 2 * self._offset_bound
+        only_noise = bound > _UNDERFLOW and error <= ROUNDOFF_MULTIPLE * epsilon * bound
+        return evidence.residual.l1 == 0 or (meaningful and only_noise)

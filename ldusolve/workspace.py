@@ -60,7 +60,9 @@ class Workspace:
         self.is_whole = False  # until the end, which Ctrl-C may keep us from
         self.equation.refresh(snapshot)
         if self._carrier is not None:
-            self._stored.load(snapshot, snapshot.scale)
+            # Not a power of two, so that float32 rounds every multiple of A alike.
+            self._stored.load(snapshot, 1 / snapshot.magnitude)
+            self._rescale = 1 / (snapshot.magnitude * snapshot.scale)
         # Once `auto` has paid for multigrid, it keeps it.
         name = choose_preconditioner(self.options.preconditioner, snapshot, self.engine)
         if is_new := self.preconditioner_name not in (name, "amg"):
@@ -86,5 +88,5 @@ class Workspace:
         ending = self._methods[name].solve(course)
         if carrier is not None:
             engine.read_into(carrier, self._x)
-            equation.engine.write(equation.correction, carrier)
+            equation.engine.write(equation.correction, carrier, scale=self._rescale)
         return ending

@@ -10,7 +10,11 @@ import numpy as np
 import pytest
 
 import ldusolve as ldu
-from ldusolve.backends import open_engine
+from ldusolve.backends import Backend, open_engine
+from ldusolve.backends.gpu import adapters
+from ldusolve.backends.gpu.device import Device
+from ldusolve.backends.gpu.engine import GpuEngine
+from ldusolve.team import Team
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "cases"
@@ -34,6 +38,14 @@ def float64_gpu():
     if backend.name != "gpu":
         pytest.skip("the adapter has no float64")
     return backend
+
+
+def gpu_with_limits(limits=None):
+    """A backend on a device of its own, whose kernels are compiled anew."""
+    backend_or_skip("gpu")
+    device = Device(adapters.list_adapters()[0], limits)
+    name, dtype = ("gpu", np.float64) if device.has_float64 else ("gpu-f32", np.float32)
+    return Backend(name, device.name, lambda: GpuEngine(device, dtype, Team()))
 
 
 def preconditioners_of(backend):

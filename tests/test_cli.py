@@ -83,3 +83,22 @@ def test_plot(tmp_path, capsys):
     assert (tmp_path / "history.png").read_bytes().startswith(b"\x89PNG")
     assert main(["solve", CAVITY, "--plot", str(tmp_path / "history")]) == 2
     assert "such as .png" in capsys.readouterr().err
+
+
+def test_inspect_says_why_a_system_is_hard(tmp_path, capsys):
+    A = ldu.LduMatrix([0, 2], [1, 3], [-1, -1, -5000, -1000], [1, 2000], [1, 2000])
+    ldu.save(tmp_path / "hard.npz", A, [1, 2, 0, 0])
+    assert main(["inspect", str(tmp_path / "hard.npz")]) == 0
+    output = capsys.readouterr().out
+    for fact in [
+        "4 cells, 2 faces",
+        " symmetric",
+        "4 negative",
+        "25.0% of rows strict, 50.0% weak, 25.0% not dominant",
+        "0.5, in row 3",
+        "1 to 5e+03",
+        "2 to 2 entries",
+        "2 cells around cell 0; the source sums to 3",
+        "cg with dic on serial",
+    ]:
+        assert fact in output

@@ -4,14 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from support import CASES, backend_or_skip, device_of, float64_gpu, run_python
+from support import CASES, backend_or_skip, device_of, float64_gpu, gpu_with_limits, run_python
 
 import ldusolve as ldu
 from ldusolve.backends import Backend
 from ldusolve.backends.cpu.engine import CpuEngine
-from ldusolve.backends.gpu import adapters, shaders
-from ldusolve.backends.gpu.device import Device
-from ldusolve.backends.gpu.engine import GpuEngine
+from ldusolve.backends.gpu import shaders
 from ldusolve.report import samples
 from ldusolve.report.gates import Gates, all_checks, kernel_checks
 from ldusolve.team import Team
@@ -26,14 +24,6 @@ def gates():
 
 def failures(gates, backend):
     return [gate for gate in gates.run(backend) if not gate.passed]
-
-
-def gpu_backend(limits=None):
-    """A backend on a device of its own, whose kernels are compiled anew."""
-    backend_or_skip("gpu")
-    device = Device(adapters.list_adapters()[0], limits)
-    name, dtype = ("gpu", np.float64) if device.has_float64 else ("gpu-f32", np.float32)
-    return Backend(name, device.name, lambda: GpuEngine(device, dtype, Team()))
 
 
 def test_every_backend_passes(gates, backend):
@@ -72,13 +62,13 @@ def test_every_shader_is_gated_within_webgpus_least_limits(monkeypatch):
         "max-compute-workgroup-storage-size": 16384,
         "max-compute-invocations-per-workgroup": 256,
     }
-    assert not failures(Gates(SMALL), gpu_backend(limits))
+    assert not failures(Gates(SMALL), gpu_with_limits(limits))
     assert used == {file.stem for file in shaders.FOLDER.glob("*.wgsl")}
 
 
 def test_a_vector_past_the_binding_limit_is_refused_in_float64():
     float64_gpu()
-    backend = gpu_backend({"max-storage-buffer-binding-size": 2**27})
+    backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**27})
     assert device_of(backend).max_bytes == 2**27
     with pytest.raises(ldu.BackendError, match=r"limit of .* is 134,217,728"):
         backend.vector(np.zeros(samples.LONG_SIZE))
@@ -95,7 +85,7 @@ def test_a_vector_past_the_binding_limit_is_refused_in_float64():
 def test_a_planted_error_in_a_shader_fails(monkeypatch, right, wrong, kernel):
     read = shaders._read
     monkeypatch.setattr(shaders, "_read", lambda name: read(name).replace(right, wrong))
-    assert kernel in {gate.kernel for gate in failures(Gates(SMALL), gpu_backend())}
+    assert kernel in {gate.kernel for gate in failures(Gates(SMALL), gpu_with_limits())}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..backends import BACKENDS, Backend, get_backend
-from ..io import load, load_vector, replacing
+from ..io import as_system, load_vector, read, replacing
 from ..krylov import METHODS
 from ..krylov.method import NORMS
 from ..preconditioners import PRECONDITIONERS
@@ -52,9 +52,11 @@ def adapter(text: str) -> int | str:
 def run(arguments: argparse.Namespace) -> int:
     backend = _backend(arguments)
     plot = HistoryPlot(arguments.plot) if arguments.plot else None
-    A, b, x0 = load(arguments.file)
+    A, b, x0 = as_system(contents := read(arguments.file))
     if arguments.rhs:
-        b = load_vector(arguments.rhs)
+        b = load_vector(arguments.rhs, A.n_cells)
+    elif contents is A:
+        print("ldusolve: the file holds no source, so b is all ones; see --rhs", file=sys.stderr)
     options = {name: getattr(arguments, name) for name in _OPTIONS}
     with progress_bar(arguments.rtol, arguments.atol) as callback:
         solution = solve(A, b, x0, backend=backend, callback=callback, check=False, **options)

@@ -18,6 +18,7 @@ from .krylov_peers import krylov_peers
 from .memory import scaling
 from .multigrid import auto, iterations, updates
 from .multigrid_peers import multigrid_peers
+from .sharing import sharing
 from .speed import kernels, solves
 from .table import Table, as_html, as_json, show
 from .timing import Run
@@ -66,6 +67,7 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "auto": auto,
     "updates": updates,
     "scaling": scaling,
+    "sharing": sharing,
 }
 DEFAULT_SECTIONS = "parity", "kernels", "solves", "krylov-peers", "multigrid-peers"
 

@@ -1,0 +1,105 @@
+"""Say what makes the system in a file easy or hard."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ..backends import open_engine, resolve
+from ..choice import choose_method, choose_preconditioner
+from ..inputs import Floats
+from ..io import read
+from ..matrix import System
+from ..regions import floating_regions
+from ..snapshot import Snapshot, Surveyor
+
+Fact = tuple[str, str]
+
+_LISTED_REGIONS = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="the system")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    contents = read(arguments.file)
+    A, source = contents[:2] if isinstance(contents, System) else (contents, None)
+    backend = resolve("auto", A.n_cells)
+    engine = open_engine(backend)
+    surveyor = Surveyor(A.topology, engine.team)
+    print(f"{'Size':<18}{A.n_cells:,} cells, {A.n_faces:,} faces")
+    if A.n_cells:
+        _show(_rows(surveyor.take(A, invertible=False)))
+    snapshot = surveyor.take(A)  # refuses a zero diagonal, now that the rest has been said
+    _show(_constraints(snapshot, source))
+    method = choose_method("auto", snapshot)
+    preconditioner = choose_preconditioner("auto", snapshot, engine)
+    print(f"{'auto chooses':<18}{method} with {preconditioner} on {backend.name}")
+    return 0
+
+
+def _show(facts: Iterator[Fact]) -> None:
+    for name, fact in facts:
+        print(f"{name:<18}{fact}")
+
+
+def _rows(snapshot: Snapshot) -> Iterator[Fact]:
+    pattern, sides, _, _ = snapshot.topology.rows
+    diag, upper, lower = snapshot.coefficients
+    n, lengths = pattern.n_rows, np.diff(pattern.offsets)
+    rows, entries = (
+        np.repeat(np.arange(n), lengths),
+        np.where(sides & 1, lower[sides >> 1], upper[sides >> 1]),
+    )
+
+    if asymmetry := snapshot.asymmetry:
+        yield "Symmetry", f"unsymmetric, first at row {asymmetry[0]}, column {asymmetry[1]}"
+    else:
+        yield "Symmetry", "symmetric"
+    counts = {"positive": np.sum(diag > 0), "negative": np.sum(diag < 0), "zero": np.sum(diag == 0)}
+    yield "Diagonal sign", ", ".join(f"{count:,} {sign}" for sign, count in counts.items() if count)
+    alike = np.sum(np.sign(entries) * np.sign(diag[rows]) > 0)
+    yield (
+        "Off-diagonals",
+        f"{alike:,} of {len(entries):,} have their diagonal's sign"
+        + " (multigrid prefers none)" * bool(alike),
+    )
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        dominance = np.nan_to_num(
+            np.abs(diag) / np.bincount(rows, np.abs(entries), n), posinf=np.inf
+        )
+    weak = np.abs(dominance - 1) <= 1e-6
+    shares = np.mean((dominance > 1) & ~weak), np.mean(weak), np.mean((dominance < 1) & ~weak)
+    yield "Dominance", "{:.1%} of rows strict, {:.1%} weak, {:.1%} not dominant".format(*shares)
+    yield (
+        "",
+        f"the least ratio is {dominance.min():.4g}, in row {dominance.argmin()}",
+    )
+    yield "|Diagonal|", _range(diag)
+    yield "|Off-diagonals|", _range(entries)
+    yield (
+        "Row lengths",
+        f"{lengths.min() + 1:,} to {lengths.max() + 1:,} entries, mean {lengths.mean() + 1:.1f}",
+    )
+
+
+def _range(values: Floats) -> str:
+    sizes = np.abs(values[values != 0])
+    if not len(sizes):
+        return "none"
+    least, most = float(sizes.min()), float(sizes.max())
+    return f"{least:.3g} to {most:.3g}, a ratio of {most / least:.3g}"
+
+
+def _constraints(snapshot: Snapshot, source: Floats | None) -> Iterator[Fact]:
+    yield "Penalty rows", f"{len(snapshot.penalty.rows):,}" if snapshot.penalty else "none"
+    regions = floating_regions(snapshot)
+    yield "Floating regions", f"{len(regions.sizes):,}" if regions else "none"
+    if regions:
+        sums = None if source is None else regions.means(source) * regions.sizes
+        for region in np.argsort(-regions.sizes, kind="stable")[:_LISTED_REGIONS]:
+            place = f"{regions.sizes[region]:,.0f} cells around cell {regions.first_cell(region)}"
+            yield "", place if sums is None else f"{place}; the source sums to {sums[region]:.3g}"

@@ -1,0 +1,105 @@
+"""NumPy's files: the project's .npz, SciPy's .npz, and .npy. Nothing is unpickled."""
+
+import math
+import os
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import ArrayLike, NDArray
+
+from .. import inputs
+from ..inputs import EPSILON
+from ..matrix import LduMatrix, MatrixLike, System, as_matrix, epsilon_of
+from .replace import replacing
+
+FORMAT_VERSION = 1
+
+_REQUIRED = "owner", "neighbour", "diag", "upper", "source"
+_DEFLATE_LIMIT = 1100  # no stream inflates by more
+
+
+def save(
+    path: str | os.PathLike[str], matrix: MatrixLike, source: ArrayLike, x0: ArrayLike | None = None
+) -> None:
+    """Write a system to exactly `path`. A failure leaves an earlier file there as it was."""
+    A = as_matrix(matrix)
+    arrays: dict[str, Any] = {"diag": A.diag, "upper": A.upper}
+    if A.lower is not A.upper:
+        arrays["lower"] = A.lower
+    if epsilon_of(A) > EPSILON:  # keep the type, which says how closely rows must balance
+        with np.errstate(over="ignore"):
+            narrow = {name: array.astype(np.float32) for name, array in arrays.items()}
+        arrays |= {name: a for name, a in narrow.items() if np.array_equal(a, arrays[name])}
+    arrays["source"] = inputs.floats("source", source, A.n_cells)
+    arrays["x0"] = np.zeros(A.n_cells) if x0 is None else inputs.floats("x0", x0, A.n_cells)
+    with replacing(path) as file:
+        np.savez(file, version=FORMAT_VERSION, owner=A.owner, neighbour=A.neighbour, **arrays)
+
+
+def read_archive(path: str | os.PathLike[str]) -> System | LduMatrix:
+    with zipfile.ZipFile(path) as archive:
+        members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+        room = _DEFLATE_LIMIT * Path(path).stat().st_size
+
+        def array(name: str) -> NDArray[Any]:
+            if members[name].flag_bits & 1:
+                raise ValueError("it is encrypted")
+            with archive.open(members[name]) as file:
+                return _read_array(name, file, min(members[name].file_size, room))
+
+        if "version" in members and (version := array("version").tolist()) != FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {version!r:.20}, but this release reads version"
+                f" {FORMAT_VERSION}. Upgrade ldusolve"
+            )
+        if {"format", "shape", "data"} <= members.keys():
+            return _scipy_matrix({name: array(name) for name in members}, path)
+        if missing := [name for name in _REQUIRED if name not in members]:
+            raise ValueError(f"it has no {', '.join(missing)}")
+        owner, neighbour, diag, upper, source = map(array, _REQUIRED)
+        A = LduMatrix(owner, neighbour, diag, upper, array("lower") if "lower" in members else None)
+        x0 = array("x0") if "x0" in members else np.zeros(A.n_cells)
+    source, x0 = inputs.floats("source", source, A.n_cells), inputs.floats("x0", x0, A.n_cells)
+    return System(A, source.copy(), x0.copy())
+
+
+def read_npy(path: str | os.PathLike[str]) -> NDArray[Any]:
+    with Path(path).open("rb") as file:
+        return _read_array("b", file, Path(path).stat().st_size)
+
+
+def _read_array(name: str, file: IO[bytes], room: int) -> NDArray[Any]:
+    """An array, once its header is known to ask for no more than the file's `room` bytes."""
+    version = npy.read_magic(file)
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError(f"{name} holds pickled objects, which are never loaded")
+    inputs.require_size(count := math.prod(shape))
+    if count * dtype.itemsize > room:
+        raise ValueError(f"{name} declares {count:,} values, but the file is too short for them")
+    file.seek(0)
+    return np.asarray(npy.read_array(file, allow_pickle=False))
+
+
+def _scipy_matrix(arrays: dict[str, NDArray[Any]], path: str | os.PathLike[str]) -> LduMatrix:
+    import scipy.sparse
+
+    rows = inputs.numeric("shape", arrays["shape"], 2)[0]
+    require_diagonal(int(rows), arrays["data"].size)
+    try:
+        return LduMatrix.from_scipy(scipy.sparse.load_npz(path))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"SciPy cannot read it: {error}") from None
+
+
+def require_diagonal(rows: int, entries: int) -> None:
+    """Refuses a shape that the file's entries cannot fill, before memory is taken for it."""
+    inputs.require_size(max(rows, entries))
+    if rows > entries:
+        raise ValueError(
+            f"it declares {rows:,} rows but only {entries:,} entries, so some diagonal is zero"
+        )
