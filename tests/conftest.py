@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 from support import BACKENDS, GPU_BACKENDS, backend_or_skip
 
 os.environ.setdefault("XDG_RUNTIME_DIR", "/tmp")  # Mesa complains without one
+os.environ.setdefault("LP_NUM_THREADS", "0")  # its threads only slow such small kernels
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60,

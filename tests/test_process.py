@@ -44,7 +44,7 @@ def test_a_forked_child_has_the_cpu_but_not_the_gpu(layer):
         solver, on_gpu = ldu.Solver(A, backend="parallel"), ldu.Solver(small.matrix, backend="gpu")
         x, before = solver.solve(b).x, on_gpu.solve(small.source).x
         if os.fork() == 0:
-            signal.alarm(100)
+            signal.alarm(60)
             assert np.array_equal(solver.solve(b).x, x)
             assert np.array_equal(ldu.solve(A, b, backend="parallel").x, x)
             for attempt in lambda: on_gpu.solve(small.source), lambda: ldu.get_backend("gpu"):

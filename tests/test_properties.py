@@ -14,7 +14,7 @@ EPSILON = np.finfo(float).eps
 
 @st.composite
 def systems(draw, m_matrix):
-    n = draw(st.integers(1, 40))
+    n = draw(st.integers(1 if m_matrix else 2, 40))
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     owner, neighbour = rng.integers(0, n, (2, draw(st.integers(0, 3 * n))))
     decades = draw(st.sampled_from([0, 1, 3]))

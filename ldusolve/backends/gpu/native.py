@@ -4,9 +4,12 @@ wgpu's Python layer costs several times more for each dispatch than a small kern
 hands every readback to another thread. Only this module depends on wgpu's internals.
 """
 
+import ctypes
+import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import libf as checked  # raises validation errors
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
@@ -109,3 +112,15 @@ def unmap(buffer: Any) -> None:
 def wait(device: Any) -> None:
     """Wait for all queued work, and free the memory of dropped buffers."""
     lib.wgpuDevicePoll(device._internal, True, ffi.NULL)
+
+
+def _abandon() -> None:
+    """Keep a forked child from tearing down its parent's GPU, whose threads it lacks."""
+    _api.libf = None  # releasing an object would hang
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # a driver's exit handler would crash, so leave before it runs
+        libc.on_exit(libc._exit, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon)
