@@ -68,9 +68,7 @@ class LduMatrix:
         self, diag: ArrayLike, upper: ArrayLike, lower: ArrayLike | None = None
     ) -> LduMatrix:
         """Another matrix on the same mesh. It shares this one's topology."""
-        matrix = object.__new__(LduMatrix)
-        matrix._hold(self._topology, diag, upper, lower)
-        return matrix
+        return on_topology(self._topology, diag, upper, lower)
 
     @property
     def topology(self) -> Topology:
@@ -156,6 +154,14 @@ class System(NamedTuple):
     matrix: LduMatrix
     source: Floats
     x0: Floats
+
+
+def on_topology(
+    topology: Topology, diag: ArrayLike, upper: ArrayLike, lower: ArrayLike | None
+) -> LduMatrix:
+    matrix = object.__new__(LduMatrix)
+    matrix._hold(topology, diag, upper, lower)
+    return matrix
 
 
 def as_matrix(A: MatrixLike) -> LduMatrix:

@@ -44,7 +44,8 @@ class Refinement:
     def run(self, aim: float) -> Status:
         """Improve `x` until there is a verdict. `aim` is the tolerance for what can be reduced."""
         status = self._persist(aim)
-        if status in (Status.BREAKDOWN, Status.STAGNATED) and self._has_fallback:
+        failed = status in (Status.BREAKDOWN, Status.STAGNATED)
+        if failed and self._has_fallback and self.iterations < self._max_iter:
             self.remarks.append(
                 f"{self.method} failed after {self.iterations} iterations, so gmres went on."
             )
@@ -53,7 +54,7 @@ class Refinement:
         return status
 
     def _persist(self, aim: float) -> Status:
-        best, strikes = self._measures(self.evidence), 0
+        best, strikes, in_vain = self._measures(self.evidence), 0, False
         while (status := self._verdict(aim)) is None:
             ending, own_residual = self._correct(aim, strikes)
             trial = self._equation.try_correction()
@@ -67,12 +68,14 @@ class Refinement:
 
             strikes = 0 if self._below(self.evidence, _PROGRESS, best) else strikes + 1
             best = np.minimum(best, self._measures(self.evidence))
+            in_vain |= ending is Ending.REACHED and strikes > 0
             if ending is Ending.REACHED and own_residual <= aim:
                 aim *= _RIGOUR
             if strikes >= _STRIKES or not kept or (ending is Ending.STALLED and self._has_fallback):
                 failure = Status.BREAKDOWN if ending is Ending.BREAKDOWN else Status.STAGNATED
                 return self._verdict(aim, exhausted=True) or failure
-        return status
+        # More iterations are no remedy once a finished pass has brought nothing.
+        return Status.STAGNATED if in_vain and status is Status.MAX_ITERATIONS else status
 
     def _verdict(self, aim: float, *, exhausted: bool = False) -> Status | None:
         judge, evidence = self.judge, self.evidence
@@ -101,7 +104,7 @@ class Refinement:
 
         def log(residuals: list[float]) -> None:
             for residual in residuals[self.iterations - done :]:
-                self._log(residual / stretch)
+                self._log(residual / stretch, stretch)
 
         course = Course(
             norm=self._rule.norm,
@@ -111,7 +114,8 @@ class Refinement:
             least=self._rule.min_iter - done,
             most=self._max_iter - done,
             patience=_PATIENCE if self._has_fallback and self.method == "bicgstab" else math.inf,
-            report=log if self._rule.callback else None,
+            report=log if self._rule.callback or self._rule.watch else None,
+            stepwise=self._rule.watch is not None,
         )
         self._equation.stretch_residual(stretch)
         ending = self.workspace.correct(self.method, course)
@@ -135,7 +139,13 @@ class Refinement:
     def _below(self, evidence: Evidence, factor: float, best: Floats) -> bool:
         return bool(np.any(self._measures(evidence) < factor * best))
 
-    def _log(self, residual: float) -> None:
+    def _log(self, residual: float, stretch: float | None = None) -> None:
+        """`stretch` is that of a pass under way, whose correction is not yet in `x`."""
         self.history.append(residual / self.judge.unit)
         if self._rule.callback:
             self._rule.callback(self.iterations, self.history[-1])
+        if self._rule.watch:
+            x = self._equation.engine.read(self._equation.x)
+            if stretch:
+                x += self.workspace.correction_so_far() / stretch
+            self._rule.watch(x / self._equation.x_scale)

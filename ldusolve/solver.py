@@ -12,14 +12,10 @@ from . import inputs
 from .backends import Backend, resolve
 from .driver import drive
 from .inputs import Floats
-from .krylov import METHODS
 from .matrix import MatrixLike, as_matrix
-from .preconditioners import PRECONDITIONERS
 from .solution import ConvergenceError, Solution
 from .stopping import Rule
 from .workspace import Options, Workspace
-
-MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
 
 
 class Solver:
@@ -43,14 +39,9 @@ class Solver:
         backend: str | Backend = "auto",
         restart: int = 30,
     ) -> None:
-        inputs.require_choice("method", method, ("auto", *METHODS))
-        inputs.require_choice("preconditioner", preconditioner, ("auto", *PRECONDITIONERS))
-        inputs.require_count("restart", restart, least=1)
-        if restart > MAX_RESTART:
-            raise ValueError(f"restart is {restart}, but the limit is {MAX_RESTART}")
+        options = Options(method, preconditioner, restart)
         A = as_matrix(A)
         self._backend, self._busy = backend, threading.Lock()
-        options = Options(method, preconditioner, int(restart))
         self._workspace: Workspace | None = Workspace(A, options, resolve(backend, A.n_cells))
 
     def solve(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import inputs
-from .inputs import EPSILON
+from .inputs import EPSILON, Floats
 from .krylov.method import NORMS
 
 ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
@@ -25,6 +25,7 @@ class Rule:
     min_iter: int
     max_iter: int
     callback: Callable[[int, float], object] | None
+    watch: Callable[[Floats], object] | None = None  # is given each iteration's x
 
     def __post_init__(self) -> None:
         inputs.require_tolerance("rtol", self.rtol)

@@ -59,10 +59,13 @@ class Topology:
         self._derived: dict[Hashable, Any] = {}
 
     def matches(self, other: "Topology") -> bool:
-        return self is other or (
-            self.n_cells == other.n_cells
-            and np.array_equal(self.owner, other.owner)
-            and np.array_equal(self.neighbour, other.neighbour)
+        return self is other or self.has_faces(other.owner, other.neighbour, other.n_cells)
+
+    def has_faces(self, owner: Indices, neighbour: Indices, n_cells: int) -> bool:
+        return (
+            self.n_cells == n_cells
+            and np.array_equal(self.owner, owner)
+            and np.array_equal(self.neighbour, neighbour)
         )
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:

@@ -1,18 +1,23 @@
 """All that a solver keeps for one pattern: its engines, matrices, method and preconditioner."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from . import inputs
 from .backends import Backend, float64_engine, open_engine
 from .backends.stored import StoredMatrix
 from .choice import choose_method, choose_preconditioner, require_available
 from .equation import Equation
+from .inputs import Floats
 from .krylov import METHODS, Method
 from .krylov.monitor import Course, Ending
 from .matrix import LduMatrix
-from .preconditioners import PRECONDITIONERS
+from .preconditioners import PRECONDITIONERS, Preconditioner
 from .snapshot import Snapshot, Surveyor
+
+MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,14 @@ class Options:
     method: str
     preconditioner: str
     restart: int
+    foreign: Callable[[StoredMatrix], Preconditioner] | None = None  # replaces `preconditioner`
+
+    def __post_init__(self) -> None:
+        inputs.require_choice("method", self.method, ("auto", *METHODS))
+        inputs.require_choice("preconditioner", self.preconditioner, ("auto", *PRECONDITIONERS))
+        inputs.require_count("restart", self.restart, least=1)
+        if self.restart > MAX_RESTART:
+            raise ValueError(f"restart is {self.restart}, but the limit is {MAX_RESTART}")
 
 
 class Workspace:
@@ -43,7 +56,7 @@ class Workspace:
             self._x, self._r = engine.vector(A.n_cells), engine.vector(A.n_cells)
             self._carrier = np.empty(A.n_cells)
 
-        self.preconditioner_name = ""
+        self.preconditioner_name, self._rescale = "", 1.0
         self._methods: dict[str, Method] = {}
         self._load(snapshot)
 
@@ -66,10 +79,8 @@ class Workspace:
         # Once `auto` has paid for multigrid, it keeps it.
         name = choose_preconditioner(self.options.preconditioner, snapshot, self.engine)
         if is_new := self.preconditioner_name not in (name, "amg"):
-            self.preconditioner_name, self.preconditioner = (
-                name,
-                PRECONDITIONERS[name](self._stored),
-            )
+            make = self.options.foreign or PRECONDITIONERS[name]
+            self.preconditioner_name, self.preconditioner = name, make(self._stored)
         if self.preconditioner.refresh(snapshot) or is_new:
             for method in self._methods.values():
                 method.M = self.preconditioner
@@ -90,3 +101,6 @@ class Workspace:
             engine.read_into(carrier, self._x)
             equation.engine.write(equation.correction, carrier, scale=self._rescale)
         return ending
+
+    def correction_so_far(self) -> Floats:
+        return self._rescale * self.engine.read(self._x)

@@ -5,12 +5,14 @@ Algorithms do not build these by hand: `Recorder` does, and fuses sums into them
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..inputs import Floats
 from .layout import Layout
 
 Precision: TypeAlias = type[np.float32] | type[np.float64]
@@ -217,6 +219,15 @@ class Substitute:
     upper: Vector
 
 
+@dataclass(eq=False)
+class Call:
+    """`out = function(b)`, in Python. Only CPU engines run it."""
+
+    out: Vector
+    b: Vector
+    function: Callable[[Floats], Floats]
+
+
 class Code(IntEnum):
     """Scalar instructions `(code, target, a, b)`, on registers. calculate.wgsl repeats these."""
 
@@ -238,5 +249,5 @@ class Calculate:
 
 
 Operation: TypeAlias = (
-    Apply | Combine | Gather | Prolong | Dense | Weigh | Audit | Substitute | Calculate
+    Apply | Combine | Gather | Prolong | Dense | Weigh | Audit | Substitute | Call | Calculate
 )

@@ -37,6 +37,7 @@ class Course:
     most: int
     patience: float  # iterations that may pass without a new best residual
     report: Callable[[list[float]], None] | None  # is given `residuals` as they grow
+    stepwise: bool  # even an engine that queues must report after each iteration
     residuals: list[float] = field(default_factory=list)
 
     @property
@@ -114,7 +115,7 @@ class Monitor:
         room = min(course.most - done, _WINDOW - done % _WINDOW)
         if done + 1 < course.least:
             room = min(room, course.least - done - 1)
-        if not self._engine.queues:
+        if course.stepwise or not self._engine.queues:
             return 1 if course.report else room
         return max(1, min(room, self._expected(course), int(_BATCH_SECONDS / self._seconds)))
 

@@ -14,6 +14,7 @@ from ..cli.solve import adapter
 from ..errors import BackendError
 from . import samples
 from .gates import Gates, all_checks
+from .hosts import fipy, openfoam
 from .krylov_peers import krylov_peers
 from .memory import scaling
 from .multigrid import auto, iterations, updates
@@ -68,6 +69,8 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "updates": updates,
     "scaling": scaling,
     "sharing": sharing,
+    "openfoam": openfoam,
+    "fipy": fipy,
 }
 DEFAULT_SECTIONS = "parity", "kernels", "solves", "krylov-peers", "multigrid-peers"
 
@@ -82,7 +85,7 @@ def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
         backends = _backends(arguments.backends, arguments.adapter, console)
         run = Run(
             backends, arguments.sizes, arguments.peer_sizes, arguments.systems, list(cases),
-            arguments.rounds, arguments.adapter,
+            arguments.rounds, arguments.adapter, arguments.output,
         )  # fmt: skip
         arguments.output.mkdir(parents=True, exist_ok=True)
         tables = []
@@ -90,7 +93,7 @@ def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
             for table in section(run):
                 show(table, console)
                 tables.append(table)
-    except (ValueError, OSError, BackendError) as error:
+    except (ValueError, OSError, ImportError, BackendError) as error:
         parser.exit(2, f"error: {error}\n")
     text = json.dumps(as_json(tables), indent=1, ensure_ascii=False)
     (arguments.output / "report.json").write_text(text, encoding="utf-8")

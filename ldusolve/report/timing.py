@@ -31,6 +31,7 @@ class Run:
     cases: list[Path]  # only for the gates
     rounds: int
     adapter: int | str | None
+    output: Path
 
     def backends_for(self, n_cells: int) -> list[Backend]:
         small = n_cells <= _SOFTWARE_CELLS

@@ -105,6 +105,9 @@ class CpuEngine(Engine):
             case ops.Substitute(out, b, pivots, rows, columns, lower, upper):
                 arrays = b.data, pivots.data, rows, columns, lower.data, upper.data, out.data
                 return partial(indexed.substitute, *arrays)
+            case ops.Call(out, b, function):
+                target, source = out.data[: out.size], b.data[: b.size]
+                return lambda: np.copyto(target, function(source.copy()))
             case ops.Calculate():
                 return self._calculate(op)
         assert_never(op)

@@ -70,8 +70,8 @@ class Binder:
                 return self._weigh(op)
             case ops.Calculate():
                 return self._calculate(op)
-            case ops.Substitute():
-                raise BackendError("a GPU cannot substitute row after row")
+            case ops.Substitute() | ops.Call():
+                raise BackendError(f"a GPU cannot run the operation {type(op).__name__}")
         assert_never(op)
 
     def _kernel(

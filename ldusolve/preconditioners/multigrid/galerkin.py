@@ -12,8 +12,7 @@ from ...backends.operations import NEGATED, NOWHERE
 from ...inputs import Indices
 from ...jit import Ranged
 from ...team import Team
-
-_TABLE = 1024
+from .graph import table_size
 
 
 def plan_product(
@@ -25,7 +24,7 @@ def plan_product(
     cursors = np.zeros(coarse.layout.n_values + 2, np.uint32)
     shared = *groups, fine.pattern.offsets, targets, cursors
     arrays = parents, fine.pattern.columns, *vars(coarse.pattern).values(), coarse.places
-    team.run(_count, count, *shared, *arrays, rows=rows)
+    team.run(_count, count, table_size(coarse.pattern.offsets), *shared, *arrays, rows=rows)
     np.cumsum(cursors, out=cursors)
     indices = np.empty(cursors[-1], np.uint32)
     team.run(_fill, count, *shared, fine.places, indices, rows=rows)
@@ -36,6 +35,7 @@ def plan_product(
 def _count(
     first: int,
     last: int,
+    n_slots: int,
     groups: Indices,
     members: Indices,
     offsets: Indices,
@@ -48,10 +48,14 @@ def _count(
     coarse_places: Indices,
 ) -> None:
     """Find each fine entry's coarse value, and count it two places up in `cursors`."""
-    entries = np.zeros(_TABLE, np.uint32)  # hints, by a column's low bits
+    # A hash table from a coarse column to its entry. An earlier row's entry is a free slot.
+    entries, mask = np.full(n_slots, NOWHERE, np.uint32), np.uint32(n_slots - 1)
     for aggregate in range(first, last):
         for entry in range(coarse_offsets[aggregate], coarse_offsets[aggregate + 1]):
-            entries[coarse_columns[entry] & (_TABLE - 1)] = entry
+            slot = coarse_columns[entry] & mask
+            while coarse_offsets[aggregate] <= entries[slot] < entry:
+                slot = np.uint32(slot + 1) & mask
+            entries[slot] = entry
         cursors[aggregate + 2] += groups[aggregate + 1] - groups[aggregate]
         for member in range(groups[aggregate], groups[aggregate + 1]):
             cell = members[member]
@@ -62,12 +66,10 @@ def _count(
                     continue
                 target = np.uint32(aggregate)
                 if other != NOWHERE:
-                    entry = entries[other & (_TABLE - 1)]
-                    if coarse_columns[entry] != other:
-                        entry = coarse_offsets[aggregate]
-                        while coarse_columns[entry] != other:
-                            entry += 1
-                    target = coarse_places[entry]
+                    slot = other & mask
+                    while coarse_columns[entries[slot]] != other:
+                        slot = np.uint32(slot + 1) & mask
+                    target = coarse_places[entries[slot]]
                 targets[k] = target
                 cursors[target + 2] += 1
 

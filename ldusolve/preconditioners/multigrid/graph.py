@@ -11,8 +11,6 @@ from ...pattern import Pattern, group
 from ...snapshot import Snapshot
 from ...team import Team
 
-_TABLE = 1024
-
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -42,6 +40,11 @@ class Graph:
         return graph, Pattern(offsets, columns)
 
 
+def table_size(offsets: Indices) -> int:
+    """For a hash table of any one row's columns: a power of two that leaves it half empty."""
+    return max(1024, 2 << int(np.diff(offsets).max(initial=0)).bit_length())
+
+
 def graph_of(snapshot: Snapshot, team: Team) -> Graph:
     pattern, sides, _, _ = snapshot.topology.rows
     strengths = np.empty(pattern.n_entries, np.float32)
@@ -61,7 +64,16 @@ def contract(graph: Graph, parents: Indices, count: int, team: Team) -> Graph:
         np.empty(room[-1], np.float32), np.empty(count, np.float32),
     )  # fmt: skip
     arrays = *vars(graph).values(), *vars(coarse).values()
-    team.run(_contract, count, parents, offsets, members, *arrays, rows=graph.n_cells)
+    team.run(
+        _contract,
+        count,
+        table_size(room[offsets]),
+        parents,
+        offsets,
+        members,
+        *arrays,
+        rows=graph.n_cells,
+    )
     return coarse
 
 
@@ -92,6 +104,7 @@ def _symmetrise(
 def _contract(
     first: int,
     last: int,
+    n_slots: int,
     parents: Indices,
     offsets: Indices,
     members: Indices,
@@ -106,7 +119,8 @@ def _contract(
     new_strengths: Floats,
     new_excess: Floats,
 ) -> None:
-    one, places = np.uint64(1), np.zeros(_TABLE, np.uint32)  # hints, by a column's low bits
+    # A hash table from a column to its place. A place outside the present row is a free slot.
+    places, mask = np.full(n_slots, NOWHERE, np.uint32), np.uint32(n_slots - 1)
     for aggregate in range(first, last):
         start = end = np.uint64(new_starts[aggregate])
         rest = np.float32(0)
@@ -120,20 +134,14 @@ def _contract(
                 if other == NOWHERE:
                     rest += strengths[k]
                     continue
-                hint = other & (_TABLE - 1)
-                place = np.uint64(places[hint])
-                if not start <= place < end:
-                    place = end
-                elif new_columns[place] != other:
-                    place = start
-                    while place < end and new_columns[place] != other:
-                        place += one
-                places[hint] = place
-                if place == end:
-                    new_columns[end], new_strengths[end] = other, strengths[k]
-                    end += one
+                slot = other & mask
+                while start <= places[slot] < end and new_columns[places[slot]] != other:
+                    slot = np.uint32(slot + 1) & mask
+                if start <= places[slot] < end:
+                    new_strengths[places[slot]] += strengths[k]
                 else:
-                    new_strengths[place] += strengths[k]
+                    places[slot], new_columns[end], new_strengths[end] = end, other, strengths[k]
+                    end += np.uint64(1)
         new_ends[aggregate], new_excess[aggregate] = end, max(rest, np.float32(0))
 
 

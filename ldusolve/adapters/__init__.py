@@ -1,0 +1,1 @@
+"""ldusolve inside other programs. Each adapter is imported by name, and needs its host."""

@@ -1,0 +1,217 @@
+// An OpenFOAM linear solver that hands each system to bridge.py, in an embedded Python.
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <cfenv>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "Time.H"
+#include "cyclicLduInterface.H"
+#include "cyclicLduInterfaceField.H"
+#include "lduMatrix.H"
+#include "python_paths.H"
+
+namespace Foam
+{
+namespace
+{
+
+using Object = std::unique_ptr<PyObject, decltype(&Py_DecRef)>;
+
+Object own(PyObject* object) { return {object, Py_DecRef}; }
+
+// Python, LLVM and GPU drivers expect floating-point exceptions not to trap.
+class Untrapped
+{
+    std::fenv_t saved_;
+
+public:
+    Untrapped() { std::feholdexcept(&saved_); }
+    ~Untrapped() { std::fesetenv(&saved_); }
+};
+
+// Takes Python's pending exception, and returns its type and message.
+std::string takeError()
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    const Object held[] = {own(type), own(value), own(traceback)};
+    const Object text = own(PyUnicode_FromFormat("%s: %S", Py_TYPE(value)->tp_name, value));
+    const char* utf8 = text ? PyUnicode_AsUTF8(text.get()) : nullptr;
+    return utf8 ? utf8 : "an unprintable Python error";
+}
+
+// The module bridge.py, or null with an exception pending. Python is never finalised.
+PyObject* importBridge()
+{
+    if (!Py_IsInitialized())
+    {
+        PyConfig config;
+        PyConfig_InitPythonConfig(&config);
+        config.install_signal_handlers = 0;
+        config.configure_c_stdio = 0;
+        PyConfig_SetBytesString(&config, &config.executable, PYTHON_EXECUTABLE);
+        const PyStatus status = Py_InitializeFromConfig(&config);
+        PyConfig_Clear(&config);
+        if (PyStatus_Exception(status))
+        {
+            FatalErrorInFunction
+                << "ldusolve cannot start " << PYTHON_EXECUTABLE << ": " << status.err_msg
+                << ". Run 'ldusolve openfoam build' again" << exit(FatalError);
+        }
+        PyList_Append(PySys_GetObject("path"), own(PyUnicode_DecodeFSDefault(PACKAGE_PARENT)).get());
+    }
+    return PyImport_ImportModule("ldusolve.adapters.openfoam.bridge");
+}
+
+// A list's own memory, as a memoryview.
+template<class T>
+PyObject* view(const UList<T>& list, int access = PyBUF_READ)
+{
+    static T nothing;
+    T* data = list.empty() ? &nothing : const_cast<T*>(list.cdata());
+    return PyMemoryView_FromMemory(reinterpret_cast<char*>(data), list.size()*sizeof(T), access);
+}
+
+struct Faces
+{
+    const labelUList& owner;
+    const labelUList& neighbour;
+    tmp<scalarField> upper, lower;
+
+    PyObject* views() const
+    {
+        return Py_BuildValue("NNNN", view(owner), view(neighbour), view(upper()), view(lower()));
+    }
+};
+
+} // namespace
+
+
+class ldusolve : public lduMatrix::solver
+{
+    // The matrix entries of a cyclic patch's rows.
+    tmp<scalarField> entries(label patch, direction component) const
+    {
+        tmp<scalarField> values = -interfaceBouCoeffs_[patch];
+        refCast<const cyclicLduInterfaceField>(interfaces_[patch])
+            .transformCoupleField(values.ref(), component);
+        return values;
+    }
+
+    // One group of faces for each pair of cyclic patches. Any other coupling is refused.
+    std::vector<Faces> cyclicFaces(direction component) const
+    {
+        forAll(interfaces_, patch)
+        {
+            // By exact name: a jump condition is a cyclic too, but is not linear.
+            const word kind = interfaces_.set(patch) ? interfaces_[patch].type() : "cyclic";
+            if (kind != "cyclic" && kind != "cyclicSlip")
+            {
+                FatalIOErrorInFunction(controlDict_)
+                    << "ldusolve does not handle the coupling " << kind << ", which "
+                    << fieldName_ << " has on patch " << patch
+                    << ". Use one of OpenFOAM's solvers for this field" << exit(FatalIOError);
+            }
+        }
+        std::vector<Faces> groups;
+        forAll(interfaces_, patch)
+        {
+            if (!interfaces_.set(patch)) continue;
+            const auto& cyclic = refCast<const cyclicLduInterface>(interfaces_[patch].interface());
+            if (!cyclic.owner()) continue;
+            const label other = cyclic.neighbPatchID();
+            groups.push_back({
+                matrix_.lduAddr().patchAddr(patch), matrix_.lduAddr().patchAddr(other),
+                entries(patch, component), entries(other, component)});
+        }
+        return groups;
+    }
+
+    void requireSupported() const
+    {
+        if (UPstream::parRun())
+        {
+            FatalIOErrorInFunction(controlDict_)
+                << "ldusolve does not handle the coupling processor, so it cannot run in parallel"
+                << exit(FatalIOError);
+        }
+        if (normType_ == lduMatrix::normTypes::NO_NORM)
+        {
+            FatalIOErrorInFunction(controlDict_)
+                << "ldusolve needs the default norm, not 'norm none'" << exit(FatalIOError);
+        }
+    }
+
+    PyObject* settings() const
+    {
+        const auto choice = [this](const word& key)
+        {
+            const dictionary* nested = controlDict_.findDict(key);
+            return (nested ? *nested : controlDict_).getOrDefault<word>(key, "auto");
+        };
+        return Py_BuildValue(
+            "ddiisssi", tolerance_, relTol_, minIter_, maxIter_, choice("method").c_str(),
+            choice("preconditioner").c_str(), choice("backend").c_str(),
+            controlDict_.getOrDefault<label>("dump", 0));
+    }
+
+    // bridge.solve's result, or null with an exception pending.
+    Object call(scalarField& psi, const scalarField& source, direction component) const
+    {
+        const std::vector<Faces> cyclics = cyclicFaces(component);
+        const lduAddressing& addressing = matrix_.lduAddr();
+        const Faces internal{
+            addressing.lowerAddr(), addressing.upperAddr(), matrix_.upper(), matrix_.lower()};
+        const objectRegistry& mesh = matrix_.mesh().thisDb();
+
+        const Untrapped untrapped;
+        const Object bridge = own(importBridge());
+        if (!bridge) return own(nullptr);
+        const Object groups = own(PyList_New(0));
+        for (const Faces& faces : cyclics) PyList_Append(groups.get(), own(faces.views()).get());
+        return own(PyObject_CallMethod(
+            bridge.get(), "solve", "NssNNNOiNN",
+            PyUnicode_DecodeFSDefault(mesh.time().path().c_str()), mesh.name().c_str(),
+            fieldName_.c_str(), settings(), view(matrix_.diag()), internal.views(), groups.get(),
+            int(matrix_.symmetric()), view(source), view(psi, PyBUF_WRITE)));
+    }
+
+public:
+    TypeName("ldusolve");
+
+    using lduMatrix::solver::solver;
+
+    solverPerformance solve(
+        scalarField& psi, const scalarField& source, const direction component) const override
+    {
+        requireSupported();
+        double initial = 0, last = 0;
+        int iterations = 0, success = 0;
+        const char* warning = "";
+        const Object result = call(psi, source, component);
+        if (!result
+         || !PyArg_ParseTuple(result.get(), "ddips", &initial, &last, &iterations, &success, &warning))
+        {
+            FatalErrorInFunction
+                << "ldusolve, solving for " << fieldName_ << ": " << takeError().c_str()
+                << exit(FatalError);
+        }
+        if (*warning)
+        {
+            WarningInFunction << "ldusolve, solving for " << fieldName_ << ": " << warning << endl;
+        }
+        return solverPerformance(typeName, fieldName_, initial, last, iterations, success);
+    }
+};
+
+defineTypeNameAndDebug(ldusolve, 0);
+
+static lduMatrix::solver::addsymMatrixConstructorToTable<ldusolve> addSymmetric;
+static lduMatrix::solver::addasymMatrixConstructorToTable<ldusolve> addAsymmetric;
+
+} // namespace Foam

@@ -1,0 +1,140 @@
+"""`cg`, `bicgstab` and `gmres` with the signatures and the results of SciPy's.
+
+They keep SciPy's rule, `‖b − Ax‖₂ <= max(rtol ‖b‖₂, atol)`. That is weaker than `Solver`'s: a
+good `x0` can meet it without a step. `info` is 0 on success, −10 on a breakdown, and else the
+number of iterations. `backend` and `preconditioner` are ours.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+import scipy.sparse.linalg
+from numpy.typing import ArrayLike
+
+from .. import inputs
+from ..backends import Backend, resolve
+from ..driver import drive
+from ..inputs import Floats
+from ..matrix import LduMatrix, as_matrix
+from ..preconditioners.foreign import Foreign
+from ..solution import Solution, Status
+from ..stopping import Rule
+from ..workspace import MAX_RESTART, Options, Workspace
+
+__all__ = ["bicgstab", "cg", "gmres"]
+
+_BREAKDOWN = -10
+
+
+class _Problem:
+    def __init__(
+        self, A: Any, b: ArrayLike, x0: Any, rtol: float, atol: float, M: Any, options: Options,
+        backend: str | Backend,
+    ) -> None:  # fmt: skip
+        if isinstance(A, np.ndarray):
+            A = scipy.sparse.csr_array(A)
+        if not (isinstance(A, LduMatrix) or scipy.sparse.issparse(A)):
+            raise TypeError(f"A must hold its entries, but a {type(A).__name__} is matrix-free")
+        matrix = as_matrix(A)
+        self.size, self.b = matrix.n_cells, inputs.floats("b", b, matrix.n_cells)
+        inputs.require_finite("b", self.b)
+        inputs.require_tolerance("rtol", rtol)
+        inputs.require_tolerance("atol", atol)
+        self.norm = float(scipy.linalg.norm(self.b))
+        self.rule = Rule(0.0, max(atol, rtol * self.norm), "l2", 0, 0, None)
+
+        if M is not None:
+            M = scipy.sparse.linalg.aslinearoperator(M)
+            if M.shape != matrix.shape:
+                raise ValueError(f"M has shape {M.shape}, but A has shape {matrix.shape}")
+            options = replace(options, foreign=partial(Foreign, multiply=M.matvec))
+        if isinstance(x0, str):
+            inputs.require_choice("x0", x0, ["Mb"])
+            x0 = self.b if M is None else M.matvec(self.b)
+        self.x = None if x0 is None or not self.norm else inputs.floats("x0", x0, self.size)
+        self._workspace = Workspace(matrix, options, resolve(backend, self.size))
+
+    def advance(self, iterations: int, **hooks: Any) -> Solution:
+        rule = replace(self.rule, max_iter=iterations, **hooks)
+        solution = drive(self._workspace, rule, self.b, self.x, np.empty(self.size))
+        self.x = inputs.frozen(solution.x)
+        return solution
+
+
+def _result(solution: Solution, count: int) -> tuple[Floats, int]:
+    failure = _BREAKDOWN if solution.status is Status.BREAKDOWN else max(count, 1)
+    return solution.x, 0 if solution.success else failure
+
+
+def _recurrence(method: str) -> Callable[..., tuple[Floats, int]]:
+    def solve(
+        A: Any,
+        b: ArrayLike,
+        x0: ArrayLike | None = None,
+        *,
+        rtol: float = 1e-5,
+        atol: float = 0.0,
+        maxiter: int | None = None,
+        M: Any = None,
+        callback: Callable[[Floats], object] | None = None,
+        preconditioner: str = "auto",
+        backend: str | Backend = "auto",
+    ) -> tuple[Floats, int]:
+        problem = _Problem(A, b, x0, rtol, atol, M, Options(method, preconditioner, 1), backend)
+        solution = problem.advance(
+            10 * problem.size if maxiter is None else maxiter, watch=callback
+        )
+        return _result(solution, solution.iterations)
+
+    solve.__name__ = solve.__qualname__ = method
+    solve.__doc__ = f"As `scipy.sparse.linalg.{method}`. Returns `(x, info)`."
+    return solve
+
+
+cg, bicgstab = _recurrence("cg"), _recurrence("bicgstab")
+
+
+def gmres(
+    A: Any,
+    b: ArrayLike,
+    x0: ArrayLike | None = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    restart: int | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callable[[Any], object] | None = None,
+    callback_type: str | None = None,
+    preconditioner: str = "auto",
+    backend: str | Backend = "auto",
+) -> tuple[Floats, int]:
+    """As `scipy.sparse.linalg.gmres`. Returns `(x, info)`.
+
+    `maxiter` counts restart cycles, or iterations with a `"legacy"` callback. The preconditioner
+    acts from the right, so `"pr_norm"` is the relative residual itself.
+    """
+    kind = "legacy" if callback_type is None else callback_type
+    inputs.require_choice("callback_type", kind, ("x", "pr_norm", "legacy"))
+    restart = 20 if restart is None else min(restart, MAX_RESTART)
+    problem = _Problem(A, b, x0, rtol, atol, M, Options("gmres", preconditioner, restart), backend)
+    maxiter = 10 * problem.size if maxiter is None else maxiter
+
+    if callback and kind == "x":
+        cycles = 0
+        while (solution := problem.advance(restart if cycles < maxiter else 0)).iterations:
+            callback(solution.x.copy())
+            cycles += 1
+            if solution.status is not Status.MAX_ITERATIONS:
+                break
+        return _result(solution, cycles)
+
+    cycle = 1 if callback and kind == "legacy" else restart
+    report = (lambda _, residual: callback(residual / problem.norm)) if callback else None
+    solution = problem.advance(maxiter * cycle, callback=report)
+    return _result(solution, -(-solution.iterations // cycle))
