@@ -31,3 +31,12 @@ def test_the_reference_lists_every_public_name():
     reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     names = [*ldu.__all__, *(f"gallery.{name}" for name in ldu.gallery.__all__)]
     assert [name for name in names if f"`{name}" not in reference] == []
+
+
+@pytest.mark.parametrize("host", ["scipy", "fipy", "skfem"])
+def test_an_integrations_page(host, capsys):
+    pytest.importorskip(host, reason=f"{host} is not installed")
+    page = (ROOT / f"docs/{host}.md").read_text(encoding="utf-8")
+    code, printed = re.search(r"```python\n(.*?  # ([^\n]*)\n)```", page, re.S).groups()
+    exec(code, {})
+    assert capsys.readouterr().out.strip() == printed

@@ -16,8 +16,8 @@ def tutorials() -> Path:
 class Case:
     def __init__(self, original: Path, folder: Path) -> None:
         self.folder = Path(shutil.copytree(original, folder))
-        if not (folder / "0").exists():
-            shutil.copytree(folder / "0.orig", folder / "0")
+        if (folder / "0.orig").exists():
+            shutil.copytree(folder / "0.orig", folder / "0", dirs_exist_ok=True)
         self.append("system/controlDict", "#remove functions")
 
     def append(self, file: str, entries: str) -> None:
