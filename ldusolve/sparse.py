@@ -1,25 +1,35 @@
 """Turns a SciPy sparse matrix into faces."""
 
+import copy
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from . import inputs
-from .inputs import EPSILON, EPSILON_32, Floats, Indices
+from .inputs import EPSILON, EPSILON_32, Floats, Indices, frozen
 from .jit import kernel
 
 
 def to_faces(M: Any) -> tuple[Indices, Indices, Floats, Floats, Floats | None, float]:
     """owner, neighbour, diag, upper, lower (None if equal to upper) and the type's epsilon."""
     rows = _canonical(M)
-    columns = rows.tocsc()
-    most = rows.nnz
-    owner, neighbour = np.empty(most, np.uint32), np.empty(most, np.uint32)
-    diag, upper, lower = np.zeros(rows.shape[0]), np.zeros(most), np.zeros(most)
-    count = _pair_up(*_arrays(rows), *_arrays(columns), owner, neighbour, diag, upper, lower)
-    upper, lower = upper[:count].copy(), lower[:count]
-    distinct = None if np.array_equal(upper, lower) else lower.copy()
+    while True:
+        owner, neighbour = (np.empty(rows.nnz // 2, np.uint32) for _ in range(2))
+        diag, upper, lower = np.zeros(rows.shape[0]), np.empty(len(owner)), np.empty(len(owner))
+        offsets, columns = (
+            frozen(np.require(a, np.int32, ["C"]).view(np.uint32))
+            for a in (rows.indptr, rows.indices)
+        )
+        values = inputs.floats("A", rows.data)
+        count = _pair_up(
+            offsets, columns, values, offsets.copy(), owner, neighbour, diag, upper, lower
+        )
+        if count >= 0:
+            break
+        rows = _mirrored(rows)
+    upper, lower = upper[:count], lower[:count]
+    distinct = None if np.array_equal(upper, lower) else lower
     epsilon = EPSILON_32 if M.dtype == np.float32 else EPSILON
     return owner[:count], neighbour[:count], diag, upper, distinct, epsilon
 
@@ -37,53 +47,60 @@ def _canonical(M: Any) -> Any:
     if matrix.dtype.kind == "c":
         raise ValueError("A is complex, and complex values are not supported")
     inputs.require_size(max(matrix.shape[0], matrix.nnz))
-    matrix = matrix.copy()
+    if matrix.format in ("coo", "csr", "csc", "bsr"):  # so that duplicates add in float64
+        matrix = copy.copy(matrix)
+        matrix.data = matrix.data.astype(np.float64, copy=False)
     if hasattr(matrix, "check_format"):  # SciPy's conversions trust the indices
         try:
             matrix.check_format(full_check=True)
         except ValueError as error:
             raise ValueError(f"A is not a valid {matrix.format} matrix: {error}") from None
-    if matrix.format in ("coo", "csr", "csc", "bsr"):  # so that duplicates add in float64
-        matrix.data = matrix.data.astype(np.float64, copy=False)
     rows = matrix.tocsr().astype(np.float64, copy=False)
-    rows.sum_duplicates()
+    # A new object, because SciPy remembers an answer that later edits may have made wrong.
+    rows = scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
     return rows
 
 
-def _arrays(compressed: Any) -> tuple[Indices, Indices, Floats]:
-    offsets, indices = compressed.indptr, compressed.indices
-    return offsets.astype(np.uint32), indices.astype(np.uint32), compressed.data
+def _mirrored(rows: Any) -> Any:
+    """The same matrix, with a zero wherever only the mirror entry was stored."""
+    inputs.require_size(2 * rows.nnz)
+    entries = rows.tocoo()
+    places = np.append(entries.row, entries.col), np.append(entries.col, entries.row)
+    values = np.append(entries.data, np.zeros(entries.nnz))
+    return scipy.sparse.csr_array((values, places), shape=rows.shape)
 
 
 @kernel
 def _pair_up(
-    row_offsets: Indices,
-    row_indices: Indices,
-    row_values: Floats,
-    column_offsets: Indices,
-    column_indices: Indices,
-    column_values: Floats,
+    offsets: Indices,
+    columns: Indices,
+    values: Floats,
+    cursors: Indices,
     owner: Indices,
     neighbour: Indices,
     diag: Floats,
     upper: Floats,
     lower: Floats,
 ) -> int:
-    """Merge each cell's row with its column: a face exists where either side does."""
-    n, face = len(diag), 0
-    for cell in range(n):
-        r, c = np.int64(row_offsets[cell]), np.int64(column_offsets[cell])
-        while r < row_offsets[cell + 1] or c < column_offsets[cell + 1]:
-            in_row = row_indices[r] if r < row_offsets[cell + 1] else n
-            in_column = column_indices[c] if c < column_offsets[cell + 1] else n
-            other = min(in_row, in_column)
-            if other == cell:
-                diag[cell] = row_values[r]
-            elif other > cell:
-                owner[face], neighbour[face] = cell, other
-                upper[face] = row_values[r] if in_row == other else 0.0
-                lower[face] = column_values[c] if in_column == other else 0.0
-                face += 1
-            r += in_row == other
-            c += in_column == other
+    """Returns the number of faces, or -1 if an entry lacks its mirror.
+
+    Rows ascend, so an upper entry's mirror is the first unread entry of the other row.
+    """
+    face = 0
+    for row in range(len(diag)):
+        for k in range(cursors[row], offsets[row + 1]):
+            other = columns[k]
+            if other == row:
+                diag[row] = values[k]
+                continue
+            mirror = cursors[other]
+            if other < row or mirror == offsets[other + 1] or columns[mirror] != row:
+                return -1
+            owner[face], neighbour[face] = row, other
+            upper[face], lower[face] = values[k], values[mirror]
+            cursors[other] += 1
+            face += 1
     return face

@@ -13,7 +13,7 @@ import numpy as np
 
 from .foamcase import Case, tutorials
 from .table import Table
-from .timing import Run, race
+from .timing import METHOD, Run, race
 
 _STEPS = 30
 _PLUG_IN = "solvers { p { solver ldusolve; backend serial; } }"
@@ -82,9 +82,9 @@ def fipy(run: Run) -> Iterator[Table]:
 
     table = Table(
         "Inside FiPy",
-        "Steady diffusion with a source on 80³ cells, to a relative residual of 1e-8. The time is the"
-        " linear solve with its set-up, on the system that FiPy assembled. Its LU is too slow to"
-        " include.",
+        "Steady diffusion with a source on 80³ cells, to a relative residual of 1e-8: the linear"
+        " solve with its set-up, on the system that FiPy assembled. FiPy's LU solver and its"
+        f" Jacobi preconditioner are left out, being far slower. {METHOD}",
     )
     mesh = Grid3D(nx=80, ny=80, nz=80)
     variable = CellVariable(mesh)
@@ -99,11 +99,8 @@ def fipy(run: Run) -> Iterator[Table]:
     L, b = equation.matrix.matrix, np.asarray(equation.RHSvector)
 
     makers: dict[str, Any] = {"LduSolver": LduSolver}
-    for kind in theirs.LinearPCGSolver, theirs.LinearBicgstabSolver, theirs.LinearCGSSolver:
-        makers[kind.__name__] = partial(kind, tolerance=1e-8, iterations=2000, precon=None)
-    makers["LinearPCGSolver, Jacobi"] = partial(
-        makers["LinearPCGSolver"], precon=theirs.JacobiPreconditioner()
-    )
+    for name in "LinearPCGSolver", "LinearBicgstabSolver", "LinearCGSSolver":
+        makers[name] = partial(getattr(theirs, name), tolerance=1e-8, iterations=800, precon=None)
     residuals = {}
 
     def solve(name: str) -> None:
@@ -113,7 +110,5 @@ def fipy(run: Run) -> Iterator[Table]:
     seconds = race({name: partial(solve, name) for name in makers}, run.rounds)
     for name, own in seconds.items():
         ratio = own / seconds["LduSolver"]
-        table.rows.append(
-            {"solver": name, "residual": residuals[name], "s": own, "times ours": ratio}
-        )
+        table.rows.append({"solver": name, "residual": residuals[name], "times ours": ratio})
     yield table
