@@ -60,7 +60,9 @@ class Momentum:
 
 def simulate(n: int, reynolds: float, steps: int, backend: str) -> tuple[Field, Field]:
     h, dt = 1 / n, 0.05
-    u, v, p = np.zeros((n + 1, n)), np.zeros((n, n + 1)), np.zeros((n, n))
+    u: Field = np.zeros((n + 1, n))
+    v: Field = np.zeros((n, n + 1))
+    p: Field = np.zeros((n, n))
     x_momentum, y_momentum = (Momentum(n, 1 / reynolds, dt, lid, backend) for lid in (1, 0))
     with ldu.Solver(laplacian(n, n), backend=backend) as pressure:
         for _ in track(range(steps), "Stepping"):

@@ -119,7 +119,7 @@ class _Box:
     def walls(self, axis: int) -> Floats:
         """How many walls across the axis each cell touches."""
         positions = self._positions(axis)
-        return (positions == 0).astype(np.float64) + (positions == self.shape[axis] - 1)
+        return np.asarray(1.0 * (positions == 0) + (positions == self.shape[axis] - 1))
 
     def balanced(self, upper: Floats, lower: Floats, row_sums: ArrayLike) -> System:
         diag = np.subtract(row_sums, np.bincount(self.owner, upper, self.n_cells))

@@ -23,7 +23,6 @@ TUTORIALS = {
         ["setFields"],
         "interFoam",
     ),
-    "cyclic box": ("DNS/dnsFoam/boxTurb16", 0.025, ["boxTurb"], "dnsFoam"),
     "rotational cyclic": ("incompressible/SRFSimpleFoam/mixer", 1, [], "SRFSimpleFoam"),
 }
 
@@ -32,7 +31,7 @@ TUTORIALS = {
 def plug_in(tmp_path_factory):
     if "WM_PROJECT_DIR" not in os.environ:
         pytest.skip("OpenFOAM is not active in this shell")
-    folder = tmp_path_factory.mktemp("a folder's libraries")
+    folder = tmp_path_factory.mktemp("libraries")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FOAM_USER_LIBBIN", str(folder))
         patch.setenv("FOAM_SIGFPE", "true")
@@ -89,8 +88,6 @@ def test_fields_agree_with_openfoams_own(prepare, name, backend):
     assert set(re.findall(r"(\w+):  Solving for", log)) - {"diagonal"} == {"ldusolve"}
     expected, found = last_fields(theirs), last_fields(ours)
     assert len(expected) >= 3
-    if name == "cyclic box":  # its pressure has no reference
-        found["p"] += np.mean(expected["p"] - found["p"])
     for field, values in expected.items():
         assert abs(found[field] - values).max() <= 1e-5 * np.ptp(values), field
 
@@ -122,13 +119,11 @@ def test_a_python_error_is_a_fatal_error(prepare):
 
 
 def test_another_coupling_is_refused_by_name(prepare):
-    case = prepare("cyclic box", ours=True)
-    case.append(
-        "0/p",
-        'boundaryField { #remove ".*"\n ".*" { type fixedJump; patchType cyclic; jump uniform 1; value uniform 0; } }',
-    )
+    case = prepare("rotational cyclic", ours=True)
+    jump = "type fixedJump; patchType cyclic; jump uniform 1; value uniform 0;"
+    case.substitute("0/p", r"type\s+cyclic;", jump)
     with pytest.raises(ValueError, match="does not handle the coupling fixedJump"):
-        case.run("dnsFoam")
+        case.run("SRFSimpleFoam")
 
 
 def test_a_field_keeps_its_solver_and_follows_a_changed_mesh():

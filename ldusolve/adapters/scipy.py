@@ -38,7 +38,8 @@ class _Problem:
     ) -> None:  # fmt: skip
         if isinstance(A, np.ndarray):
             A = scipy.sparse.csr_array(A)
-        if not (isinstance(A, LduMatrix) or scipy.sparse.issparse(A)):
+        has_entries = isinstance(A, LduMatrix) or scipy.sparse.issparse(A)
+        if not has_entries:
             raise TypeError(f"A must hold its entries, but a {type(A).__name__} is matrix-free")
         matrix = as_matrix(A)
         self.size, self.b = matrix.n_cells, inputs.floats("b", b, matrix.n_cells)

@@ -24,9 +24,9 @@ def openfoam(run: Run) -> Iterator[Table]:
 
     table = Table(
         "Inside OpenFOAM",
-        f"{_STEPS} steps of the motorBike tutorial on one core, with its tolerances. Pressure time is"
-        " from OpenFOAM's profiler. The first step holds Python's start and the set-up, and is"
-        " timed in a run of its own. The mesh is made once, and kept in the output folder.",
+        f"{_STEPS} steps of the motorBike tutorial on one core, with its tolerances. Pressure"
+        " time is from OpenFOAM's profiler. The first step holds Python's start and the set-up, and"
+        " is timed in a run of its own. The mesh is made once, and kept in the output folder.",
     )
     mesh = run.output / "motorBike"
     if not mesh.exists():

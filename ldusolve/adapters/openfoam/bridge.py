@@ -80,7 +80,7 @@ def _matrix(mesh: str, diag: Floats, groups: list[Faces], symmetric: bool) -> Ld
     if topology is None or not topology.has_faces(owner, neighbour, len(diag)):
         topology = _topologies[mesh] = Topology(owner, neighbour, len(diag))
     # The two sides of a cyclic face are computed apart, so they may differ by rounding.
-    sides = (map(np.frombuffer, faces[2:]) for faces in groups[1:])
+    sides = ((np.frombuffer(upper), np.frombuffer(lower)) for *_, upper, lower in groups[1:])
     shared = symmetric and all(np.allclose(*pair, rtol=1e-13, atol=0) for pair in sides)
     return on_topology(
         topology, diag, joined(2, np.float64), None if shared else joined(3, np.float64)
