@@ -34,7 +34,7 @@ class Equation:
         self.penalty: Penalty | None = None
         self.epsilon = EPSILON
         self.b_scale = self.x_scale = 1.0
-        self._exponent = 0
+        self._exponent, self._must_be_nonzero = 0, False
         self._remover: MeanRemover | None = None
         self._settling: tuple[Vector, Vector] | None = None  # 1/d in penalty rows; 1 in the rest
         self._mean, self._stretch = self.engine.variables(1), self.engine.variables(2)
@@ -107,6 +107,9 @@ class Equation:
             exponent = min(max(exponent, centre - _MAX_EXPONENT), centre + _MAX_EXPONENT)
         self.b_scale, self.x_scale = 2.0**-exponent, 2.0 ** (self._exponent - exponent)
 
+        # A b that is itself about to underflow may well give zero.
+        of_b = exponents[0]
+        self._must_be_nonzero = of_b is not None and -950 < of_b < self._exponent - _MAX_EXPONENT
         self.load_b(b)
         self.load_x(x0)
         if needs_mean:
@@ -127,6 +130,8 @@ class Equation:
         self.engine.read_into(out, self.x, scale=1 / self.x_scale)
         if self.x_scale < 2.0**-500 and not np.isfinite(out).all():
             raise ValueError("x overflows float64: scale b down, or A up")
+        if self._must_be_nonzero and np.abs(out).max() < np.finfo(np.float64).tiny:
+            raise ValueError("x underflows float64: scale b up, or A down")
 
     def examine(self) -> Evidence:
         """Put the residual of `x` into `r`."""

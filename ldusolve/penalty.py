@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .inputs import Floats
+from .topology import Coefficients, Topology
 
 PENALTY_RATIO = 1e4  # by which such a diagonal exceeds its off-diagonals, and the usual diagonal
 SETTLING_SWEEPS = 4  # each gains a factor of PENALTY_RATIO
 
-_CAP = 1e18  # times the largest ordinary diagonal: infinite to float64, yet within float32
+_CAP = 1e18  # times what else the row meets: infinite to float64, yet within float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +36,23 @@ class Penalty:
         x[self.rows] = np.where(self.factors < 1, pulled, x[self.rows])
 
 
-def find_penalty(diag: Floats, dominant: NDArray[np.bool_], largest: float) -> Penalty | None:
-    """`dominant` rows dwarf their own off-diagonals. `largest` is the largest other diagonal."""
-    size = np.abs(diag)
-    usual = largest if dominant.all() else np.median(size[~dominant])
+def find_penalty(
+    topology: Topology, coefficients: Coefficients, dominant: NDArray[np.bool_], largest: float
+) -> Penalty | None:
+    """`dominant` rows dwarf their own off-diagonals. `largest` is the largest other diagonal.
+
+    A penalty row also dwarfs the median of the other diagonals, or an ordinary neighbour's.
+    """
+    diag, upper, lower = coefficients
+    size, owner, neighbour = np.abs(diag), topology.owner, topology.neighbour
+    usual = np.full(len(size), largest if dominant.all() else np.median(size[~dominant]))
+    reach = np.zeros(len(size))
+    for ours, theirs, entries in (owner, neighbour, upper), (neighbour, owner, lower):
+        faces = np.flatnonzero(dominant[ours])
+        np.add.at(reach, ours[faces], np.abs(entries[faces]))
+        faces = faces[~dominant[theirs[faces]]]
+        np.minimum.at(usual, ours[faces], size[theirs[faces]])
     rows = np.flatnonzero(dominant & (size / PENALTY_RATIO > usual))
-    if not len(rows):
-        return None
-    factors = np.minimum(1, _CAP * (largest / size[rows]))
-    if dominant.all():  # here `largest` says nothing about the off-diagonals
-        factors[:] = 1
-    return Penalty(rows, diag[rows], factors)
+    with np.errstate(over="ignore"):
+        factors = np.minimum(1, _CAP * (np.maximum(largest, reach[rows]) / size[rows]))
+    return Penalty(rows, diag[rows], factors) if len(rows) else None

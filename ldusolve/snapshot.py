@@ -84,7 +84,8 @@ class Surveyor:
         magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         penalty = None
         if invertible and blocks[:, _MOST_DOMINANT].max(initial=0) / PENALTY_RATIO > least:
-            penalty = find_penalty(coefficients.diag, (self._flags & DOMINANT) != 0, most)
+            dominant = (self._flags & DOMINANT) != 0
+            penalty = find_penalty(self.topology, coefficients, dominant, most)
         if penalty:
             diag = coefficients.diag.copy()
             diag[penalty.rows] *= penalty.factors

@@ -59,7 +59,11 @@ def relative_residual(A, b, x):
 
 
 def environment(**variables):
-    return os.environ | {"PYTHONPATH": str(ROOT)} | variables
+    return (
+        os.environ
+        | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", str(ROOT))])}
+        | variables
+    )
 
 
 def run_python(code, timeout=300, **variables):

@@ -84,6 +84,7 @@ def npz_declaring(shape):
     ("contents", "message"),
     [
         ("", "it is empty"),
+        ("%%MatrixMarket matrix array real general\n0 0\n", "it is empty"),
         ("1 2 3", "neither an .npz"),
         (MTX[:-2], "truncated: line 7"),
         (MTX[:-8], "truncated: it has 3 entries, but must have 4"),

@@ -91,6 +91,8 @@ def test_a_negative_diagonal(solve):
 def test_an_answer_past_float64_is_refused():
     with pytest.raises(ValueError, match="overflows float64"):
         ldu.solve(1e-200 * diffusion(), 1e200 * noise())
+    with pytest.raises(ValueError, match="underflows float64"):
+        ldu.solve(1e200 * diffusion(), 1e-200 * noise())
 
 
 # Stopping
@@ -141,6 +143,19 @@ def test_penalty_rows_do_not_hide_the_rest(solve, penalty, value):
     solution = solve(A, b, method="cg")
     assert_solves(solution, A, b, error=1e-7)
     assert relative_residual(A, b, solution.x) <= 1e-8
+
+
+def test_a_penalty_row_in_the_softer_of_two_materials(backend):
+    extra = 1e10 * (np.arange(N) == N - 1)
+    A = diffusion(k=np.where(np.arange(N) < 176, 1e6, 1), wall=0) + sp.diags_array(extra)
+    assert_solves(ldu.solve(A, 0.01 + extra, backend=backend), A, 0.01 + extra)
+
+
+def test_a_penalty_row_with_huge_off_diagonals_is_not_changed():
+    A, b = sp.lil_array(ldu.gallery.poisson((50,)).matrix.to_scipy()), np.ones(50)
+    A[0, 0], A[0, 1], b[0] = 1e30, -1e25, 1e30
+    solution = ldu.solve(A, b, check=False)
+    assert solution.success == (np.linalg.norm((b - A @ solution.x)[1:]) < 1e-6)
 
 
 def test_a_runaway_x_does_not_pass_for_roundoff(solve):

@@ -69,6 +69,13 @@ def test_a_users_own_preconditioner(name):
     assert relative_residual(1e30 * A, B, x) <= 1e-12
 
 
+def test_a_penalty_row_does_not_swamp_the_tolerance():
+    extra = 1e30 * (np.arange(132) == 0)
+    penalised = A + sp.diags_array(extra)
+    x, _ = ours.cg(penalised, B + extra, rtol=1e-10)
+    np.testing.assert_allclose((penalised @ x)[1:], B[1:], atol=1e-8)
+
+
 def test_refusals(gpu):
     with pytest.raises(TypeError, match="matrix-free"):
         ours.cg(spla.aslinearoperator(A), B)

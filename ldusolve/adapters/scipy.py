@@ -47,7 +47,6 @@ class _Problem:
         inputs.require_tolerance("rtol", rtol)
         inputs.require_tolerance("atol", atol)
         self.norm = float(scipy.linalg.norm(self.b))
-        self.rule = Rule(0.0, max(atol, rtol * self.norm), "l2", 0, 0, None)
 
         if M is not None:
             M = scipy.sparse.linalg.aslinearoperator(M)
@@ -59,6 +58,14 @@ class _Problem:
             x0 = self.b if M is None else M.matvec(self.b)
         self.x = None if x0 is None or not self.norm else inputs.floats("x0", x0, self.size)
         self._workspace = Workspace(matrix, options, resolve(backend, self.size))
+        penalty = self._workspace.equation.penalty  # such rows are not in the residual either
+        scale = scipy.linalg.norm(np.delete(self.b, penalty.rows)) if penalty else self.norm
+        self.rule = Rule(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)
+
+    def limit(self, maxiter: int | None) -> int:
+        maxiter = 10 * self.size if maxiter is None else maxiter
+        inputs.require_count("maxiter", maxiter)
+        return maxiter
 
     def advance(self, iterations: int, **hooks: Any) -> Solution:
         rule = replace(self.rule, max_iter=iterations, **hooks)
@@ -87,9 +94,7 @@ def _recurrence(method: str) -> Callable[..., tuple[Floats, int]]:
         backend: str | Backend = "auto",
     ) -> tuple[Floats, int]:
         problem = _Problem(A, b, x0, rtol, atol, M, Options(method, preconditioner, 1), backend)
-        solution = problem.advance(
-            10 * problem.size if maxiter is None else maxiter, watch=callback
-        )
+        solution = problem.advance(problem.limit(maxiter), watch=callback)
         return _result(solution, solution.iterations)
 
     solve.__name__ = solve.__qualname__ = method
@@ -122,9 +127,11 @@ def gmres(
     """
     kind = "legacy" if callback_type is None else callback_type
     inputs.require_choice("callback_type", kind, ("x", "pr_norm", "legacy"))
-    restart = 20 if restart is None else min(restart, MAX_RESTART)
+    restart = 20 if restart is None else restart
+    inputs.require_count("restart", restart, least=1)
+    restart = min(restart, MAX_RESTART)
     problem = _Problem(A, b, x0, rtol, atol, M, Options("gmres", preconditioner, restart), backend)
-    maxiter = 10 * problem.size if maxiter is None else maxiter
+    maxiter = problem.limit(maxiter)
 
     if callback and kind == "x":
         cycles = 0

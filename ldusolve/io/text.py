@@ -119,6 +119,8 @@ def _parse_header(banner: list[str], sizes: list[str], lines: int) -> _Header:
         layout, field, symmetry, (rows, columns), listed[0] if listed else dense, lines
     )
     inputs.require_size(max(rows, columns, header.entries))
+    if not (rows and columns):
+        raise ValueError(f"it is empty: its shape is {header.shape}")
     return header
 
 
