@@ -8,17 +8,11 @@ from ..jit import Ranged
 from ..team import Team
 
 _BLOCK = 16384
-_SHARE = 1 << 17  # elements for each thread; waking an idle core takes as long as copying them
-
-
-def _for(team: Team, array: Floats) -> Team:
-    shares = len(array) // _SHARE
-    return Team(min(team.threads, shares) if shares >= 4 else 1)
 
 
 def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> None:
     """`target[:] = scale * source`, converting between precisions."""
-    if (team := _for(team, source)).threads == 1:
+    if team.threads == 1 or len(source) < 16 * _BLOCK:
         with np.errstate(over="ignore", invalid="ignore"):
             np.multiply(source, np.float64(scale), out=target, casting="same_kind")
     else:
@@ -27,7 +21,7 @@ def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> Non
 
 def largest_magnitude(team: Team, array: Floats) -> float:
     """`max |array|`, which is not finite if any element is not."""
-    if (team := _for(team, array)).threads == 1:
+    if team.threads == 1 or len(array) < 16 * _BLOCK:
         return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
     # Without their sign bits, floats order as integers do, with NaN on top.
     blocks = np.empty(-(-len(array) // _BLOCK), np.int64)

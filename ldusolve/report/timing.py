@@ -46,11 +46,17 @@ class Run:
             yield path.stem, A, source - A @ x0
 
 
-def race(tasks: Mapping[Key, Callable[[], object]], rounds: int) -> dict[Key, float]:
+def race(
+    tasks: Mapping[Key, Callable[[], object]], rounds: int, warm_up: float = 0
+) -> dict[Key, float]:
     """The median seconds of each task. They take turns, so that noise hits all alike."""
     times: dict[Key, list[float]] = {name: [] for name in tasks}
-    for task in tasks.values():
-        task()
+    warm = time.perf_counter() + warm_up
+    while True:
+        for task in tasks.values():
+            task()
+        if time.perf_counter() >= warm:
+            break
     for _ in range(rounds):
         for name, task in tasks.items():
             start = time.perf_counter()
