@@ -73,7 +73,8 @@ class Refinement:
                 aim *= _RIGOUR
             if strikes >= _STRIKES or not kept or (ending is Ending.STALLED and self._has_fallback):
                 failure = Status.BREAKDOWN if ending is Ending.BREAKDOWN else Status.STAGNATED
-                return self._verdict(aim, exhausted=True) or failure
+                status = self._verdict(aim, exhausted=True) or failure
+                break
         # More iterations are no remedy once a finished pass has brought nothing.
         return Status.STAGNATED if in_vain and status is Status.MAX_ITERATIONS else status
 
