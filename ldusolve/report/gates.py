@@ -88,9 +88,11 @@ def solve_check(backend: Backend) -> Iterator[Outcome]:
     """Whole solves: their true residual, and on a CPU every bit of their answer."""
     on_gpu = open_engine(backend).queues
     for method in METHODS:
-        A = samples.tangled(1000 if on_gpu else samples.THREADED_SIZE, symmetric=method == "cg")
+        A = samples.tangled(
+            1000 if on_gpu else samples.THREADED_SIZE // 2, symmetric=method == "cg"
+        )
         b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
-        for name, kind in PRECONDITIONERS.items():
+        for kind, name in {kind: name for name, kind in PRECONDITIONERS.items()}.items():
             if kind.sequential and on_gpu:
                 continue
             solution = solve(

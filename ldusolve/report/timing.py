@@ -35,7 +35,7 @@ class Run:
 
     def backends_for(self, n_cells: int) -> list[Backend]:
         small = n_cells <= _SOFTWARE_CELLS
-        return [backend for backend in self.backends if small or "software" not in repr(backend)]
+        return [backend for backend in self.backends if small or not is_software(backend)]
 
     def problems(self, sizes: list[int]) -> Iterator[tuple[str, LduMatrix, Floats]]:
         """Each system's name, matrix, and the right-hand side that starts it from zero."""
@@ -44,6 +44,10 @@ class Run:
         for path in self.systems:
             A, source, x0 = load(path)
             yield path.stem, A, source - A @ x0
+
+
+def is_software(backend: Backend) -> bool:
+    return "software" in repr(backend)
 
 
 def race(
