@@ -2,7 +2,8 @@
 // uses: common slices sums
 
 struct Parameters {
-    threads: u32,
+    start: u32,  // the rows to take, counted through the slices
+    stop: u32,
     parts: u32,  // threads that share a row, so that a small matrix is not one long wait
     differences: u32,  // the matrix holds row sums in place of its diagonal
     subtracts: u32,
@@ -29,11 +30,12 @@ fn main(thread: Thread) {
     let rows = GROUP / parameters.parts;  // that a workgroup takes at a time
     let part = thread.lane / rows;
     var sums = vec4(Wide(0));
-    for (var top = thread.group.x * rows; top < parameters.threads; top += thread.groups.x * rows) {
+    let start = parameters.start + thread.group.x * rows;
+    for (var top = start; top < parameters.stop; top += thread.groups.x * rows) {
         let t = top + thread.lane % rows;
-        let row = row_at(min(t, parameters.threads - 1u));
+        let row = row_at(min(t, parameters.stop - 1u));
         let i = row.index;
-        let finishes = part == 0u && t < parameters.threads;
+        let finishes = part == 0u && t < parameters.stop;
         let centre = x[i];
         let diagonal = values[i];
         var right = Wide(0);

@@ -4,7 +4,7 @@ The names below are the public interface. Other modules are private unless
 docs/reference.md lists them.
 """
 
-from . import gallery
+from . import gallery, mpi
 from .backends import Backend, get_backend
 from .errors import BackendError
 from .io import load, save
@@ -27,6 +27,7 @@ __all__ = [
     "gallery",
     "get_backend",
     "load",
+    "mpi",
     "save",
     "solve",
 ]

@@ -17,7 +17,7 @@ def choose_method(wanted: str, snapshot: Snapshot) -> str:
     if wanted == "auto":
         return "bicgstab" if asymmetry or snapshot.has_mixed_signs else "cg"
     if asymmetry:
-        row, column = asymmetry
+        row, column = map(snapshot.topology.halo.name, asymmetry)
         raise ValueError(
             f"cg needs a symmetric matrix, but A is not symmetric: in row {row}, A[{row}, {column}]"
             f" differs from A[{column}, {row}]. Use method='bicgstab'"
@@ -28,11 +28,13 @@ def choose_method(wanted: str, snapshot: Snapshot) -> str:
 def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> str:
     if wanted != "auto":
         return wanted
-    symmetric, n_cells = snapshot.asymmetry is None, snapshot.topology.n_cells
+    halo = snapshot.topology.halo
+    symmetric, n_cells = snapshot.asymmetry is None, halo.total
     # Dominant rows pass information only a few cells on, so they need no coarse levels.
     if n_cells >= _MULTIGRID_CELLS[symmetric] and snapshot.weak_share > _WEAK_SHARE[symmetric]:
         return "amg"
-    if engine.queues or (engine.team.threads > 2 and n_cells > _THREADED_CELLS):
+    is_threaded = engine.team.threads > 2 and halo.n_cells > _THREADED_CELLS
+    if engine.queues or halo.ranks.any(is_threaded):
         return "jacobi"
     return "dic" if symmetric else "dilu"
 

@@ -18,6 +18,7 @@ from .snapshot import Snapshot
 from .stopping import Evidence, Size
 
 _MAX_EXPONENT = 1000
+_TINY = np.finfo(np.float64).tiny
 
 
 class Equation:
@@ -28,7 +29,7 @@ class Equation:
     """
 
     def __init__(self, stored: StoredMatrix) -> None:
-        self.stored, self.engine = stored, stored.engine
+        self.stored, self.engine, self.halo = stored, stored.engine, stored.topology.halo
         self.b, self.x, self.r, self.correction = (self._vector() for _ in range(4))
         self.regions: Regions | None = None
         self.penalty: Penalty | None = None
@@ -47,7 +48,7 @@ class Equation:
         self._record()
 
     def _vector(self) -> Vector:
-        return self.engine.vector(self.stored.matrix.size)
+        return self.engine.vector_for(self.stored.matrix)
 
     def refresh(self, snapshot: Snapshot) -> None:
         self.stored.load(snapshot, snapshot.scale)
@@ -96,12 +97,17 @@ class Equation:
 
     def pose(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> bool:
         """Check, scale and load a right-hand side and a guess. Returns whether `b` is zero."""
-        exponents = []
-        for name, array, shift in ("b", b, 0), ("x0", x0, self._exponent):
-            largest = 0.0 if array is None else largest_magnitude(self.engine.team, array)
-            if array is not None and not math.isfinite(largest):
+        sizes = []
+        for name, array in ("b", b), ("x0", x0):
+            sizes.append(0.0 if array is None else largest_magnitude(self.engine.team, array))
+            if array is not None and not math.isfinite(sizes[-1]):
                 inputs.require_finite(name, array)
-            exponents.append(math.frexp(largest)[1] + shift if largest else None)
+        exponents = [
+            math.frexp(size)[1] + shift if size else None
+            for size, shift in zip(
+                self.halo.ranks.largest(*sizes), (0, self._exponent), strict=True
+            )
+        ]
         exponent = max((e for e in exponents if e is not None), default=self._exponent)
         for centre in self._exponent, 0:
             exponent = min(max(exponent, centre - _MAX_EXPONENT), centre + _MAX_EXPONENT)
@@ -113,8 +119,8 @@ class Equation:
         self.load_b(b)
         self.load_x(x0)
         if needs_mean:
-            mean = x0.mean() if x0 is not None and len(x0) else 0.0
-            self.engine.set(self._mean, [mean * self.x_scale])
+            total = self.halo.ranks.total(np.zeros(1) if x0 is None else x0.sum(keepdims=True))
+            self.engine.set(self._mean, total / max(self.halo.total, 1) * self.x_scale)
         return exponents[0] is None
 
     def load_b(self, b: Floats) -> None:
@@ -130,7 +136,7 @@ class Equation:
         self.engine.read_into(out, self.x, scale=1 / self.x_scale)
         if self.x_scale < 2.0**-500 and not np.isfinite(out).all():
             raise ValueError("x overflows float64: scale b down, or A up")
-        if self._must_be_nonzero and np.abs(out).max() < np.finfo(np.float64).tiny:
+        if self._must_be_nonzero and self.halo.ranks.all(np.all(np.abs(out) < _TINY)):
             raise ValueError("x underflows float64: scale b up, or A down")
 
     def examine(self) -> Evidence:

@@ -12,6 +12,7 @@ Indices: TypeAlias = NDArray[np.uint32]
 
 EPSILON = float(np.finfo(np.float64).eps)
 EPSILON_32 = float(np.finfo(np.float32).eps)
+NOWHERE = 2**32 - 1  # an index that points at nothing
 MAX_ENTRIES = 2**31 - 64  # indices have 31 bits, and arrays are padded
 
 
@@ -46,6 +47,18 @@ def numeric(name: str, values: ArrayLike, size: int | None = None) -> NDArray[An
 def floats(name: str, values: ArrayLike, size: int | None = None) -> Floats:
     """`values` as a read-only, contiguous float64 vector: a view if it is one already."""
     return frozen(np.require(numeric(name, values, size), np.float64, ["C", "A"]))
+
+
+def shared(name: str, values: ArrayLike, size: int) -> Floats:
+    """The caller's own array if it is contiguous float64, and else a read-only copy."""
+    given = numeric(name, values, size)
+    array = np.require(given, np.float64, ["C", "A"])
+    return array if array is given and isinstance(values, np.ndarray) else frozen(array)
+
+
+def rounding_of(array: NDArray[Any]) -> float:
+    """The machine epsilon of the type in which values were given."""
+    return EPSILON_32 if array.dtype.kind == "f" and array.itemsize < 8 and array.size else EPSILON
 
 
 def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -> Indices:

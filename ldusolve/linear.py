@@ -54,7 +54,7 @@ def _typed(result: NDArray[Any], x: NDArray[Any], dtype: Precision) -> NDArray[A
 class MatrixOperator(LinearOperator):
     def __init__(self, A: MatrixLike, backend: str | Backend) -> None:
         A = as_matrix(A)
-        self._engine = open_engine(resolve(backend, A.n_cells))
+        self._engine = open_engine(resolve(backend, A.topology.halo))
         super().__init__(self._engine.dtype, A.shape)  # type: ignore[call-arg]
         self._forward = self._backward = self._store(A)
         # The transpose is stored when it is first asked for, from today's values.
@@ -87,7 +87,7 @@ class PreconditionerOperator(LinearOperator):
         self._set_up(as_matrix(A))
 
     def _set_up(self, A: LduMatrix) -> None:
-        engine = open_engine(resolve(self._backend, A.n_cells))
+        engine = open_engine(resolve(self._backend, A.topology.halo))
         require_available(self._wanted, engine)
         surveyor = Surveyor(A.topology, engine.team)
         snapshot = surveyor.take(A)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import inputs
-from .inputs import EPSILON, EPSILON_32, Floats, Indices
+from .inputs import EPSILON, Floats, Indices
 from .jit import kernel
 from .topology import Topology
 
@@ -58,11 +58,9 @@ class LduMatrix:
             self._lower = self._share("lower", lower, topology.n_faces)
 
     def _share(self, name: str, values: ArrayLike, size: int) -> Floats:
-        given = inputs.numeric(name, values, size)
-        if given.dtype.kind == "f" and given.itemsize < 8 and size:
-            self._epsilon = EPSILON_32
-        array = np.require(given, np.float64, ["C", "A"])
-        return array if array is given and isinstance(values, np.ndarray) else inputs.frozen(array)
+        array = inputs.shared(name, values, size)
+        self._epsilon = max(self._epsilon, inputs.rounding_of(np.asarray(values)))
+        return array
 
     def with_coefficients(
         self, diag: ArrayLike, upper: ArrayLike, lower: ArrayLike | None = None
@@ -157,10 +155,16 @@ class System(NamedTuple):
 
 
 def on_topology(
-    topology: Topology, diag: ArrayLike, upper: ArrayLike, lower: ArrayLike | None
+    topology: Topology,
+    diag: ArrayLike,
+    upper: ArrayLike,
+    lower: ArrayLike | None,
+    epsilon: float = EPSILON,
 ) -> LduMatrix:
+    """`epsilon` is that of a narrower type, if the values have been through one."""
     matrix = object.__new__(LduMatrix)
     matrix._hold(topology, diag, upper, lower)
+    matrix._epsilon = max(matrix._epsilon, epsilon)
     return matrix
 
 
@@ -189,15 +193,16 @@ def require_finite(A: LduMatrix) -> None:
 
 
 def first_asymmetry(A: LduMatrix) -> tuple[int, int] | None:
-    """The cells of the first face whose two sides differ by more than rounding."""
-    rows = A.topology.rows
+    """The cells of the first face, on any rank, whose two sides differ by more than rounding."""
+    rows, halo = A.topology.rows, A.topology.halo
     diag, upper, lower = A.topology.fold(*values_of(A))
     folded = np.zeros(A.n_faces, np.bool_)
     folded[rows.loops] = folded[rows.repeats[:, 0] // 2] = True
     owner, neighbour = A.topology.owner, A.topology.neighbour
-    slack = SYMMETRY_SLACK * A._epsilon
+    slack, diag = SYMMETRY_SLACK * A._epsilon, inputs.frozen(halo.extend(diag))
     face = _first_asymmetry(owner, neighbour, diag, upper, lower, folded, slack)
-    return None if face < 0 else (int(owner[face]), int(neighbour[face]))
+    cells = None if face < 0 else halo.numbers(np.array([owner[face], neighbour[face]])).tolist()
+    return next(((row, column) for row, column in filter(None, halo.ranks.gather(cells))), None)
 
 
 @kernel

@@ -44,15 +44,18 @@ def find_penalty(
     A penalty row also dwarfs the median of the other diagonals, or an ordinary neighbour's.
     """
     diag, upper, lower = coefficients
-    size, owner, neighbour = np.abs(diag), topology.owner, topology.neighbour
-    usual = np.full(len(size), largest if dominant.all() else np.median(size[~dominant]))
+    halo, owner, neighbour = topology.halo, topology.owner, topology.neighbour
+    ordinary = np.abs(diag[~dominant])
+    medians = [m for m in halo.ranks.gather(np.median(ordinary) if len(ordinary) else 0) if m]
+    size, dominant = halo.extend(np.abs(diag)), halo.extend(dominant)
+    usual = np.full(len(size), np.median(medians or largest))
     reach = np.zeros(len(size))
     for ours, theirs, entries in (owner, neighbour, upper), (neighbour, owner, lower):
         faces = np.flatnonzero(dominant[ours])
         np.add.at(reach, ours[faces], np.abs(entries[faces]))
         faces = faces[~dominant[theirs[faces]]]
         np.minimum.at(usual, ours[faces], size[theirs[faces]])
-    rows = np.flatnonzero(dominant & (size / PENALTY_RATIO > usual))
+    rows = np.flatnonzero((dominant & (size / PENALTY_RATIO > usual))[: len(diag)])
     with np.errstate(over="ignore"):
         factors = np.minimum(1, _CAP * (np.maximum(largest, reach[rows]) / size[rows]))
-    return Penalty(rows, diag[rows], factors) if len(rows) else None
+    return Penalty(rows, diag[rows], factors) if halo.ranks.any(len(rows)) else None

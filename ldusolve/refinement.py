@@ -99,7 +99,7 @@ class Refinement:
     def _correct(self, aim: float, strikes: int) -> tuple[Ending, float]:
         """Run one pass. Returns how it ended and its own last residual, which is not logged."""
         reducible, done = self.evidence.reducible, self.iterations
-        stretch = self._equation.x.size / max(reducible.l1, 1e-290)
+        stretch = self._equation.halo.total / max(reducible.l1, 1e-290)
         initial = self.judge.size(reducible) * stretch
         floor = initial * self._depth() * _RIGOUR**strikes
 

@@ -17,7 +17,7 @@ from .topology import Coefficients, Topology
 WEAK_DOMINANCE = 0.97  # the share of the diagonal that off-diagonals reach in a weak row
 
 # What a row can be. A balanced row's row sum and column sum both vanish.
-BALANCED, DOMINANT, CUT, POSITIVE, NEGATIVE, UNUSABLE = (1 << bit for bit in range(6))
+BALANCED, DOMINANT, CUT, POSITIVE, NEGATIVE, UNUSABLE = _FLAGS = [1 << bit for bit in range(6)]
 
 _BLOCK = 4096
 _LEAST, _MOST, _LEAST_DOMINANT, _MOST_DOMINANT, _WEAK, _ANY = range(6)
@@ -25,7 +25,10 @@ _LEAST, _MOST, _LEAST_DOMINANT, _MOST_DOMINANT, _WEAK, _ANY = range(6)
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A checked matrix. Its arrays may be the caller's, so use it at once and drop it."""
+    """A checked matrix. Its arrays may be the caller's, so use it at once and drop it.
+
+    The arrays are one rank's. The rest holds for the whole matrix.
+    """
 
     matrix: LduMatrix
     topology: Topology
@@ -74,16 +77,21 @@ class Surveyor:
             _survey, len(blocks), pattern.offsets, sides, *coefficients,
             coefficients.shares_lower, epsilon_of(A), self._row_sums, self._flags, blocks, rows=n,
         )  # fmt: skip
-        any_flags = int(np.bitwise_or.reduce(blocks[:, _ANY].astype(np.uint8)))
-        if any_flags & UNUSABLE:
+        own_flags = int(np.bitwise_or.reduce(blocks[:, _ANY].astype(np.uint8)))
+        if own_flags & UNUSABLE:
             self._refuse(A, coefficients.diag, invertible)
 
-        least, most = blocks[:, _LEAST].min(initial=np.inf), blocks[:, _MOST].max(initial=0)
+        halo = self.topology.halo
+        lows = blocks[:, [_LEAST, _LEAST_DOMINANT]].min(axis=0, initial=np.inf)
+        highs = blocks[:, [_MOST, _MOST_DOMINANT]].max(axis=0, initial=0)
+        found = halo.ranks.largest(*-lows, *highs, *(own_flags & flag for flag in _FLAGS))
+        least, least_dominant, (most, most_dominant) = -found[0], -found[1], found[2:4]
+        any_flags, weak = int(sum(found[4:])), halo.ranks.total(blocks[:, _WEAK].sum(keepdims=True))
         if most == 0:  # every row is dominant
-            least = most = blocks[:, _LEAST_DOMINANT].min(initial=np.inf)
+            least = most = least_dominant
         magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         penalty = None
-        if invertible and blocks[:, _MOST_DOMINANT].max(initial=0) / PENALTY_RATIO > least:
+        if invertible and most_dominant / PENALTY_RATIO > least:
             dominant = (self._flags & DOMINANT) != 0
             penalty = find_penalty(self.topology, coefficients, dominant, most)
         if penalty:
@@ -93,7 +101,7 @@ class Surveyor:
             coefficients = coefficients._replace(diag=frozen(diag))
         return Snapshot(
             A, self.topology, coefficients, self._row_sums, self._flags, any_flags,
-            min(max(magnitude, 1e-300), 1e300), blocks[:, _WEAK].sum() / max(n, 1), penalty,
+            min(max(magnitude, 1e-300), 1e300), weak[0] / max(halo.total, 1), penalty,
         )  # fmt: skip
 
     def _refuse(self, A: LduMatrix, diag: Floats, invertible: bool) -> None:

@@ -1,5 +1,7 @@
 """The solver that users hold."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +14,8 @@ from . import inputs
 from .backends import Backend, resolve
 from .driver import drive
 from .inputs import Floats
-from .matrix import MatrixLike, as_matrix
+from .matrix import LduMatrix, MatrixLike
+from .mpi.matrix import DistributedMatrix, part_of, ranks_of
 from .solution import ConvergenceError, Solution
 from .stopping import Rule
 from .workspace import Options, Workspace
@@ -22,6 +25,7 @@ class Solver:
     """Sets up once for a matrix, then solves and follows its coefficients through time.
 
     It takes a snapshot of `A`, so the caller may refill shared arrays and call `update`.
+    With a `DistributedMatrix`, every call but `close` is collective.
 
     >>> from ldusolve import gallery
     >>> A, b, _ = gallery.poisson((8, 8, 8))
@@ -32,17 +36,24 @@ class Solver:
 
     def __init__(
         self,
-        A: MatrixLike,
+        A: MatrixLike | DistributedMatrix,
         *,
         method: str = "auto",
         preconditioner: str = "auto",
         backend: str | Backend = "auto",
         restart: int = 30,
     ) -> None:
-        options = Options(method, preconditioner, restart)
-        A = as_matrix(A)
-        self._backend, self._busy = backend, threading.Lock()
-        self._workspace: Workspace | None = Workspace(A, options, resolve(backend, A.n_cells))
+        self._ranks, self._backend, self._busy = ranks_of(A), backend, threading.Lock()
+        self._workspace: Workspace | None = None
+        with self._ranks.together():
+            options = Options(method, preconditioner, restart)
+            self._ranks.require_same(method=method, preconditioner=preconditioner, restart=restart)
+            self._set_up(part_of(A), options)
+
+    def _set_up(self, A: LduMatrix, options: Options) -> None:
+        workspace = Workspace(A, options, resolve(self._backend, A.topology.halo))
+        self._ranks.largest()  # no rank takes it unless all have one
+        self._workspace = workspace
 
     def solve(
         self,
@@ -62,26 +73,31 @@ class Solver:
 
         Without success, `check` raises `ConvergenceError`. `out` receives `x`, and may be `x0`.
         """
-        rule = Rule(rtol, atol, norm, min_iter, max_iter, callback)
         with self._using() as workspace:
+            rule = Rule(rtol, atol, norm, min_iter, max_iter, callback)
+            self._ranks.require_same(
+                rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter, check=check
+            )
             if not workspace.is_whole:
                 raise ValueError("the last update was interrupted; call update again")
             n = workspace.equation.x.size
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
+            if self._ranks.any(x0 is not None) and x0 is None:
+                x0 = np.zeros(n)
             solution = drive(workspace, rule, b, x0, _output(out, n))
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution
 
-    def update(self, A: MatrixLike) -> None:
+    def update(self, A: MatrixLike | DistributedMatrix) -> None:
         """Take the next matrix. An equal pattern keeps the set-up, and another gets a new one."""
-        A = as_matrix(A)
         with self._using() as workspace:
-            if workspace.fits(A):
-                workspace.refresh(A)
+            if ranks_of(A) is not self._ranks:
+                raise ValueError("A must lie on the same ranks as the solver's first matrix")
+            if workspace.fits(part := part_of(A)):
+                workspace.refresh(part)
             else:
-                backend = resolve(self._backend, A.n_cells)
-                self._workspace = Workspace(A, workspace.options, backend)
+                self._set_up(part, workspace.options)
 
     def close(self) -> None:
         """Free the solver's memory, on the device too."""
@@ -97,25 +113,26 @@ class Solver:
         if (workspace := self._workspace) is None:
             return "Solver, closed"
         title = (
-            f"Solver for {workspace.equation.x.size:,} cells: {workspace.method} with"
+            f"Solver for {workspace.equation.halo.total:,} cells: {workspace.method} with"
             f" {workspace.preconditioner_name} on {workspace.backend}"
         )
         return "\n".join([title, *workspace.preconditioner.describe()])
 
     @contextmanager
     def _using(self) -> Iterator[Workspace]:
-        if self._workspace is None:
-            raise ValueError("the solver is closed")
-        if self._busy.locked():
-            raise RuntimeError(
-                "the solver is in use: it serves one call, and one thread, at a time"
-            )
-        with self._busy:
-            yield self._workspace
+        with self._ranks.together():
+            if self._workspace is None:
+                raise ValueError("the solver is closed")
+            if self._busy.locked():
+                raise RuntimeError(
+                    "the solver is in use: it serves one call, and one thread, at a time"
+                )
+            with self._busy:
+                yield self._workspace
 
 
 def solve(
-    A: MatrixLike,
+    A: MatrixLike | DistributedMatrix,
     b: ArrayLike,
     x0: ArrayLike | None = None,
     *,

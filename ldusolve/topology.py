@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import inputs
+from .halo import Halo
 from .inputs import Floats, Indices, frozen
 from .jit import kernel
 from .pattern import Pattern
@@ -42,9 +43,14 @@ class Coefficients(NamedTuple):
 
 
 class Topology:
-    """Which cells each face joins. Opaque to users."""
+    """Which cells each face joins. Opaque to users.
 
-    def __init__(self, owner: ArrayLike, neighbour: ArrayLike, n_cells: int) -> None:
+    In one rank's part of a mesh, which has a halo, a face's neighbour may be a ghost.
+    """
+
+    def __init__(self, owner: ArrayLike, neighbour: ArrayLike, cells: int | Halo) -> None:
+        self.halo = cells if isinstance(cells, Halo) else Halo(cells)
+        n_cells, n_ghosts = self.halo.n_cells, self.halo.n_ghosts
         owner, neighbour = inputs.numeric("owner", owner), inputs.numeric("neighbour", neighbour)
         n_faces = len(neighbour)
         if len(owner) > n_faces:
@@ -55,11 +61,14 @@ class Topology:
         inputs.require_size(n_cells + 2 * n_faces)
         self.n_cells, self.n_faces = n_cells, n_faces
         self.owner = frozen(inputs.indices("owner", owner, n_cells, n_faces))
-        self.neighbour = frozen(inputs.indices("neighbour", neighbour, n_cells))
+        self.neighbour = frozen(inputs.indices("neighbour", neighbour, n_cells + n_ghosts))
         self._derived: dict[Hashable, Any] = {}
 
     def matches(self, other: "Topology") -> bool:
-        return self is other or self.has_faces(other.owner, other.neighbour, other.n_cells)
+        return self is other or (
+            self.halo.matches(other.halo)
+            and self.has_faces(other.owner, other.neighbour, other.n_cells)
+        )
 
     def has_faces(self, owner: Indices, neighbour: Indices, n_cells: int) -> bool:
         return (
@@ -77,14 +86,16 @@ class Topology:
     @cached_property
     def rows(self) -> Rows:
         loops = np.flatnonzero(self.owner == self.neighbour).astype(np.uint32)
-        offsets = np.zeros(self.n_cells + 2, np.uint32)
+        offsets = np.zeros(self.n_cells + self.halo.n_ghosts + 2, np.uint32)
         columns = np.empty(2 * (self.n_faces - len(loops)), np.uint32)
         sides = np.empty_like(columns)
         ascending = _fill_rows(self.owner, self.neighbour, offsets, columns, sides)
-        pattern = Pattern(offsets[:-1], columns)
-        if ascending:
-            return Rows(pattern, sides, np.empty((0, 2), np.uint32), loops)
-        return Rows(*_sort_and_merge(pattern, sides), loops)
+        pattern, repeats = Pattern(offsets[:-1], columns), np.empty((0, 2), np.uint32)
+        if not ascending:
+            pattern, sides, repeats = _sort_and_merge(pattern, sides)
+        offsets = pattern.offsets[: self.n_cells + 1]  # ghosts have no rows
+        own = slice(offsets[-1])
+        return Rows(Pattern(offsets, pattern.columns[own]), sides[own], repeats, loops)
 
     def fold(self, diag: Floats, upper: Floats, lower: Floats) -> Coefficients:
         """The coefficients for `rows`. They are copied only where there is something to fold."""

@@ -53,7 +53,7 @@ class Workspace:
             self._x, self._r, self._carrier = self.equation.correction, self.equation.r, None
         else:
             self.equation = Equation(StoredMatrix(precise, A))
-            self._x, self._r = engine.vector(A.n_cells), engine.vector(A.n_cells)
+            self._x, self._r = (engine.vector_for(self._stored.matrix) for _ in range(2))
             self._carrier = np.empty(A.n_cells)
 
         self.preconditioner_name, self._rescale = "", 1.0
@@ -61,7 +61,7 @@ class Workspace:
         self._load(snapshot)
 
     def fits(self, A: LduMatrix) -> bool:
-        return self.is_whole and self._stored.fits(A)
+        return self.equation.halo.ranks.all(self.is_whole and self._stored.fits(A))
 
     def refresh(self, A: LduMatrix) -> None:
         """Take new coefficients. If they are refused, the old ones stay."""

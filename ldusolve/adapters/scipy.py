@@ -57,7 +57,7 @@ class _Problem:
             inputs.require_choice("x0", x0, ["Mb"])
             x0 = self.b if M is None else M.matvec(self.b)
         self.x = None if x0 is None or not self.norm else inputs.floats("x0", x0, self.size)
-        self._workspace = Workspace(matrix, options, resolve(backend, self.size))
+        self._workspace = Workspace(matrix, options, resolve(backend, matrix.topology.halo))
         penalty = self._workspace.equation.penalty  # such rows are not in the residual either
         scale = scipy.linalg.norm(np.delete(self.b, penalty.rows)) if penalty else self.norm
         self.rule = Rule(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)

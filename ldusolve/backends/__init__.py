@@ -7,12 +7,23 @@ import numpy as np
 
 from .. import inputs
 from ..errors import BackendError
+from ..halo import Halo
+from ..ranks import Ranks, Seat
 from ..team import MIN_SHARE, Team, available_threads
-from .backend import Backend, open_engine
+from .backend import Backend, Request, open_engine
 from .cpu.engine import CpuEngine
+from .distributed import DistributedEngine
 from .engine import Engine
 
-__all__ = ["BACKENDS", "Backend", "float64_engine", "get_backend", "open_engine", "resolve"]
+__all__ = [
+    "BACKENDS",
+    "Backend",
+    "distribute",
+    "float64_engine",
+    "get_backend",
+    "open_engine",
+    "resolve",
+]
 
 BACKENDS = ("auto", "serial", "parallel", "gpu", "gpu-f32")
 
@@ -33,38 +44,62 @@ def get_backend(
     inputs.require_choice("backend", name, BACKENDS)
     if threads is not None:
         inputs.require_count("threads", threads, least=1)
-    team = Team(min(threads or available_threads(), available_threads()))
-    if name.startswith("gpu"):
-        try:
-            return _gpu(name, team, adapter)
-        except BackendError as error:
-            if not fallback:
-                raise
-            warnings.warn(f"using the CPU: {error}", RuntimeWarning, stacklevel=2)
-    elif adapter is not None:
-        raise ValueError(f"adapter is for the backends gpu and gpu-f32, not {name}")
-    if name == "serial" or (name != "parallel" and team.threads == 1):
-        return Backend("serial", "1 thread", partial(CpuEngine, Team()))
-    return Backend("parallel", f"up to {team.threads} threads", partial(CpuEngine, team))
+    return _select(Request(name, threads, adapter, fallback), Seat())
 
 
-def resolve(backend: str | Backend, n_cells: int) -> Backend:
-    """The backend that `backend=` means for a matrix of this size."""
-    if isinstance(backend, Backend):
-        return backend
-    return get_backend("serial" if backend == "auto" and n_cells < 4 * MIN_SHARE else backend)
+def resolve(backend: str | Backend, halo: Halo) -> Backend:
+    """The backend that `backend=` means for a matrix of this size, on these ranks."""
+    ranks = halo.ranks
+    if not isinstance(backend, Backend):
+        is_small = backend == "auto" and halo.total < 4 * MIN_SHARE * ranks.size
+        inputs.require_choice("backend", backend, BACKENDS)
+        request = Request("serial" if is_small else backend, None, None, False)
+        backend = _select(request, ranks.seat)
+    elif halo.is_split and backend._request:
+        backend = _select(backend._request, ranks.seat)
+    return distribute(backend, ranks) if halo.is_split else backend
+
+
+def distribute(local: Backend, ranks: Ranks) -> Backend:
+    """The backend whose engines join those of all ranks."""
+    ranks.require_same(backend=local.name if local.name.startswith("gpu") else "the CPU")
+    description = f"{local._description}, on each of {ranks.size} ranks"
+    return Backend(local.name, description, lambda: DistributedEngine(open_engine(local), ranks))
 
 
 def float64_engine(engine: Engine) -> Engine:
     """The engine itself if it has float64, or else one on the CPU to stand beside it."""
-    return engine if engine.dtype is np.float64 else CpuEngine(engine.team)
+    if engine.dtype is np.float64:
+        return engine
+    cpu = CpuEngine(engine.team)
+    return DistributedEngine(cpu, engine.ranks) if isinstance(engine, DistributedEngine) else cpu
 
 
-def _gpu(name: str, team: Team, adapter: int | str | None) -> Backend:
+def _select(request: Request, seat: Seat) -> Backend:
+    """What the request leaves open is shared out among the ranks of a machine."""
+    name, threads, adapter, fallback = request
+    share = max(1, available_threads() // seat.sharers)
+    team = Team(min(threads or share, available_threads()))
+    if name.startswith("gpu"):
+        try:
+            return _gpu(request, team, seat)
+        except BackendError as error:
+            if not fallback:
+                raise
+            warnings.warn(f"using the CPU: {error}", RuntimeWarning, stacklevel=3)
+            request = Request("auto", threads, None, False)
+    elif adapter is not None:
+        raise ValueError(f"adapter is for the backends gpu and gpu-f32, not {name}")
+    if name == "serial" or (name != "parallel" and team.threads == 1):
+        return Backend("serial", "1 thread", partial(CpuEngine, Team()), request)
+    return Backend("parallel", f"up to {team.threads} threads", partial(CpuEngine, team), request)
+
+
+def _gpu(request: Request, team: Team, seat: Seat) -> Backend:
     from .gpu.adapters import open_device
     from .gpu.engine import GpuEngine
 
-    device = open_device(adapter)
-    if name == "gpu" and device.has_float64:
-        return Backend("gpu", device.name, partial(GpuEngine, device, np.float64, team))
-    return Backend("gpu-f32", device.name, partial(GpuEngine, device, np.float32, team))
+    device = open_device(request.adapter, turn=seat.number)
+    is_wide = request.name == "gpu" and device.has_float64
+    name, dtype = ("gpu", np.float64) if is_wide else ("gpu-f32", np.float32)
+    return Backend(name, device.name, partial(GpuEngine, device, dtype, team), request)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,15 @@ from .operations import ZERO, Apply, Combine, Matrix, Operation, Sums, Term, Vec
 from .stored import StoredMatrix
 
 _serials = itertools.count()
+
+
+class Request(NamedTuple):
+    """The arguments of `get_backend`."""
+
+    name: str
+    threads: int | None
+    adapter: int | str | None
+    fallback: bool
 
 
 @dataclass(eq=False, repr=False)
@@ -44,9 +54,15 @@ class Backend:
     (array([5., 0.]), 5.0)
     """
 
-    def __init__(self, name: str, description: str, open_engine: Callable[[], Engine]) -> None:
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        open_engine: Callable[[], Engine],
+        request: Request | None = None,
+    ) -> None:
         self.name = name
-        self._description, self._open = description, open_engine
+        self._description, self._open, self._request = description, open_engine, request
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:

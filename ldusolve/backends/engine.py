@@ -13,7 +13,7 @@ import numpy as np
 
 from ..inputs import Floats, Indices
 from ..team import Team
-from .layout import Layout, padded
+from .layout import Layout, first_ghost
 from .operations import ONE, Matrix, Operation, Precision, Vector
 from .recorder import Recorder
 
@@ -83,7 +83,13 @@ class Engine(ABC):
 
     def vector(self, size: int, dtype: Precision | None = None) -> Vector:
         dtype = dtype or self.dtype
-        return Vector(size, dtype, self.allocate(padded(size, self.height) + self.height, dtype))
+        return Vector(size, dtype, self.allocate(first_ghost(size, self.height), dtype))
+
+    def vector_for(self, matrix: Matrix, dtype: Precision | None = None) -> Vector:
+        """A vector that the matrix can multiply."""
+        dtype, halo = dtype or self.dtype, matrix.layout.halo
+        data = self.allocate(first_ghost(matrix.size, self.height) + halo.n_ghosts, dtype)
+        return Vector(matrix.size, dtype, data, halo.is_split)
 
     def matrix(self, layout: Layout, dtype: Precision, pattern: Any = None) -> Matrix:
         """A matrix of zeros. `pattern` is the layout's, if the engine already holds it."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..halo import Halo
 from ..inputs import Indices, require_size
 from ..jit import Ranged
 from ..pattern import Pattern
@@ -24,6 +25,11 @@ def padded(size: int, height: int) -> int:
     return -(-size // height) * height
 
 
+def first_ghost(size: int, height: int) -> int:
+    """Where a vector's ghosts lie: after its padding, and one slice of zeros."""
+    return padded(size, height) + height
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     n_rows: int
@@ -31,6 +37,8 @@ class Layout:
     height: int
     n_values: int  # with the diagonal and the padding
     pattern: Indices  # the slices' headers, then their columns
+    halo: Halo
+    n_interior: int  # slices that read no ghost; their headers come first
 
     @property
     def n_slices(self) -> int:
@@ -49,7 +57,7 @@ class Placed(NamedTuple):
     places: Indices
 
 
-def lay_out(pattern: Pattern, height: int, team: Team) -> Placed:
+def lay_out(pattern: Pattern, halo: Halo, height: int, team: Team) -> Placed:
     n = pattern.n_rows
     n_slices = -(-n // height)
     widths, templates = np.empty(n_slices, np.int64), np.empty(n_slices, np.int64)
@@ -67,7 +75,19 @@ def lay_out(pattern: Pattern, height: int, team: Team) -> Placed:
 
     places = np.empty(pattern.n_entries, np.uint32)
     team.run(_fill, n_slices, *rows, height, templates, words, places, rows=n)
-    return Placed(pattern, Layout(n, pattern.n_entries, height, int(values[-1]), words), places)
+    n_interior = _interior_first(pattern, height, words) if halo.n_ghosts else n_slices
+    layout = Layout(n, pattern.n_entries, height, int(values[-1]), words, halo, n_interior)
+    return Placed(pattern, layout, places)
+
+
+def _interior_first(pattern: Pattern, height: int, words: Indices) -> int:
+    """Sort the headers, so that those slices can run while the ghosts are under way."""
+    headers = words[: HEADER * -(-pattern.n_rows // height)].reshape(-1, HEADER)
+    entries = np.flatnonzero(pattern.columns >= pattern.n_rows)
+    at_border = np.zeros(len(headers), np.bool_)
+    at_border[(np.searchsorted(pattern.offsets, entries, side="right") - 1) // height] = True
+    headers[:] = headers[np.argsort(at_border, kind="stable")]
+    return int(np.sum(~at_border))
 
 
 @Ranged
@@ -118,6 +138,7 @@ def _fill(
     places: Indices,
 ) -> None:
     n = len(offsets) - 1
+    gap = height + -n % height  # between the last cell and the first ghost
     for index in range(first, last):
         top, template = index * height, templates[index]
         value, column = np.int64(words[HEADER * index + 1]), np.int64(words[HEADER * index + 2])
@@ -135,6 +156,6 @@ def _fill(
                     while words[column + step] + lane != columns[k]:
                         step += 1
                 else:
-                    words[column + step * height + lane] = columns[k]
+                    words[column + step * height + lane] = columns[k] + gap * (columns[k] >= n)
                 places[k] = value + step * height + lane
                 step += 1

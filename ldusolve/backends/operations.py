@@ -19,19 +19,23 @@ Precision: TypeAlias = type[np.float32] | type[np.float64]
 
 REGISTERS = 8192  # scalars that an engine holds
 ZERO, ONE = 0, 1  # registers that never change
-SLOTS = 8  # operations whose partial sums can wait to be added up
+WAITING = 8  # operations whose partial sums can wait to be added up
+SLOTS = 2 * WAITING  # for those sums: an operation that runs in two parts takes two
 MAX_PARTIALS = 4096  # for each slot; a partial is four sums
 NEGATED = 1 << 31  # marks an index of a `Plan` whose value is subtracted
-NOWHERE = (1 << 32) - 1  # an index that points at nothing
 
 
 @dataclass(frozen=True, eq=False)
 class Vector:
-    """Floats on an engine, padded with zeros to whole slices, and by one slice more."""
+    """Floats on an engine, padded with zeros to whole slices, and by one slice more.
+
+    One rank's part of a vector has room for its ghosts after that.
+    """
 
     size: int
     dtype: Precision
     data: Any  # the engine's own
+    is_split: bool = False  # among ranks, so that its sums run over all of them
 
     def __add__(self, other: Vector | Combination) -> Combination:
         return Combination.of(self) + other
@@ -125,6 +129,11 @@ class Apply:
     b: Vector | None = None
     weight: Vector | None = None
     sums: Sums | None = None
+    part: range | None = None  # only these slices
+
+    @property
+    def slices(self) -> range:
+        return range(self.matrix.layout.n_slices) if self.part is None else self.part
 
 
 @dataclass(eq=False)
@@ -228,6 +237,13 @@ class Call:
     function: Callable[[Floats], Floats]
 
 
+@dataclass(eq=False)
+class Share:
+    """Sums a vector over the ranks, each of which holds all of it. Only their engine runs it."""
+
+    vector: Vector
+
+
 class Code(IntEnum):
     """Scalar instructions `(code, target, a, b)`, on registers. calculate.wgsl repeats these."""
 
@@ -249,5 +265,5 @@ class Calculate:
 
 
 Operation: TypeAlias = (
-    Apply | Combine | Gather | Prolong | Dense | Weigh | Audit | Substitute | Call | Calculate
-)
+    Apply | Combine | Gather | Prolong | Dense | Weigh | Audit | Substitute | Call | Share
+) | Calculate

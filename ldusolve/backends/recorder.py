@@ -13,7 +13,7 @@ from typing import overload
 from .operations import (
     ONE,
     REGISTERS,
-    SLOTS,
+    WAITING,
     ZERO,
     Apply,
     Audit,
@@ -107,7 +107,7 @@ class Recorder:
 
     def emit(self, operation: Operation, *registers: int) -> None:
         """Record an operation that reads `registers`."""
-        full = len(self._waiting.totals) >= SLOTS - 1
+        full = len(self._waiting.totals) >= WAITING - 1
         if self._halts or full or self._unready.intersection(registers):
             self._flush()
         self._operations.append(operation)

@@ -71,7 +71,7 @@ def _arrange(
 ) -> tuple[Placed, Indices]:
     """The layout, and where each of its values lies among the packed coefficients."""
     pattern, sides, _, _ = topology.rows
-    _, layout, places = placed = lay_out(pattern, height, team)
+    _, layout, places = placed = lay_out(pattern, topology.halo, height, team)
     n = topology.n_cells
     picks = np.full(layout.n_values, _packed_size(topology, shares_lower), np.uint32)
     picks[:n] = np.arange(n, dtype=np.uint32)

@@ -7,18 +7,29 @@ from ..inputs import Indices, require_size
 from ..jit import Ranged
 from .engine import Engine
 from .layout import padded
-from .operations import Combination, Gather, Plan, Precision, Prolong, Vector
+from .operations import Combination, Gather, Plan, Precision, Prolong, Share, Vector
 from .recorder import Recorder
 
 _LONGEST = 64  # terms for one thread; a longer segment is summed in stages
 
 
 class Summation:
-    """`out[i] = Σ ±source[indices[offsets[i]:offsets[i + 1]]]`, in a fixed order."""
+    """`out[i] = Σ ±source[indices[offsets[i]:offsets[i + 1]]]`, in a fixed order.
+
+    If `shared`, every rank holds all of `out`, and their sums add up.
+    """
 
     def __init__(
-        self, engine: Engine, offsets: Indices, indices: Indices, n_sources: int, dtype: Precision
+        self,
+        engine: Engine,
+        offsets: Indices,
+        indices: Indices,
+        n_sources: int,
+        dtype: Precision,
+        *,
+        shared: bool = False,
     ) -> None:
+        self._shared = shared
         self._stages: list[tuple[Plan, Vector]] = []
         while (lengths := np.diff(offsets)).max(initial=0) > _LONGEST:
             parts = -(-lengths.astype(np.int64) // _LONGEST)
@@ -44,7 +55,13 @@ class Summation:
         for plan, parts in self._stages:
             k.emit(Gather(parts, plan, source))
             source = parts
-        k.emit(Gather(out, self._plan, source, weight, weighted))
+        if not self._shared:
+            k.emit(Gather(out, self._plan, source, weight, weighted))
+            return
+        k.emit(Gather(out, self._plan, source))
+        k.emit(Share(out))
+        if weighted:
+            k.assign(weighted, out, weight)
 
 
 class Prolongation:

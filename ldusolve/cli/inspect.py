@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     contents = read(arguments.file)
     A, source = contents[:2] if isinstance(contents, System) else (contents, None)
-    backend = resolve("auto", A.n_cells)
+    backend = resolve("auto", A.topology.halo)
     engine = open_engine(backend)
     surveyor = Surveyor(A.topology, engine.team)
     print(f"{'Size':<18}{A.n_cells:,} cells, {A.n_faces:,} faces")

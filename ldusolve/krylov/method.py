@@ -35,7 +35,7 @@ class Method(ABC):
         """Record again before the next solve, because the preconditioner was rebuilt."""
 
     def workspace(self, count: int) -> list[Vector]:
-        return [self.engine.vector(self.A.size) for _ in range(count)]
+        return [self.engine.vector_for(self.A) for _ in range(count)]
 
 
 class Recurrence(Method):

@@ -1,6 +1,7 @@
 """The incomplete factorisation that changes only the diagonal: DILU, or DIC if symmetric.
 
 `M = (P + L) P⁻¹ (P + U)`, with the pivots `P` chosen so that M and A have equal diagonals.
+Each rank factorises its own block, without the faces that lead to ghosts.
 """
 
 import numpy as np
@@ -23,7 +24,7 @@ class DiagonalIncompleteLU(Preconditioner):
         super().__init__(stored)
         pattern, sides, _, _ = stored.topology.rows
         rows = np.repeat(np.arange(pattern.n_rows, dtype=np.uint32), np.diff(pattern.offsets))
-        above = pattern.columns > rows
+        above = (rows < pattern.columns) & (pattern.columns < pattern.n_rows)
         self._rows, self._columns, self._sides = rows[above], pattern.columns[above], sides[above]
         self._lower, self._upper = (self.engine.vector(len(self._rows)) for _ in range(2))
         self._pivots = self.engine.vector(pattern.n_rows)
@@ -34,6 +35,7 @@ class DiagonalIncompleteLU(Preconditioner):
             self._rows, self._columns, self._sides, diag, upper, lower, snapshot.scale,
             self._pivots.data, self._lower.data, self._upper.data,
         )  # fmt: skip
+        mended = int(snapshot.topology.halo.ranks.total(np.array([float(mended)]))[0])
         self.remark = f"Bad pivots replaced by the diagonal: {mended}." if mended else ""
         return False
 

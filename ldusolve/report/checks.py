@@ -10,11 +10,11 @@ from scipy.sparse import csr_array, diags_array, tril, triu
 from scipy.sparse.linalg import spsolve_triangular
 
 from ..backends import Backend, open_engine
-from ..backends.operations import NEGATED, NOWHERE, Dense, Precision, Vector, Weigh
+from ..backends.operations import NEGATED, Dense, Precision, Vector, Weigh
 from ..backends.recorder import Recorder, Scalar
 from ..backends.stored import NarrowCopy, StoredMatrix
 from ..backends.summation import Prolongation, Summation
-from ..inputs import Floats
+from ..inputs import NOWHERE, Floats
 from ..matrix import LduMatrix
 from ..preconditioners import PRECONDITIONERS
 from ..snapshot import Surveyor

@@ -110,6 +110,8 @@ class CpuEngine(Engine):
                 return lambda: np.copyto(target, function(source.copy()))
             case ops.Calculate():
                 return self._calculate(op)
+            case ops.Share():
+                return lambda: None  # one process has all the terms
         assert_never(op)
 
     def _partials_for(self, sums: Sums | None, count: int) -> Floats:
@@ -119,13 +121,13 @@ class CpuEngine(Engine):
         return self._partials[sums.slot, :count]
 
     def _apply(self, op: ops.Apply) -> Launch:
-        size, matrix = op.out.size, op.matrix
+        size, matrix = LANES * len(op.slices), op.matrix
         count, span = _blocks(size)
         wide = (op.b or op.x).dtype
         first, second = op.sums.partners if op.sums else (op.b, None)
         return self.team.bind(
-            streams.apply, count, span, padded(size, LANES), matrix.pattern, matrix.values.data,
-            op.x.data, op.out.data, op.b is not None, _data(first, wide),
+            streams.apply, count, span // LANES, op.slices.start, op.slices.stop, matrix.pattern,
+            matrix.values.data, op.x.data, op.out.data, op.b is not None, _data(first, wide),
             _data(op.weight, matrix.dtype), _data(second, wide),
             self._partials_for(op.sums, count), rows=size,
         )  # fmt: skip

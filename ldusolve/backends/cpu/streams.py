@@ -40,7 +40,8 @@ def apply(
     first: int,
     last: int,
     span: int,
-    n_rows: int,
+    start: int,
+    stop: int,
     pattern: Indices,
     values: Floats,
     x: Floats,
@@ -51,9 +52,10 @@ def apply(
     partner: Floats,
     partials: Floats,
 ) -> None:
+    """Here `span` counts slices, from `start` to `stop`."""
     for block in range(first, last):
         with_b = with_partner = squares = magnitudes = like(b, 0)
-        for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
+        for index in range(start + block * span, min(start + (block + 1) * span, stop)):
             row, value, column, width, banded = _header(pattern, index)
             prefetch(values, row + AHEAD)
             prefetch(out, row + AHEAD)

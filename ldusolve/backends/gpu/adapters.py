@@ -24,14 +24,18 @@ def list_adapters() -> list[Any]:
 
 @cache
 def _enumerate() -> list[Any]:
-    def rank(adapter: Any) -> tuple[int, bool]:
-        return _KINDS.index(adapter.info["adapter_type"]), adapter.info["backend_type"] == "OpenGL"
-
-    return sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
+    return sorted(wgpu.gpu.enumerate_adapters_sync(), key=_grade)
 
 
-def open_device(wanted: int | str | None) -> Device:
-    """The device of the adapter with this number, or with this in its name, or of the best."""
+def _grade(adapter: Any) -> tuple[int, bool]:
+    return _KINDS.index(adapter.info["adapter_type"]), adapter.info["backend_type"] == "OpenGL"
+
+
+def open_device(wanted: int | str | None, turn: int = 0) -> Device:
+    """The device of the adapter with this number, or with this in its name, or of the best.
+
+    Where several are as good, the ranks of a machine take them in turn.
+    """
     if isinstance(wanted, bool) or not isinstance(wanted, int | str | None):
         raise ValueError(f"adapter must be a number or part of a name, not {wanted!r}")
     names = [describe(adapter) for adapter in list_adapters()]
@@ -40,12 +44,18 @@ def open_device(wanted: int | str | None) -> Device:
             "no GPU adapter was found. Install your GPU's Vulkan driver and the Vulkan loader"
             " (on Debian: libvulkan1), or use backend='auto'"
         )
-    for number, name in enumerate(names):
-        if wanted in (None, number) or (isinstance(wanted, str) and wanted.lower() in name.lower()):
-            with _lock:
-                return _open(number)
-    listing = "; ".join(f"{number}: {name}" for number, name in enumerate(names))
-    raise BackendError(f"no GPU adapter matches {wanted!r}. Choose from {listing}")
+    matches = [
+        number
+        for number, name in enumerate(names)
+        if wanted in (None, number) or (isinstance(wanted, str) and wanted.lower() in name.lower())
+    ]
+    if not matches:
+        listing = "; ".join(f"{number}: {name}" for number, name in enumerate(names))
+        raise BackendError(f"no GPU adapter matches {wanted!r}. Choose from {listing}")
+    with _lock:
+        kinds = [(_grade(each), each.info["backend_type"]) for each in _enumerate()]
+        equals = [number for number in matches if kinds[number] == kinds[matches[0]]]
+        return _open(equals[turn % len(equals)])
 
 
 @cache

@@ -6,7 +6,6 @@ import numpy as np
 
 from ...errors import BackendError
 from .. import operations as ops
-from ..layout import padded
 from ..operations import MAX_PARTIALS, SLOTS, Matrix, Precision, Sums, Term, Vector
 from .device import GROUP, MAX_GROUPS, Device, pack
 from .native import Dispatch
@@ -70,7 +69,7 @@ class Binder:
                 return self._weigh(op)
             case ops.Calculate():
                 return self._calculate(op)
-            case ops.Substitute() | ops.Call():
+            case ops.Substitute() | ops.Call() | ops.Share():
                 raise BackendError(f"a GPU cannot run the operation {type(op).__name__}")
         assert_never(op)
 
@@ -90,11 +89,11 @@ class Binder:
         self._counts[sums.slot] = groups
         return sums.slot * MAX_PARTIALS
 
-    def _rows(self, matrix: Matrix, groups: int) -> tuple[int, dict[str, Any]]:
+    def _rows(self, matrix: Matrix, groups: int, rows: int = 0) -> tuple[int, dict[str, Any]]:
         """The threads that cover a matrix, and its bindings."""
         layout = matrix.layout
         threads = layout.n_slices * HEIGHT
-        turns = -(-threads // (groups * GROUP))  # rows for each thread
+        turns = -(-(rows or threads) // (groups * GROUP))  # rows for each thread
         widths = layout.widths
         if (
             turns * int(widths.max(initial=0)) > MAX_ROW
@@ -108,12 +107,13 @@ class Binder:
 
     def _apply(self, op: ops.Apply) -> Dispatch:
         parts = _parts(op.matrix)
-        groups = (summing_groups if op.sums else _groups)(parts * padded(op.out.size, HEIGHT))
-        threads, matrix = self._rows(op.matrix, groups)
+        groups = (summing_groups if op.sums else _groups)(parts * HEIGHT * len(op.slices))
+        _, matrix = self._rows(op.matrix, groups, HEIGHT * max(1, len(op.slices)))
+        rows = HEIGHT * op.slices.start, HEIGHT * op.slices.stop
         b, partner = op.sums.partners if op.sums else (op.b, None)
         real = op.matrix.dtype
         flags = (given is not None for given in (op.b, op.weight, op.sums, b, partner))
-        words = threads, parts, real is np.float32, *flags, self._first_partial(op.sums, groups)
+        words = *rows, parts, real is np.float32, *flags, self._first_partial(op.sums, groups)
         return self._kernel(
             "apply", groups, words, real, {"Wide": (op.b or op.x).dtype, "Out": op.out.dtype},
             x=op.x.data, b=_data(b), weight=_data(op.weight), partner=_data(partner),

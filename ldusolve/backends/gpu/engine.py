@@ -56,7 +56,8 @@ class GpuEngine(Engine):
         self.device.download(vector.data, 0, vector.size, vector.dtype, drain)
 
     def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
-        self.device.poke(self._registers, variables.first, np.array(values, self.dtype))
+        with np.errstate(over="ignore"):
+            self.device.poke(self._registers, variables.first, np.array(values, self.dtype))
 
     def get(self, variables: Variables) -> Floats:
         values = self.device.fetch(self._registers, variables.first, variables.count, self.dtype)

@@ -8,8 +8,7 @@ Notay, 2012), so each cell takes the partner with the least. No randomness enter
 import numpy as np
 from numpy.typing import NDArray
 
-from ...backends.operations import NOWHERE
-from ...inputs import Floats, Indices
+from ...inputs import NOWHERE, Floats, Indices
 from ...jit import Ranged, kernel
 from ...team import Team
 from .graph import Graph, contract
@@ -23,25 +22,29 @@ _FREE, _SINGLE = NOWHERE - 1, NOWHERE - 2  # parents of cells that still need on
 
 
 def aggregate(graph: Graph, passes: int, enough: int, team: Team) -> tuple[Indices, Graph]:
-    """Each cell's aggregate or NOWHERE, and the aggregates' graph.
+    """Each cell's and each ghost's aggregate or NOWHERE, and the aggregates' graph.
 
-    It stops early once there are at most `enough` aggregates.
+    It stops early once all ranks have at most `enough`. No aggregate spans two ranks.
     """
     masses, dominant = _diagonals(graph, team)
-    parents = pairs = np.where(dominant, np.uint32(NOWHERE), np.uint32(_FREE))
+    pairs = np.where(dominant, np.uint32(NOWHERE), np.uint32(_FREE))
     for done in range(passes):
+        n, halo = graph.n_cells, graph.halo
         if done:
-            pairs = np.full(graph.n_cells, _FREE, np.uint32)
+            pairs = np.full(n, _FREE, np.uint32)
         if done >= 2:
             pairs[_diagonals(graph, team)[0] < _CLOSED * masses] = _SINGLE
-        joined = np.empty_like(masses)
-        count = _pair(
-            graph.starts, graph.ends, graph.columns, graph.strengths, masses, pairs, joined
-        )
-        if done:
+        # A ghost is no partner, but a strong link to one still rules out a weak pair.
+        pairs, joined = halo.extend(pairs), np.empty_like(masses)
+        pairs[n:][pairs[n:] == _FREE] = _SINGLE
+        count = _pair(*graph.arrays[:4], halo.extend(masses), pairs, joined)
+        halo, pairs = halo.coarsened(pairs[:n], count)
+        if not done:
+            parents = pairs
+        else:
             team.run(_compose, len(parents), parents, pairs)
-        graph, masses = contract(graph, pairs, count, team), joined[:count]
-        if count <= enough:
+        graph, masses = contract(graph, pairs, halo, team), joined[:count]
+        if halo.total <= enough:
             break
     return parents, graph
 
@@ -85,7 +88,7 @@ def _pair(
 ) -> int:
     """Give each waiting cell an aggregate. Returns their number; `joined` gets their masses."""
     count = 0
-    for cell in range(len(parents)):
+    for cell in range(len(starts)):
         if parents[cell] != _FREE and parents[cell] != _SINGLE:
             continue
         best = best_free = np.float32(0)

@@ -31,7 +31,7 @@ class Cycle:
     def __init__(self, hierarchy: Hierarchy, *, symmetric: bool, linear: bool) -> None:
         self.hierarchy = hierarchy
         self._sweeps, self._factor = (1, _OVERCORRECTION) if symmetric else (2, 1.0)
-        sizes = [level.matrix.size for level in hierarchy.levels]
+        sizes = [level.n_cells for level in hierarchy.levels]
         self._krylov_depths = [] if linear else _krylov_depths(sizes)
 
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:

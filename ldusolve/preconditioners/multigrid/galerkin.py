@@ -8,8 +8,8 @@ cancels for an M-matrix, so float32 is enough.
 import numpy as np
 
 from ...backends.layout import Placed
-from ...backends.operations import NEGATED, NOWHERE
-from ...inputs import Indices
+from ...backends.operations import NEGATED
+from ...inputs import NOWHERE, Indices
 from ...jit import Ranged
 from ...team import Team
 from .graph import table_size

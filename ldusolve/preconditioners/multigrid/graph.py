@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...backends.operations import NOWHERE
-from ...inputs import Floats, Indices
+from ...halo import Halo
+from ...inputs import NOWHERE, Floats, Indices
 from ...jit import Ranged
 from ...pattern import Pattern, group
 from ...snapshot import Snapshot
@@ -17,6 +17,7 @@ class Graph:
     """A matrix's symmetric part, with the sign of a positive definite one.
 
     A row's entries lie in `starts[i]:ends[i]`, in any order. There may be gaps between rows.
+    Columns may be ghosts.
     """
 
     starts: Indices
@@ -24,10 +25,15 @@ class Graph:
     columns: Indices
     strengths: Floats  # −(aᵢⱼ + aⱼᵢ)/2
     excess: Floats  # the diagonal, less the strengths
+    halo: Halo
 
     @property
     def n_cells(self) -> int:
         return len(self.starts)
+
+    @property
+    def arrays(self) -> tuple[Indices, Indices, Indices, Floats, Floats]:
+        return self.starts, self.ends, self.columns, self.strengths, self.excess
 
     def packed(self, team: Team) -> tuple["Graph", Pattern]:
         """The same graph sorted and without gaps, and its pattern."""
@@ -36,8 +42,17 @@ class Graph:
         columns, strengths = np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], np.float32)
         arrays = self.starts, self.columns, self.strengths, offsets, columns, strengths
         team.run(_pack, self.n_cells, *arrays)
-        graph = Graph(offsets[:-1], offsets[1:], columns, strengths, self.excess)
+        graph = Graph(offsets[:-1], offsets[1:], columns, strengths, self.excess, self.halo)
         return graph, Pattern(offsets, columns)
+
+    def gathered(self, team: Team) -> "Graph":
+        """The graph of all ranks' cells, whole on each of them."""
+        own, pattern = self.packed(team)
+        columns = self.halo.numbers(own.columns).astype(np.uint32)
+        parts = self.halo.ranks.gather((np.diff(pattern.offsets), columns, *own.arrays[3:]))
+        lengths, columns, strengths, excess = map(np.concatenate, zip(*parts, strict=True))
+        ends = np.cumsum(lengths, dtype=np.uint32)
+        return Graph(ends - lengths, ends, columns, strengths, excess, Halo(len(ends)))
 
 
 def table_size(offsets: Indices) -> int:
@@ -51,29 +66,22 @@ def graph_of(snapshot: Snapshot, team: Team) -> Graph:
     excess = np.empty(pattern.n_rows, np.float32)
     arrays = pattern.offsets, sides, *snapshot.coefficients, snapshot.scale, strengths, excess
     team.run(_symmetrise, pattern.n_rows, *arrays)
-    return Graph(pattern.offsets[:-1], pattern.offsets[1:], pattern.columns, strengths, excess)
+    rows = pattern.offsets[:-1], pattern.offsets[1:], pattern.columns
+    return Graph(*rows, strengths, excess, snapshot.topology.halo)
 
 
-def contract(graph: Graph, parents: Indices, count: int, team: Team) -> Graph:
-    """The graph of the aggregates. A link to a cell without one adds to the excess."""
-    offsets, members = group(parents, count)
+def contract(graph: Graph, parents: Indices, halo: Halo, team: Team) -> Graph:
+    """The graph of the aggregates, whose halo is given. A link to a cell without one is excess."""
+    count = halo.n_cells
+    offsets, members = group(parents[: graph.n_cells], count)
     room = np.zeros(len(members) + 1, np.uint32)
     np.cumsum((graph.ends - graph.starts)[members], out=room[1:])
     coarse = Graph(
         room[offsets[:-1]], np.empty(count, np.uint32), np.empty(room[-1], np.uint32),
-        np.empty(room[-1], np.float32), np.empty(count, np.float32),
+        np.empty(room[-1], np.float32), np.empty(count, np.float32), halo,
     )  # fmt: skip
-    arrays = *vars(graph).values(), *vars(coarse).values()
-    team.run(
-        _contract,
-        count,
-        table_size(room[offsets]),
-        parents,
-        offsets,
-        members,
-        *arrays,
-        rows=graph.n_cells,
-    )
+    arrays = parents, offsets, members, *graph.arrays, *coarse.arrays
+    team.run(_contract, count, table_size(room[offsets]), *arrays, rows=graph.n_cells)
     return coarse
 
 

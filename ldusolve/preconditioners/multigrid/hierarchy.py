@@ -9,6 +9,8 @@ from ...backends.layout import Placed, lay_out
 from ...backends.operations import Matrix, Vector, Weigh
 from ...backends.recorder import Recorder
 from ...backends.summation import Prolongation, Summation
+from ...halo import Halo
+from ...inputs import NOWHERE, Indices
 from ...pattern import group
 from ...snapshot import Snapshot
 from .aggregation import aggregate
@@ -20,6 +22,9 @@ DAMPING = 0.6  # makes Jacobi's weight 5/6 in a balanced row
 MAX_COARSEST = 160  # cells
 
 _STALLED = 0.8  # coarsening ends where a level would keep this share of the cells
+_GATHERED = 4096  # cells, on which a sweep takes about as long as a level's messages
+_GATHERED_PER_RANK = 16  # below this, borders leave too few cells to pair
+_GATHERED_IF_STALLED = 200_000  # a scattered decomposition stalls early
 
 
 class Level:
@@ -28,10 +33,13 @@ class Level:
     def __init__(self, engine: Engine, matrix: Matrix) -> None:
         self.matrix, self._engine = matrix, engine
         self._vectors: dict[str, Vector] = {}
+        layout = matrix.layout
+        self.n_cells = layout.halo.total  # on all ranks, like the entries
+        self.n_entries = self.n_cells + sum(layout.halo.ranks.gather(layout.n_entries))
 
     def __getitem__(self, name: str) -> Vector:
         if name not in self._vectors:
-            self._vectors[name] = self._engine.vector(self.matrix.size, np.float32)
+            self._vectors[name] = self._engine.vector_for(self.matrix, np.float32)
         return self._vectors[name]
 
 
@@ -44,6 +52,25 @@ class Transfer:
     product: Summation
 
 
+def _transfer(
+    engine: Engine, fine: Placed, coarse: Placed, parents: Indices, *, gathers: bool
+) -> Transfer:
+    n, count = fine.layout.n_rows, coarse.layout.n_rows
+    groups = group(parents[:n], count)
+    product = plan_product(fine, coarse, parents, groups, engine.team)
+    return Transfer(
+        Prolongation(engine, parents[:n], count),
+        Summation(engine, *groups, n, np.float32, shared=gathers),
+        Summation(engine, *product, fine.layout.n_values, np.float32, shared=gathers),
+    )
+
+
+def _should_gather(halo: Halo, *, stalls: bool) -> bool:
+    """Whether each rank should hold the whole of this level, and of those below."""
+    few = max(_GATHERED, _GATHERED_PER_RANK * halo.ranks.size)
+    return halo.is_split and halo.total <= (max(few, _GATHERED_IF_STALLED) if stalls else few)
+
+
 class Hierarchy:
     def __init__(
         self, engine: Engine, finest: Level, placed: Placed, snapshot: Snapshot, passes: int
@@ -51,24 +78,25 @@ class Hierarchy:
         self._engine, team = engine, engine.team
         self.levels, self.transfers = [finest], list[Transfer]()
         # Inverting the coarsest matrix should cost no more than an iteration.
-        enough = min(MAX_COARSEST, round((20 * finest.matrix.size) ** (1 / 3)))
+        enough = min(MAX_COARSEST, round((20 * finest.n_cells) ** (1 / 3)))
         graph = graph_of(snapshot, team)
-        while not self.transfers or graph.n_cells > enough:
+        while not self.transfers or graph.halo.total > enough:
             parents, coarse = aggregate(graph, passes, enough, team)
-            if not 0 < coarse.n_cells <= _STALLED * graph.n_cells:
+            stalls = coarse.halo.total > _STALLED * graph.halo.total
+            gathers = _should_gather(coarse.halo, stalls=stalls)
+            if not coarse.halo.total or (stalls and not gathers):
                 break
+            if gathers:
+                has_parent = parents != NOWHERE
+                parents[has_parent] = coarse.halo.numbers(parents[has_parent])
+                coarse = coarse.gathered(team)
             graph, pattern = coarse.packed(team)
-            fine, placed = placed, lay_out(pattern, engine.height, team)
-            groups = group(parents, graph.n_cells)
-            product = plan_product(fine, placed, parents, groups, team)
-            restriction = Summation(engine, *groups, fine.layout.n_rows, np.float32)
-            summed = Summation(engine, *product, fine.layout.n_values, np.float32)
-            prolongation = Prolongation(engine, parents, graph.n_cells)
-            self.transfers.append(Transfer(prolongation, restriction, summed))
+            fine, placed = placed, lay_out(pattern, graph.halo, engine.height, team)
+            self.transfers.append(_transfer(engine, fine, placed, parents, gathers=gathers))
             self.levels.append(Level(engine, engine.matrix(placed.layout, np.float32)))
 
         self.direct = None
-        if self.transfers and graph.n_cells <= enough:
+        if self.transfers and graph.halo.total <= enough:
             self.direct = DirectSolver(engine, self.levels[-1].matrix, placed)
         self._refresh = engine.record(self._coarsen)
 
@@ -87,10 +115,12 @@ class Hierarchy:
             self.direct.refresh()
 
     def describe(self) -> list[str]:
-        entries = [level.matrix.size + level.matrix.layout.n_entries for level in self.levels]
+        entries = [level.n_entries for level in self.levels]
+        is_split = [level.matrix.layout.halo.is_split for level in self.levels]
         rows = [
-            f"{depth:>7} {level.matrix.size:>13,} {count:>14,}"
-            for depth, (level, count) in enumerate(zip(self.levels, entries, strict=True))
+            f"{depth:>7} {level.n_cells:>13,} {level.n_entries:>14,}"
+            + "  gathered" * (is_split[0] and not is_split[depth])
+            for depth, level in enumerate(self.levels)
         ]
         complexity = f"Operator complexity: {sum(entries) / max(entries[0], 1):.2f}"
         return [f"{'level':>7} {'cells':>13} {'entries':>14}", *rows, complexity]

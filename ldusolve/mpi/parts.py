@@ -1,0 +1,114 @@
+"""Divides a whole system among the ranks, for those who start from a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import inputs
+from ..errors import BackendError
+from ..inputs import Floats, Indices
+from ..matrix import LduMatrix, System, as_matrix, epsilon_of, on_topology
+from ..pattern import group
+from ..topology import Topology
+from .matrix import DistributedMatrix, Interface
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# A rank's cells, its local matrix's five arrays, and its interfaces.
+Piece: TypeAlias = tuple[Indices, tuple[Any, ...], list[Interface]]
+
+_FEWEST = 8  # cells for each part, below which METIS complains
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One rank's share of a system. `cells` are its cells' numbers in the whole."""
+
+    matrix: DistributedMatrix
+    source: Floats
+    x0: Floats
+    cells: NDArray[np.int32]
+
+    def gather(self, x: ArrayLike) -> Floats | None:
+        """The ranks' parts of a vector, joined in the whole system's order. None but on rank 0."""
+        world, whole = self.matrix._ranks, None
+        with world.together():
+            parts = world.collect((self.cells, inputs.floats("x", x, len(self.cells))))
+            if parts:
+                cells, values = map(np.concatenate, zip(*parts, strict=True))
+                whole = np.empty(len(cells))
+                whole[cells] = values
+        return whole
+
+
+def partition(system: System | None, comm: MPI.Intracomm | None = None) -> Part:
+    """Divide rank 0's system with METIS, and send each rank its part. Others may pass None."""
+    from .world import world_of
+
+    world, shares = world_of(comm), []
+    with world.together():
+        if world.rank == 0:
+            if not isinstance(system, tuple) or len(system) != 3:
+                raise ValueError(f"rank 0 must pass a System, not {type(system).__name__}")
+            A = as_matrix(system[0])
+            b = inputs.floats("source", system[1], A.n_cells)
+            x0 = inputs.floats("x0", np.zeros(len(b)) if system[2] is None else system[2], len(b))
+            pieces = split(A, _metis(A.topology, world.size), world.size)
+            shares = [(piece, epsilon_of(A), b[piece[0]], x0[piece[0]]) for piece in pieces]
+        piece, epsilon, source, guess = world.deal(shares)
+        return Part(assemble(piece, epsilon, comm), source, guess, piece[0].view(np.int32))
+
+
+def assemble(piece: Piece, epsilon: float, comm: MPI.Intracomm | None) -> DistributedMatrix:
+    cells, (owner, neighbour, *values), interfaces = piece
+    diag, upper, lower = values
+    local = on_topology(Topology(owner, neighbour, len(cells)), diag, upper, lower, epsilon)
+    return DistributedMatrix(local, interfaces, comm)
+
+
+def split(A: LduMatrix, homes: Indices, n_parts: int) -> Iterator[Piece]:
+    """Each rank's piece, given the rank of each cell. Cells and faces keep their order."""
+    offsets, cells = group(homes, n_parts)
+    numbers = np.empty(A.n_cells, np.uint32)
+    numbers[cells] = np.arange(A.n_cells) - offsets[homes[cells]]
+    ends = np.column_stack([A.owner, A.neighbour])
+    is_cut = homes[A.owner] != homes[A.neighbour]
+    face_offsets, faces = group(np.where(is_cut, np.uint32(n_parts), homes[A.owner]), n_parts)
+
+    # A cut face has two sides, each with its cell, its rank, the other's rank, and its entry.
+    sides = ends[is_cut]
+    side_cells, here, there = numbers[sides].ravel(), homes[sides].ravel(), homes[sides[:, ::-1]]
+    entries = np.column_stack([A.upper[is_cut], A.lower[is_cut]]).ravel()
+    side_offsets, by_rank = group(here, n_parts)
+
+    for rank in range(n_parts):
+        own = cells[offsets[rank] : offsets[rank + 1]]
+        inner = faces[face_offsets[rank] : face_offsets[rank + 1]]
+        lower = None if A.lower is A.upper else A.lower[inner]
+        outer = by_rank[side_offsets[rank] : side_offsets[rank + 1]]
+        others = there.ravel()[outer]
+        interfaces = [
+            Interface(int(other), side_cells[facing], entries[facing])
+            for other in np.unique(others)
+            for facing in [outer[others == other]]
+        ]
+        yield own, (*numbers[ends[inner].T], A.diag[own], A.upper[inner], lower), interfaces
+
+
+def _metis(topology: Topology, n_parts: int) -> Indices:
+    n_parts = min(n_parts, topology.n_cells // _FEWEST)
+    if n_parts < 2:
+        return np.zeros(topology.n_cells, np.uint32)
+    try:
+        import pymetis
+    except ImportError:
+        raise BackendError("partitioning needs pymetis: install ldusolve's extra 'mpi'") from None
+    pattern, index = topology.rows.pattern, pymetis.zero_copy_dtype()
+    graph = pymetis.CSRAdjacency(pattern.offsets.astype(index), pattern.columns.astype(index))
+    return np.asarray(pymetis.part_graph(n_parts, graph).vertex_part).astype(np.uint32)
