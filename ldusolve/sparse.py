@@ -9,7 +9,6 @@ import scipy.sparse
 from . import inputs
 from .inputs import EPSILON, EPSILON_32, Floats, Indices, frozen
 from .jit import kernel
-from .mpi import DistributedMatrix
 
 
 def to_faces(M: Any) -> tuple[Indices, Indices, Floats, Floats, Floats | None, float]:
@@ -37,8 +36,6 @@ def to_faces(M: Any) -> tuple[Indices, Indices, Floats, Floats, Floats | None, f
 
 def _canonical(M: Any) -> Any:
     """`M` as float64 CSR with sorted, distinct columns. `M` itself is left as it is."""
-    if isinstance(M, DistributedMatrix):
-        raise ValueError("A is a DistributedMatrix, which only Solver and solve take")
     if not scipy.sparse.issparse(M):
         raise ValueError(
             f"A must be an LduMatrix or a SciPy sparse matrix, not {type(M).__name__}."

@@ -92,6 +92,28 @@ def test_fields_agree_with_openfoams_own(prepare, name, backend):
         assert abs(found[field] - values).max() <= 1e-5 * np.ptp(values), field
 
 
+@pytest.mark.parametrize("name", ["cavity", "rotational cyclic"])
+def test_a_decomposed_case_agrees_with_openfoams_own(prepare, name):
+    pytest.importorskip("mpi4py", reason="mpi4py is not installed")
+    fields = []
+    for ours in False, True:
+        case = prepare(name, ours=ours, tight=True, steps=5)
+        (case.folder / "system/decomposeParDict").write_text(
+            "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }"
+            " numberOfSubdomains 2; method simple; coeffs { n (2 1 1); }"
+        )
+        case.run("decomposePar")
+        log = case.run("mpirun", "-np", "2", TUTORIALS[name][-1], "-parallel")
+        case.run("reconstructPar")
+        fields.append(last_fields(case))
+    assert set(re.findall(r"(\w+):  Solving for", log)) == {"ldusolve"}
+    boundaries = (case.folder / "processor0/constant/polyMesh/boundary").read_text()
+    assert ("processorCyclic" in boundaries) == (name != "cavity")
+    assert len(fields[0]) >= 3
+    for field, values in fields[0].items():
+        assert abs(fields[1][field] - values).max() <= 1e-5 * np.ptp(values), field
+
+
 def test_pitzdaily_converges_in_as_many_steps(prepare):
     logs = (prepare("pitzDaily", ours=ours, steps=1000).run("simpleFoam") for ours in (False, True))
     theirs, ours = (int(re.search(r"converged in (\d+) iterations", log)[1]) for log in logs)

@@ -2,6 +2,7 @@
 
 from ..backends import Backend
 from ..matrix import MatrixLike
+from ..mpi import DistributedMatrix
 from ..solver import Solver
 
 
@@ -12,7 +13,7 @@ class KeptSolver:
         self._method, self._preconditioner, self._backend = method, preconditioner, backend
         self._solver: Solver | None = None
 
-    def given(self, A: MatrixLike) -> Solver:
+    def given(self, A: "MatrixLike | DistributedMatrix") -> Solver:
         if self._solver is None:
             self._solver = Solver(
                 A, method=self._method, preconditioner=self._preconditioner, backend=self._backend

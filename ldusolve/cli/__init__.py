@@ -7,10 +7,8 @@ from typing import Any
 
 from numba.core import event
 
-from ..errors import BackendError
 from . import devices, inspect, openfoam, solve
-
-BAD_INPUT, INTERRUPTED = 2, 130
+from .exits import BAD_INPUT, INTERRUPTED, REFUSALS
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]
@@ -19,12 +17,17 @@ class _CompilationNotice(event.Listener):  # type: ignore[misc]
     said = False
 
     def on_start(self, _: Any) -> None:
-        if not self.said:
+        if not self.said and _is_first_rank():
             self.said = True
             print("ldusolve: compiling kernels; later runs reuse them", file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         pass
+
+
+def _is_first_rank() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is None or bool(mpi.COMM_WORLD.rank == 0)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with event.install_listener("numba:compile", _CompilationNotice()):
             return int(arguments.run(arguments))
-    except (ValueError, OSError, BackendError, MemoryError) as error:
+    except REFUSALS as error:
         print("ldusolve: error:", *(str(error) or "out of memory").split(), file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:

@@ -4,17 +4,22 @@ import argparse
 import dataclasses
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from ..backends import BACKENDS, Backend, get_backend
+from ..inputs import Floats
 from ..io import as_system, load_vector, read, replacing
 from ..krylov import METHODS
 from ..krylov.method import NORMS
+from ..matrix import LduMatrix, System
+from ..mpi import DistributedMatrix, partition
 from ..preconditioners import PRECONDITIONERS
 from ..solution import Solution
 from ..solver import solve
+from .exits import BAD_INPUT, REFUSALS
 from .plot import HistoryPlot
 from .progress import progress_bar
 
@@ -43,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE", help="save x as .npy")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the residual history")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument("--mpi", action="store_true", help="divide the system among the MPI ranks")
 
 
 def adapter(text: str) -> int | str:
@@ -50,21 +56,76 @@ def adapter(text: str) -> int | str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    backend = _backend(arguments)
-    plot = HistoryPlot(arguments.plot) if arguments.plot else None
-    A, b, x0 = as_system(contents := read(arguments.file))
-    if arguments.rhs:
-        b = load_vector(arguments.rhs, A.n_cells)
-    elif contents is A:
-        print("ldusolve: the file holds no source, so b is all ones; see --rhs", file=sys.stderr)
-    options = {name: getattr(arguments, name) for name in _OPTIONS}
-    with progress_bar(arguments.rtol, arguments.atol) as callback:
-        solution = solve(A, b, x0, backend=backend, callback=callback, check=False, **options)
+    if arguments.mpi:
+        return _run_on_ranks(arguments)
+    backend, plot = _backend(arguments), _plot(arguments)
+    system = _read(arguments)
+    solution = _solve(arguments, *system, backend, shows=True)
+    where = solution.backend if isinstance(backend, str) else repr(backend)
+    _report(arguments, system.matrix, solution, where, plot)
+    return 0 if solution.success else 1
 
+
+def _run_on_ranks(arguments: argparse.Namespace) -> int:
+    """Rank 0 alone reads, reports and writes. All exit alike."""
+    from ..mpi.world import world_of
+
+    world = world_of(None)
+    is_first = world.rank == 0
+    try:
+        with world.together():
+            backend = _backend(arguments)
+            plot, system = (_plot(arguments), _read(arguments)) if is_first else (None, None)
+            part = partition(system)
+            solution = _solve(arguments, part.matrix, part.source, part.x0, backend, shows=is_first)
+            x = part.gather(solution.x)
+            if system and x is not None:
+                where = f"{world.size} rank{'s' * (world.size > 1)} with {solution.backend}"
+                _report(arguments, system.matrix, dataclasses.replace(solution, x=x), where, plot)
+    except REFUSALS:
+        if is_first:
+            raise
+        return BAD_INPUT
+    return 0 if solution.success else 1
+
+
+def _plot(arguments: argparse.Namespace) -> HistoryPlot | None:
+    return HistoryPlot(arguments.plot) if arguments.plot else None
+
+
+def _read(arguments: argparse.Namespace) -> System:
+    system = as_system(contents := read(arguments.file))
+    if arguments.rhs:
+        return system._replace(source=load_vector(arguments.rhs, system.matrix.n_cells))
+    if contents is system.matrix:
+        print("ldusolve: the file holds no source, so b is all ones; see --rhs", file=sys.stderr)
+    return system
+
+
+def _solve(
+    arguments: argparse.Namespace,
+    A: LduMatrix | DistributedMatrix,
+    b: Floats,
+    x0: Floats,
+    backend: str | Backend,
+    *,
+    shows: bool,
+) -> Solution:
+    options = {name: getattr(arguments, name) for name in _OPTIONS}
+    with progress_bar(arguments.rtol, arguments.atol) if shows else nullcontext() as callback:
+        return solve(A, b, x0, backend=backend, callback=callback, check=False, **options)
+
+
+def _report(
+    arguments: argparse.Namespace,
+    A: LduMatrix,
+    solution: Solution,
+    where: str,
+    plot: HistoryPlot | None,
+) -> None:
     if arguments.json:
         print(json.dumps(_fields(solution)))
     else:
-        where = solution.backend if isinstance(backend, str) else backend
         print(f"{A.n_cells:,} cells, {A.n_faces:,} faces, on {where}")
         print(solution.message, file=sys.stdout if solution.success else sys.stderr)
         print(
@@ -79,7 +140,6 @@ def run(arguments: argparse.Namespace) -> int:
             np.save(file, solution.x)
     elif arguments.output:
         print(f"ldusolve: the solve failed, so {arguments.output} was not written", file=sys.stderr)
-    return 0 if solution.success else 1
 
 
 def _backend(arguments: argparse.Namespace) -> str | Backend:

@@ -10,20 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import inputs
-from ..errors import BackendError
 from ..inputs import Floats, Indices
 from ..matrix import LduMatrix, System, as_matrix, epsilon_of, on_topology
 from ..pattern import group
 from ..topology import Topology
 from .matrix import DistributedMatrix, Interface
+from .metis import homes_of
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 # A rank's cells, its local matrix's five arrays, and its interfaces.
 Piece: TypeAlias = tuple[Indices, tuple[Any, ...], list[Interface]]
-
-_FEWEST = 8  # cells for each part, below which METIS complains
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +57,14 @@ def partition(system: System | None, comm: MPI.Intracomm | None = None) -> Part:
             A = as_matrix(system[0])
             b = inputs.floats("source", system[1], A.n_cells)
             x0 = inputs.floats("x0", np.zeros(len(b)) if system[2] is None else system[2], len(b))
-            pieces = split(A, _metis(A.topology, world.size), world.size)
+            pieces = split(A, homes_of(A, world.size), world.size)
             shares = [(piece, epsilon_of(A), b[piece[0]], x0[piece[0]]) for piece in pieces]
         piece, epsilon, source, guess = world.deal(shares)
         return Part(assemble(piece, epsilon, comm), source, guess, piece[0].view(np.int32))
 
 
 def assemble(piece: Piece, epsilon: float, comm: MPI.Intracomm | None) -> DistributedMatrix:
-    cells, (owner, neighbour, *values), interfaces = piece
-    diag, upper, lower = values
+    cells, (owner, neighbour, diag, upper, lower), interfaces = piece
     local = on_topology(Topology(owner, neighbour, len(cells)), diag, upper, lower, epsilon)
     return DistributedMatrix(local, interfaces, comm)
 
@@ -99,16 +96,3 @@ def split(A: LduMatrix, homes: Indices, n_parts: int) -> Iterator[Piece]:
             for facing in [outer[others == other]]
         ]
         yield own, (*numbers[ends[inner].T], A.diag[own], A.upper[inner], lower), interfaces
-
-
-def _metis(topology: Topology, n_parts: int) -> Indices:
-    n_parts = min(n_parts, topology.n_cells // _FEWEST)
-    if n_parts < 2:
-        return np.zeros(topology.n_cells, np.uint32)
-    try:
-        import pymetis
-    except ImportError:
-        raise BackendError("partitioning needs pymetis: install ldusolve's extra 'mpi'") from None
-    pattern, index = topology.rows.pattern, pymetis.zero_copy_dtype()
-    graph = pymetis.CSRAdjacency(pattern.offsets.astype(index), pattern.columns.astype(index))
-    return np.asarray(pymetis.part_graph(n_parts, graph).vertex_part).astype(np.uint32)

@@ -9,7 +9,7 @@ import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -28,8 +28,12 @@ except (ImportError, RuntimeError) as error:  # the second, if it finds no MPI l
     ) from None
 
 _WIDTH = 16  # values in the reduction of `largest`, with the flag
-_KEY = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, world: world.comm.Free())
 _give_way = getattr(os, "sched_yield", lambda: None)
+
+
+@cache
+def _key() -> int:
+    return MPI.Comm.Create_keyval(delete_fn=lambda comm, key, world: world.comm.Free())
 
 
 def world_of(comm: Any) -> "World":
@@ -37,10 +41,15 @@ def world_of(comm: Any) -> "World":
     comm = MPI.COMM_WORLD if comm is None else comm
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise ValueError(f"comm must be an mpi4py intracommunicator, not {comm!r}")
-    if (world := comm.Get_attr(_KEY)) is None:
-        comm.Set_attr(_KEY, world := World(comm.Dup()))
+    if (world := comm.Get_attr(_key())) is None:
+        comm.Set_attr(_key(), world := World(comm.Dup()))
     assert isinstance(world, World)
     return world
+
+
+def size_of_running_world() -> int:
+    """0 if nobody has started MPI."""
+    return MPI.COMM_WORLD.size if MPI.Is_initialized() else 0
 
 
 def _wait(*requests: MPI.Request) -> None:

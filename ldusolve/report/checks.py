@@ -63,39 +63,53 @@ def public_vector_checks(backend: Backend, size: int) -> Iterator[Outcome]:
 class Bench:
     """One matrix on one engine, with random vectors, for the checks of its kernels."""
 
-    def __init__(self, backend: Backend, A: LduMatrix) -> None:
-        self.backend, self.A, self.n = backend, A, A.n_cells
+    def __init__(self, backend: Backend, A: LduMatrix, part: LduMatrix | None = None) -> None:
+        """`part` is what this rank holds of `A`, if not all."""
+        self.backend, self.A, self.n, part = backend, A, A.n_cells, part or A
         self.engine = open_engine(backend)
-        self.stored = StoredMatrix(self.engine, A)
-        self.snapshot = Surveyor(A.topology, self.engine.team).take(A)
+        self.stored = StoredMatrix(self.engine, part)
+        self.snapshot = Surveyor(part.topology, self.engine.team).take(part)
         self.stored.load(self.snapshot, self.snapshot.scale)
         self.M: Any = A.to_scipy() * self.snapshot.scale
         self._variables = self.engine.variables(8)
 
     def outcomes(self) -> Iterator[Outcome]:
-        widest = self.engine.dtype
         yield from self.spmv()
+        yield from self.streams()
+        for dtype in dict.fromkeys([self.engine.dtype, np.float32]):
+            yield from self.transfer(dtype)
+        yield from self.dense()
+        yield from self.scalars()
+        if not self.engine.queues and self.n:
+            yield from self.substitute()
+
+    def streams(self) -> Iterator[Outcome]:
+        """The kernels that read neighbours or leave sums."""
+        widest = self.engine.dtype
         for dtype in dict.fromkeys([widest, np.float32]):
             yield from self.combine(dtype)
-            yield from self.transfer(dtype)
         yield from self.products(self.stored.matrix)
         if widest is np.float64:
             narrow = NarrowCopy(self.stored)
             narrow.load(self.snapshot)
             yield from self.products(narrow.matrix)
             yield from self.products(narrow.matrix, wide=widest)
-        yield from self.dense()
-        yield from self.scalars()
-        if widest is np.float64:
             yield from self.audit()
-        if not self.engine.queues and self.n:
-            yield from self.substitute()
 
     def random(self, seed: int, dtype: Precision, size: int | None = None) -> tuple[Floats, Vector]:
         values = np.random.default_rng(seed).uniform(-1, 1, self.n if size is None else size)
-        vector = self.engine.vector(len(values), dtype)
-        self.engine.write(vector, values)
+        vector = self.vector(len(values), dtype)
+        self.write(vector, values)
         return values, vector
+
+    def vector(self, size: int, dtype: Precision) -> Vector:
+        return self.engine.vector(size, dtype)
+
+    def write(self, vector: Vector, values: Floats) -> None:
+        self.engine.write(vector, values)
+
+    def read(self, vector: Vector) -> Floats:
+        return self.engine.read(vector)
 
     def run(self, algorithm: Callable[[Recorder], list[Scalar] | None]) -> Floats:
         """Run an algorithm, and return the scalars that it gives."""
@@ -124,7 +138,7 @@ class Bench:
             return [*(k.dot(out, on) for _, on in partners), k.dot(out, out), k.norm_l1(out)]
 
         sums, (y, scale) = self.run(algorithm), expected
-        yield Outcome(*kernel, self.engine.read(out), y, scale)
+        yield Outcome(*kernel, self.read(out), y, scale)
         others = [*(values for values, _ in partners), y, np.sign(y)]
         exact, scales = [np.sum(y * u) for u in others], [np.sum(scale * abs(u)) for u in others]
         yield Outcome(f"{kernel[0]}, its sums", *kernel[1:], sums, exact, scales)
@@ -161,9 +175,7 @@ class Bench:
             self.engine.run(self.engine.compile([Weigh(out, A, damping)]))
             size = np.maximum(abs(diagonal), damping * (abs(M) @ np.ones(self.n)))
             scale = (abs(M) @ np.ones(self.n)) / size**2
-            yield Outcome(
-                "weigh", dtype, True, self.engine.read(out), np.sign(diagonal) / size, scale
-            )
+            yield Outcome("weigh", dtype, True, self.read(out), np.sign(diagonal) / size, scale)
 
     def combine(self, dtype: Precision) -> Iterator[Outcome]:
         (x, on_x), (y, on_y), (w, on_w), (z, out), u, v = (self.random(s, dtype) for s in range(6))
@@ -180,7 +192,7 @@ class Bench:
         if dtype is not self.engine.dtype:
             r, on_r = self.random(7, self.engine.dtype)
             self.run(lambda k: k.assign(out, on_r, weight=on_w))
-            yield Outcome("combine, mixed", dtype, False, self.engine.read(out), w * r, abs(w * r))
+            yield Outcome("combine, mixed", dtype, False, self.read(out), w * r, abs(w * r))
 
     def transfer(self, dtype: Precision) -> Iterator[Outcome]:
         """Segmented sums, with an empty and a long segment, and their transpose."""
@@ -196,14 +208,14 @@ class Bench:
             self.random(s, dtype, coarse) for s in range(4)
         )
         self.run(lambda k: summation.apply(k, sums, on_x, on_w, weighted))
-        value, scale = [self.engine.read(sums), self.engine.read(weighted)], abs(R) @ abs(x)
+        value, scale = [self.read(sums), self.read(weighted)], abs(R) @ abs(x)
         yield Outcome("gather", dtype, False, value, [R @ x, w * (R @ x)], [scale, abs(w) * scale])
 
         placed = rng.random(n) < 0.9
         spread = Prolongation(self.engine, np.where(placed, parents, np.uint32(NOWHERE)), coarse)
         self.run(lambda k: spread.apply(k, on_x, 1.5 * on_e - on_w))
         expected, scale = (1.5 * e - w)[parents], (1.5 * abs(e) + abs(w))[parents]
-        value = [self.engine.read(on_x)]
+        value = [self.read(on_x)]
         yield Outcome("prolong", dtype, False, value, [x + placed * expected], [abs(x) + scale])
 
     def dense(self) -> Iterator[Outcome]:
@@ -214,7 +226,7 @@ class Bench:
         )
         (b, on_b), B = self.random(2, np.float32, n), entries.reshape(n, n).T
         self.run(lambda k: k.emit(Dense(out, matrix, on_b)))
-        yield Outcome("dense", np.float32, True, self.engine.read(out), B @ b, abs(B) @ abs(b))
+        yield Outcome("dense", np.float32, True, self.read(out), B @ b, abs(B) @ abs(b))
 
     def scalars(self) -> Iterator[Outcome]:
         """Every instruction. The run must halt at the second test, and skip what follows."""
@@ -233,18 +245,18 @@ class Bench:
             k.clear(vector)
             return [k.norm_l1(vector)] * 8
 
-        before = self.engine.read(vector)
-        value = np.append(self.run(algorithm), self.engine.read(vector) - before)
+        before = self.read(vector)
+        value = np.append(self.run(algorithm), self.read(vector) - before)
         expected = np.append([2, -1.4 * 1.7, np.sqrt(0.3 / 1.7), 0, 1.7, 0, 1, 0], np.zeros(self.n))
         yield Outcome("calculate", dtype, False, value, expected, abs(expected))
 
     def audit(self) -> Iterator[Outcome]:
         M, d = self.M, self.M.diagonal()
         (x, on_x), (b, on_b), (w, on_w), (_, out) = (self.random(s, np.float64) for s in range(4))
-        self.engine.write(on_w, keep := (w > -0.8) * 1.0)
+        self.write(on_w, keep := (w > -0.8) * 1.0)
         sums = self.run(lambda k: k.audit(out, self.stored.matrix, on_x, on_b, on_w, k.one))
         r, terms, m = b - M @ x, abs(b) + abs(M) @ abs(x), M @ np.ones(self.n)
-        yield Outcome("audit", np.float64, True, self.engine.read(out), keep * r, terms)
+        yield Outcome("audit", np.float64, True, self.read(out), keep * r, terms)
         factor = keep * (abs(M @ x - m) + abs(b - m))
         expected = [
             factor,
@@ -275,5 +287,5 @@ class Bench:
 
         scale = inverse(-abs(L), abs(pivots), -abs(U), abs(r))
         yield Outcome(
-            "substitute", np.float64, True, self.engine.read(out), inverse(L, pivots, U, r), scale
+            "substitute", np.float64, True, self.read(out), inverse(L, pivots, U, r), scale
         )

@@ -12,13 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import Backend, get_backend, open_engine
+from ..backends.distributed import DistributedEngine
 from ..errors import BackendError
 from ..krylov import METHODS
 from ..matrix import LduMatrix
 from ..preconditioners import PRECONDITIONERS
+from ..solution import Solution
 from ..solver import solve
 from . import samples
 from .checks import Bench, Outcome, public_vector_checks
+from .table import Cell
 
 FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
 SOLVE_TOLERANCE = 1e-9
@@ -46,6 +49,14 @@ class Gate:
     @property
     def passed(self) -> bool:
         return self.repeats and self.largest <= self.limit
+
+    def row(self, backend: Backend) -> dict[str, Cell]:
+        fault = f"FAILED on {self.worst_input}" if self.repeats else "FAILED to repeat"
+        return (
+            {"backend": backend.name, "kernel": self.kernel, "type": self.precision}
+            | {"largest": self.largest, "RMS": self.rms, "limit": self.limit}
+            | {"gate": "passed" if self.passed else fault}
+        )
 
     def add(self, sample: str, outcome: Outcome, again: Outcome, reference: ArrayLike) -> None:
         value = np.ravel(outcome.value)
@@ -84,12 +95,13 @@ def long_vector_check(backend: Backend) -> Iterable[Outcome]:
     return public_vector_checks(backend, samples.LONG_SIZE)
 
 
-def solve_check(backend: Backend) -> Iterator[Outcome]:
-    """Whole solves: their true residual, and on a CPU every bit of their answer."""
-    on_gpu = open_engine(backend).queues
+def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Iterator[Outcome]:
+    """Whole solves: their true residual, and in one process on a CPU every bit of their answer."""
+    engine = open_engine(backend)
+    on_gpu, is_split = engine.queues, isinstance(engine, DistributedEngine)
     for method in METHODS:
         A = samples.tangled(
-            1000 if on_gpu else samples.THREADED_SIZE // 2, symmetric=method == "cg"
+            1000 if on_gpu or is_split else samples.THREADED_SIZE // 2, symmetric=method == "cg"
         )
         b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
         for kind, name in {kind: name for name, kind in PRECONDITIONERS.items()}.items():
@@ -104,8 +116,8 @@ def solve_check(backend: Backend) -> Iterator[Outcome]:
                 0, np.linalg.norm(b - M @ solution.x) / np.linalg.norm(b) - SOLVE_TOLERANCE
             )
             yield Outcome(f"{method}: residual above tolerance", np.float64, True, excess, 0, 1)
-            # A GPU's iterates differ from serial's, so there only the second run checks them.
-            label = "repeat of the solution" if on_gpu else "solution and history"
+            # Where iterates differ from serial's, only the second run checks them.
+            label = "repeat of the solution" if on_gpu or is_split else "solution and history"
             yield Outcome(f"{method}: {label}", np.float64, True, bits, bits, 1)
 
 

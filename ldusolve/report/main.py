@@ -19,6 +19,7 @@ from .krylov_peers import krylov_peers
 from .memory import scaling
 from .multigrid import auto, iterations, updates
 from .multigrid_peers import multigrid_peers
+from .ranks import ranks, ranks_parity
 from .sharing import sharing
 from .speed import kernels, solves
 from .table import Table, as_html, as_json, show
@@ -47,14 +48,8 @@ def parity(run: Run) -> Iterator[Table]:
     )
     gates = Gates(all_checks(samples.matrices([*run.cases, *run.systems])))
     for backend in run.backends:
-        for gate in gates.run(backend):
-            fault = f"FAILED on {gate.worst_input}" if gate.repeats else "FAILED to repeat"
-            table.rows.append(
-                {"backend": backend.name, "kernel": gate.kernel, "type": gate.precision}
-                | {"largest": gate.largest, "RMS": gate.rms, "limit": gate.limit}
-                | {"gate": "passed" if gate.passed else fault}
-            )
-            table.failed |= not gate.passed
+        table.rows += [gate.row(backend) for gate in gates.run(backend)]
+    table.failed = any(row["gate"] != "passed" for row in table.rows)
     yield table
 
 
@@ -69,6 +64,8 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "updates": updates,
     "scaling": scaling,
     "sharing": sharing,
+    "mpi": ranks,
+    "mpi-parity": ranks_parity,
     "openfoam": openfoam,
     "fipy": fipy,
 }
@@ -85,7 +82,7 @@ def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
         backends = _backends(arguments.backends, arguments.adapter, console)
         run = Run(
             backends, arguments.sizes, arguments.peer_sizes, arguments.systems, list(cases),
-            arguments.rounds, arguments.adapter, arguments.output,
+            arguments.rounds, arguments.adapter, arguments.output, arguments.ranks,
         )  # fmt: skip
         arguments.output.mkdir(parents=True, exist_ok=True)
         tables = []
@@ -113,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sizes", nargs="*", type=int, default=[12, 24, 48], metavar="M", help="of poisson(M)")
     add("--peer-sizes", nargs="*", type=int, default=[32], metavar="M", help="the same, for peers")
     add("--systems", nargs="*", type=Path, default=[], metavar="FILE", help="more to gate and time")
+    add("--ranks", nargs="+", type=int, default=[1, 2], metavar="N", help="for the MPI sections")
     add("--rounds", type=int, default=5, choices=range(1, 100), metavar="N", help="of each timing")
     add("--output", type=Path, default=Path("report"), metavar="FOLDER", help="for JSON and HTML")
     return parser

@@ -32,6 +32,7 @@ class Run:
     rounds: int
     adapter: int | str | None
     output: Path
+    ranks: list[int]
 
     def backends_for(self, n_cells: int) -> list[Backend]:
         small = n_cells <= _SOFTWARE_CELLS

@@ -1,6 +1,8 @@
 """The Python side of the plug-in. Its arrays are OpenFOAM's own, valid only during a call."""
 
+import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from ...inputs import Floats
 from ...io import save
 from ...matrix import LduMatrix, on_topology
+from ...mpi import DistributedMatrix, Interface
 from ...solution import Status
 from ...topology import Topology
 from .._kept import KeptSolver
@@ -18,6 +21,7 @@ from .._kept import KeptSolver
 _PRECONDITIONERS = {"diagonal": "jacobi", "fdic": "dic", "gamg": "amg"}  # by OpenFOAM's names
 
 Faces = tuple[memoryview, memoryview, memoryview, memoryview]  # owner, neighbour, upper, lower
+Border = tuple[int, int, memoryview, memoryview]  # rank, tag, cells, entries
 
 
 @dataclass(frozen=True)
@@ -48,14 +52,22 @@ def solve(
     symmetric: bool,
     source: memoryview,
     psi: memoryview,
+    n_ranks: int = 0,
+    borders: Sequence[Border] = (),
 ) -> tuple[float, float, int, bool, str]:
-    """Solve into `psi`. Returns the two residuals, the iterations, success, and any warning."""
+    """Solve into `psi`. Returns the two residuals, the iterations, success, and any warning.
+
+    `n_ranks` is 0 unless the run is parallel.
+    """
     controls, b, x = Controls(*settings), np.frombuffer(source), np.frombuffer(psi)
-    A = _matrix(mesh, np.frombuffer(diag), [internal, *cyclic], symmetric)
+    local = _matrix(mesh, np.frombuffer(diag), [internal, *cyclic], symmetric)
+    A = _distributed(local, n_ranks, borders) if n_ranks else local
     _solves[mesh, field] += 1
+    if controls.dump and n_ranks:
+        raise ValueError("dump saves a whole system, so it needs a serial run")
     if _solves[mesh, field] == controls.dump:
         region = "" if mesh == "region0" else f"{mesh}-"
-        save(Path(case, f"ldusolve-{region}{field}-{controls.dump}.npz"), A, b, x)
+        save(Path(case, f"ldusolve-{region}{field}-{controls.dump}.npz"), local, b, x)
 
     name = controls.preconditioner.lower()
     choice = controls.method, _PRECONDITIONERS.get(name, name), controls.backend
@@ -66,6 +78,22 @@ def solve(
     expected = solution.success or solution.status is Status.MAX_ITERATIONS
     residuals = solution.initial_residual, solution.final_residual
     return *residuals, solution.iterations, solution.success, "" if expected else solution.message
+
+
+def _distributed(local: LduMatrix, n_ranks: int, borders: Sequence[Border]) -> DistributedMatrix:
+    os.environ.update(MPI4PY_RC_INITIALIZE="0", MPI4PY_RC_FINALIZE="0")  # OpenFOAM does both
+    from ...mpi.world import size_of_running_world
+
+    if size_of_running_world() != n_ranks:
+        raise ValueError(
+            f"mpi4py does not see OpenFOAM's {n_ranks} ranks. Both must use one MPI library, and"
+            " the run must have a single world"
+        )
+    interfaces = [
+        Interface(rank, np.frombuffer(cells, np.int32), np.frombuffer(entries))
+        for rank, _, cells, entries in sorted(borders, key=lambda border: border[:2])
+    ]
+    return DistributedMatrix(local, interfaces)
 
 
 def _matrix(mesh: str, diag: Floats, groups: list[Faces], symmetric: bool) -> LduMatrix:

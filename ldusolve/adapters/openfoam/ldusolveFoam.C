@@ -12,6 +12,8 @@
 #include "cyclicLduInterface.H"
 #include "cyclicLduInterfaceField.H"
 #include "lduMatrix.H"
+#include "processorLduInterface.H"
+#include "processorLduInterfaceField.H"
 #include "python_paths.H"
 
 namespace Foam
@@ -89,56 +91,93 @@ struct Faces
     }
 };
 
+// A processor patch. Its tag is the same on both ranks.
+struct Border
+{
+    int rank, tag;
+    const labelUList& cells;
+    tmp<scalarField> entries;
+
+    PyObject* views() const
+    {
+        return Py_BuildValue("iiNN", rank, tag, view(cells), view(entries()));
+    }
+};
+
+template<class T>
+PyObject* listOfViews(const std::vector<T>& items)
+{
+    PyObject* list = PyList_New(0);
+    for (const T& item : items) PyList_Append(list, own(item.views()).get());
+    return list;
+}
+
 } // namespace
 
 
 class ldusolve : public lduMatrix::solver
 {
-    // The matrix entries of a cyclic patch's rows.
+    // The matrix entries of a coupled patch's rows.
+    template<class Coupling>
     tmp<scalarField> entries(label patch, direction component) const
     {
         tmp<scalarField> values = -interfaceBouCoeffs_[patch];
-        refCast<const cyclicLduInterfaceField>(interfaces_[patch])
-            .transformCoupleField(values.ref(), component);
+        refCast<const Coupling>(interfaces_[patch]).transformCoupleField(values.ref(), component);
         return values;
     }
 
-    // One group of faces for each pair of cyclic patches. Any other coupling is refused.
+    // By exact name: a jump condition is a cyclic too, but is not linear.
+    bool isOneOf(label patch, const wordList& kinds) const
+    {
+        return interfaces_.set(patch) && kinds.found(interfaces_[patch].type());
+    }
+
+    bool isCyclic(label patch) const { return isOneOf(patch, {"cyclic", "cyclicSlip"}); }
+    bool isBorder(label patch) const { return isOneOf(patch, {"processor", "processorCyclic"}); }
+
+    // One group of faces for each pair of cyclic patches.
     std::vector<Faces> cyclicFaces(direction component) const
     {
-        forAll(interfaces_, patch)
-        {
-            // By exact name: a jump condition is a cyclic too, but is not linear.
-            const word kind = interfaces_.set(patch) ? interfaces_[patch].type() : "cyclic";
-            if (kind != "cyclic" && kind != "cyclicSlip")
-            {
-                FatalIOErrorInFunction(controlDict_)
-                    << "ldusolve does not handle the coupling " << kind << ", which "
-                    << fieldName_ << " has on patch " << patch
-                    << ". Use one of OpenFOAM's solvers for this field" << exit(FatalIOError);
-            }
-        }
         std::vector<Faces> groups;
         forAll(interfaces_, patch)
         {
-            if (!interfaces_.set(patch)) continue;
+            if (!isCyclic(patch)) continue;
             const auto& cyclic = refCast<const cyclicLduInterface>(interfaces_[patch].interface());
             if (!cyclic.owner()) continue;
             const label other = cyclic.neighbPatchID();
             groups.push_back({
                 matrix_.lduAddr().patchAddr(patch), matrix_.lduAddr().patchAddr(other),
-                entries(patch, component), entries(other, component)});
+                entries<cyclicLduInterfaceField>(patch, component),
+                entries<cyclicLduInterfaceField>(other, component)});
         }
         return groups;
     }
 
+    std::vector<Border> borders(direction component) const
+    {
+        std::vector<Border> found;
+        forAll(interfaces_, patch)
+        {
+            if (!isBorder(patch)) continue;
+            const auto& link = refCast<const processorLduInterface>(interfaces_[patch].interface());
+            found.push_back({
+                link.neighbProcNo(), link.tag(), matrix_.lduAddr().patchAddr(patch),
+                entries<processorLduInterfaceField>(patch, component)});
+        }
+        return found;
+    }
+
     void requireSupported() const
     {
-        if (UPstream::parRun())
+        forAll(interfaces_, patch)
         {
-            FatalIOErrorInFunction(controlDict_)
-                << "ldusolve does not handle the coupling processor, so it cannot run in parallel"
-                << exit(FatalIOError);
+            if (interfaces_.set(patch) && !isCyclic(patch) && !isBorder(patch))
+            {
+                FatalIOErrorInFunction(controlDict_)
+                    << "ldusolve does not handle the coupling " << interfaces_[patch].type()
+                    << ", which " << fieldName_ << " has on patch " << patch
+                    << ". Use one of OpenFOAM's solvers for this field" << exit(FatalIOError);
+            }
         }
         if (normType_ == lduMatrix::normTypes::NO_NORM)
         {
@@ -164,6 +203,8 @@ class ldusolve : public lduMatrix::solver
     Object call(scalarField& psi, const scalarField& source, direction component) const
     {
         const std::vector<Faces> cyclics = cyclicFaces(component);
+        const std::vector<Border> processors = borders(component);
+        const int ranks = UPstream::parRun() ? UPstream::nProcs(matrix_.mesh().comm()) : 0;
         const lduAddressing& addressing = matrix_.lduAddr();
         const Faces internal{
             addressing.lowerAddr(), addressing.upperAddr(), matrix_.upper(), matrix_.lower()};
@@ -172,13 +213,12 @@ class ldusolve : public lduMatrix::solver
         const Untrapped untrapped;
         const Object bridge = own(importBridge());
         if (!bridge) return own(nullptr);
-        const Object groups = own(PyList_New(0));
-        for (const Faces& faces : cyclics) PyList_Append(groups.get(), own(faces.views()).get());
         return own(PyObject_CallMethod(
-            bridge.get(), "solve", "NssNNNOiNN",
+            bridge.get(), "solve", "NssNNNNiNNiN",
             PyUnicode_DecodeFSDefault(mesh.time().path().c_str()), mesh.name().c_str(),
-            fieldName_.c_str(), settings(), view(matrix_.diag()), internal.views(), groups.get(),
-            int(matrix_.symmetric()), view(source), view(psi, PyBUF_WRITE)));
+            fieldName_.c_str(), settings(), view(matrix_.diag()), internal.views(),
+            listOfViews(cyclics), int(matrix_.symmetric()), view(source), view(psi, PyBUF_WRITE),
+            ranks, listOfViews(processors)));
     }
 
 public:

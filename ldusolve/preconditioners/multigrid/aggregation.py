@@ -14,7 +14,7 @@ from ...team import Team
 from .graph import Graph, contract
 
 _DOMINANCE = 5.0  # a row this dominant is left to the smoother
-_WEAK = 0.45  # a link below this share of a cell's best is not worth a pair
+_WEAK = 0.55  # a link below this share of a cell's best is not worth a pair
 _TIE = 1.15  # a later partner must be this much better, which keeps aggregates regular
 _CLOSED = 0.55  # of its mass: an aggregate with less diagonal is long or flat, and stops growing
 

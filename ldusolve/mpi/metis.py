@@ -1,0 +1,59 @@
+"""Chooses each cell's rank.
+
+METIS divides multigrid's aggregates, not the cells. That is quicker, and no cut then parts
+strongly coupled cells, so the ranks find much the same aggregates as one process does.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import BackendError
+from ..halo import Halo
+from ..inputs import NOWHERE, Indices
+from ..matrix import LduMatrix
+from ..preconditioners.multigrid.aggregation import aggregate
+from ..preconditioners.multigrid.graph import Graph, contract, graph_of
+from ..snapshot import Surveyor
+from ..team import Team
+
+_FEWEST = 8  # vertices for each part, below which METIS complains
+_PLENTY = 4000  # vertices for each part, which may be coarsened and still balance well
+
+
+def homes_of(A: LduMatrix, n_parts: int) -> Indices:
+    """It also refuses a bad matrix, while its rows still have the user's numbers."""
+    team = Team()
+    snapshot = Surveyor(A.topology, team).take(A)
+    n_parts = min(n_parts, A.n_cells // _FEWEST)
+    if n_parts < 2:
+        return np.zeros(A.n_cells, np.uint32)
+    try:
+        import pymetis
+    except ImportError:
+        raise BackendError("partitioning needs pymetis: install ldusolve's extra 'mpi'") from None
+
+    fine = graph_of(snapshot, team)
+    vertices, count = _coarsen(fine, _PLENTY * n_parts, team)
+    faces = replace(fine, strengths=np.ones_like(fine.strengths))
+    coarse, pattern = contract(faces, vertices, Halo(count), team).packed(team)
+    offsets, columns, cells, links = (
+        array.astype(pymetis.zero_copy_dtype())
+        for array in (pattern.offsets, pattern.columns, np.bincount(vertices), coarse.strengths)
+    )
+    adjacency = pymetis.CSRAdjacency(offsets, columns)
+    parts = pymetis.part_graph(n_parts, adjacency, vweights=cells, eweights=links).vertex_part
+    return np.asarray(parts).astype(np.uint32)[vertices]
+
+
+def _coarsen(graph: Graph, enough: int, team: Team) -> tuple[Indices, int]:
+    """Each cell's aggregate on some level, and their number. Here every cell gets one."""
+    vertices, count = np.arange(graph.n_cells, dtype=np.uint32), graph.n_cells
+    while count > enough:
+        parents, graph = aggregate(graph, 3, 0, team)
+        left_out = np.flatnonzero(parents == NOWHERE)
+        parents[left_out] = graph.n_cells + np.arange(len(left_out))
+        vertices, count, before = parents[vertices], graph.n_cells + len(left_out), count
+        if len(left_out) or 2 * count > before:
+            break
+    return vertices, count
