@@ -1,5 +1,5 @@
 // out = Ax, b - Ax or x + weight (b - Ax), with sums over the result.
-// uses: common slices sums
+// uses: threads common slices fold
 
 struct Parameters {
     start: u32,  // the rows to take, counted through the slices
@@ -71,7 +71,7 @@ fn main(thread: Thread) {
         }
     }
     if parameters.sums != 0u {
-        let total = group_sum(thread.lane, sums);
+        let total = group_fold(thread.lane, sums);
         if thread.lane == 0u { partials[parameters.first_partial + thread.group.x] = total; }
     }
 }

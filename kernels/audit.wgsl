@@ -1,5 +1,5 @@
 // The true residual, with all the sums that the stopping rule needs.
-// uses: common slices sums
+// uses: threads common slices fold
 
 struct Parameters {
     threads: u32,
@@ -53,9 +53,9 @@ fn main(thread: Thread) {
             scaled += ratios * ratios;
         }
     }
-    let first = group_sum(thread.lane, norms);
+    let first = group_fold(thread.lane, norms);
     workgroupBarrier();
-    let second = group_sum(thread.lane, vec4(scaled, Real(0)));
+    let second = group_fold(thread.lane, vec4(scaled, Real(0)));
     if thread.lane == 0u {
         partials[parameters.first_norm + thread.group.x] = first;
         partials[parameters.first_scaled + thread.group.x] = second;

@@ -1,7 +1,5 @@
 // One workgroup adds up waiting partial sums, then one thread runs scalar instructions.
-// uses: sums
-
-const GROUP = 256u;
+// uses: threads fold
 
 const ADD = 0u;
 const SUBTRACT = 1u;
@@ -25,7 +23,7 @@ fn main(@builtin(local_invocation_index) lane: u32) {
         let total = script[index];
         var sums = vec4(Scalar(0));
         for (var k = lane; k < total.y; k += GROUP) { sums += partials[total.x + k]; }
-        sums = group_sum(lane, sums);
+        sums = group_fold(lane, sums);
         if lane == 0u && running {
             registers[total.z] = sums.x;
             registers[total.z + 1u] = sums.y;

@@ -1,5 +1,5 @@
 // out = weight (own out + alpha x + beta y), with sums over the result.
-// uses: common sums
+// uses: threads common fold
 
 struct Parameters {
     @align(16) own: Factor,  // a constant of 0 leaves a term out
@@ -53,7 +53,7 @@ fn main(thread: Thread) {
         if parameters.sums != 0u { sums += vec4(result * partners, result * result, abs(result)); }
     }
     if parameters.sums != 0u {
-        let total = group_sum(thread.lane, vec4<Wide>(sums));
+        let total = group_fold(thread.lane, vec4<Wide>(sums));
         if thread.lane == 0u { partials[parameters.first_partial + thread.group.x] = total; }
     }
 }

@@ -1,5 +1,5 @@
 // out = matrix b, for a small matrix stored by columns. Each row gets a workgroup.
-// uses: common sums
+// uses: threads common fold
 
 struct Parameters {
     size: u32,
@@ -18,6 +18,6 @@ fn main(thread: Thread) {
     for (var column = thread.lane; column < parameters.size; column += GROUP) {
         sums.x += matrix[column * parameters.size + row] * Wide(b[column]);
     }
-    let total = group_sum(thread.lane, sums);
+    let total = group_fold(thread.lane, sums);
     if thread.lane == 0u { out[row] = Real(total.x); }
 }

@@ -1,5 +1,5 @@
 // Segmented sums of indexed values, one segment to a thread.
-// uses: common
+// uses: threads common
 
 const NEGATED = 0x80000000u;
 

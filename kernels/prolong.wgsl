@@ -1,5 +1,5 @@
 // out[i] += (alpha x + beta y)[parents[i]]
-// uses: common
+// uses: threads common
 
 struct Parameters {
     @align(16) alpha: Factor,

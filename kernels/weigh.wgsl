@@ -1,5 +1,5 @@
 // Jacobi's weights: the inverse diagonal, damped in rows that are not dominant.
-// uses: common slices
+// uses: threads common slices
 
 struct Parameters {
     threads: u32,

@@ -4,7 +4,7 @@ The names below are the public interface. Other modules are private unless
 docs/reference.md lists them.
 """
 
-from . import gallery, mpi
+from . import gallery, graph, mpi
 from .backends import Backend, get_backend
 from .errors import BackendError
 from .io import load, save
@@ -26,6 +26,7 @@ __all__ = [
     "aspreconditioner",
     "gallery",
     "get_backend",
+    "graph",
     "load",
     "mpi",
     "save",

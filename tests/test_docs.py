@@ -9,7 +9,7 @@ from support import ROOT
 
 import ldusolve as ldu
 
-MODULES = "backends.backend", "gallery", "matrix", "operators", "solver"
+MODULES = "backends.backend", "gallery", "graph.functions", "matrix", "operators", "solver"
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -30,6 +30,7 @@ def test_examples_in_the_manual(page, monkeypatch):
 def test_the_reference_lists_every_public_name():
     reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     names = [*ldu.__all__, *(f"gallery.{name}" for name in ldu.gallery.__all__)]
+    names += [f"graph.{name}" for name in ldu.graph.__all__]
     names += [f"mpi.{name}" for name in ldu.mpi.__all__]
     assert [name for name in names if f"`{name}" not in reference] == []
 

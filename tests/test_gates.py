@@ -11,10 +11,11 @@ from ldusolve.backends import Backend
 from ldusolve.backends.cpu.engine import CpuEngine
 from ldusolve.backends.gpu import shaders
 from ldusolve.report import samples
-from ldusolve.report.gates import Gates, all_checks, kernel_checks
+from ldusolve.report.gates import Gates, all_checks, graph_checks, kernel_checks
 from ldusolve.team import Team
 
 SMALL = kernel_checks({"tangled": samples.tangled(300)})
+SMALL_GRAPH = graph_checks({"tangled": samples.tangled(300)})
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def test_every_shader_is_gated_within_webgpus_least_limits(monkeypatch):
         "max-compute-workgroup-storage-size": 16384,
         "max-compute-invocations-per-workgroup": 256,
     }
-    assert not failures(Gates(SMALL), gpu_with_limits(limits))
+    assert not failures(Gates(SMALL | SMALL_GRAPH), gpu_with_limits(limits))
     assert used == {file.stem for file in shaders.FOLDER.glob("*.wgsl")}
 
 

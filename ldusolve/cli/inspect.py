@@ -9,10 +9,11 @@ import numpy as np
 from ..backends import open_engine, resolve
 from ..choice import choose_method, choose_preconditioner
 from ..inputs import Floats
-from ..io import read
+from ..io import as_system, load_vector, read
 from ..matrix import System
 from ..regions import floating_regions
 from ..snapshot import Snapshot, Surveyor
+from .lanes import residual_lanes
 
 Fact = tuple[str, str]
 
@@ -21,6 +22,7 @@ _LISTED_REGIONS = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="the system")
+    parser.add_argument("--x", type=Path, metavar="FILE", help="the x to judge, if not its x0")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -37,6 +39,10 @@ def run(arguments: argparse.Namespace) -> int:
     method = choose_method("auto", snapshot)
     preconditioner = choose_preconditioner("auto", snapshot, engine)
     print(f"{'auto chooses':<18}{method} with {preconditioner} on {backend.name}")
+    if A.n_cells and (arguments.x or isinstance(contents, System)):
+        _, b, x0 = as_system(contents)
+        x = load_vector(arguments.x, A.n_cells, "x") if arguments.x else x0
+        _show(residual_lanes(A, b, x))
     return 0
 
 

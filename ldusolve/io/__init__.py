@@ -41,13 +41,13 @@ def read(path: str | os.PathLike[str]) -> System | LduMatrix:
         return archives.read_archive(path) if start.startswith(b"PK") else text.read_matrix(path)
 
 
-def load_vector(path: str | os.PathLike[str], size: int) -> Floats:
+def load_vector(path: str | os.PathLike[str], size: int, name: str = "b") -> Floats:
     """Read `size` values from .npy, Matrix Market, or one number a line."""
-    with _reading(path, "a right-hand side") as start:
+    with _reading(path, "a right-hand side" if name == "b" else "a vector") as start:
         is_npy = start.startswith(b"\x93NUMPY")
         values = archives.read_npy(path) if is_npy else text.read_vector(path, size)
-        vector = inputs.floats("b", values, size)
-        inputs.require_finite("b", vector)
+        vector = inputs.floats(name, values, size)
+        inputs.require_finite(name, vector)
         return vector
 
 

@@ -22,7 +22,7 @@ from ..snapshot import Surveyor
 
 class Outcome(NamedTuple):
     kernel: str
-    dtype: Precision  # the narrowest type that the kernel computes in
+    dtype: type[np.number]  # the narrowest type that the kernel computes in
     multiplies: bool  # whether it holds a product with a matrix
     value: ArrayLike
     expected: ArrayLike

@@ -21,6 +21,7 @@ from ..solution import Solution
 from ..solver import solve
 from . import samples
 from .checks import Bench, Outcome, public_vector_checks
+from .graph_checks import GraphBench, reduce_check
 from .table import Cell
 
 FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
@@ -121,8 +122,18 @@ def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Ite
             yield Outcome(f"{method}: {label}", np.float64, True, bits, bits, 1)
 
 
+def graph_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
+        return GraphBench(backend, A).outcomes()
+
+    return {f"graph of {name}": partial(check, A=A) for name, A in matrices.items()}
+
+
 def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
-    return kernel_checks(matrices) | {"long vector": long_vector_check, "solves": solve_check}
+    long_reduce = partial(reduce_check, size=samples.LONG_SIZE, types=(np.uint32,))
+    others: dict[str, Check] = {"long vector": long_vector_check, "long reduction": long_reduce}
+    meshes = {name: A for name, A in matrices.items() if A.n_cells in samples.GRAPH_SIZES}
+    return kernel_checks(matrices) | graph_checks(meshes) | others | {"solves": solve_check}
 
 
 class Gates:
@@ -150,7 +161,7 @@ class Gates:
 
 
 def _limit(backend: Backend, outcome: Outcome) -> float:
-    if backend.name == "parallel":
+    if backend.name == "parallel" or outcome.dtype is np.uint32:
         return 0.0
     if outcome.dtype is np.float64:
         return FLOAT64_LIMIT

@@ -14,6 +14,7 @@ from ..cli.solve import adapter
 from ..errors import BackendError
 from . import samples
 from .gates import Gates, all_checks
+from .graph_speed import graph_kernels
 from .hosts import fipy, openfoam
 from .krylov_peers import krylov_peers
 from .memory import scaling
@@ -56,6 +57,7 @@ def parity(run: Run) -> Iterator[Table]:
 SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "parity": parity,
     "kernels": kernels,
+    "graph": graph_kernels,
     "solves": solves,
     "krylov-peers": krylov_peers,
     "multigrid-peers": multigrid_peers,
@@ -69,7 +71,7 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "openfoam": openfoam,
     "fipy": fipy,
 }
-DEFAULT_SECTIONS = "parity", "kernels", "solves", "krylov-peers", "multigrid-peers"
+DEFAULT_SECTIONS = "parity", "kernels", "graph", "solves", "krylov-peers", "multigrid-peers"
 
 
 def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:

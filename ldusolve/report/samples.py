@@ -11,6 +11,7 @@ from ..matrix import LduMatrix
 
 EDGE_SIZES = 0, 1, 7, 8, 9, 31, 32, 33, 255, 256, 257  # around a slice and a workgroup
 THREADED_SIZE = 70_001  # enough rows for eight threads
+GRAPH_SIZES = 0, 1, 33, 257, 43 * 9 * 7, THREADED_SIZE  # of the samples that graph kernels get
 LONG_SIZE = 2**24 + 1  # past 65,535 workgroups, and past the integers that float32 holds
 
 

@@ -14,9 +14,7 @@ from ..matrix import LduMatrix
 from ..solution import Solution
 from ..solver import Solver
 from .table import Cell, Plot, Table
-from .timing import METHOD, Run, is_software, perturbed, race, repeated, waiter
-
-_GPU_WARM_UP = 2.0  # seconds; a card that has been idle runs small kernels at half speed
+from .timing import METHOD, Run, perturbed, race, repeated, waiter, warm_up_of
 
 
 def kernels(run: Run) -> Iterator[Table]:
@@ -103,10 +101,7 @@ def solves(run: Run) -> Iterator[Table]:
         for backend in run.backends_for(A.n_cells):
             contender = Contender(A, b, backend)
             tasks = {"solve": contender.solve, "step": contender.step}
-            warm_up = (
-                _GPU_WARM_UP if backend.name.startswith("gpu") and not is_software(backend) else 0
-            )
-            seconds = race(tasks, run.rounds, warm_up)
+            seconds = race(tasks, run.rounds, warm_up_of(backend))
             seconds |= race({"first": contender.first}, min(run.rounds, 3))
             solution = contender.solution
             table.rows.append(

@@ -51,6 +51,11 @@ def is_software(backend: Backend) -> bool:
     return "software" in repr(backend)
 
 
+def warm_up_of(backend: Backend) -> float:
+    """Seconds. A card that has been idle runs small kernels at half speed."""
+    return 2.0 if backend.name.startswith("gpu") and not is_software(backend) else 0.0
+
+
 def race(
     tasks: Mapping[Key, Callable[[], object]], rounds: int, warm_up: float = 0
 ) -> dict[Key, float]:

@@ -7,29 +7,17 @@ import numpy as np
 from ...errors import BackendError
 from .. import operations as ops
 from ..operations import MAX_PARTIALS, SLOTS, Matrix, Precision, Sums, Term, Vector
-from .device import GROUP, MAX_GROUPS, Device, pack
+from .device import GROUP, RESIDENT, Device, groups_for, pack, summing_groups
 from .native import Dispatch
 
 HEIGHT = 32
 MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
-_SUMMING_GROUPS = 1024  # about what a large GPU holds at once
-_RESIDENT = _SUMMING_GROUPS * GROUP
-
-
-def summing_groups(size: int) -> int:
-    """Workgroups for a kernel that leaves a partial in each. They get equal shares."""
-    return _groups(size, _SUMMING_GROUPS)
-
-
-def _groups(size: int, most: int = MAX_GROUPS) -> int:
-    needed = max(1, -(-size // GROUP))
-    return -(-needed // -(-needed // most))
 
 
 def _parts(matrix: Matrix) -> int:
     """Threads for each row: as many as the device has room for and the rows have work for."""
     parts, width = 1, int(matrix.layout.widths.max(initial=0))
-    while parts < GROUP // HEIGHT and 2 * parts * matrix.size <= _RESIDENT and 8 * parts < width:
+    while parts < GROUP // HEIGHT and 2 * parts * matrix.size <= RESIDENT and 8 * parts < width:
         parts *= 2
     return parts
 
@@ -107,7 +95,7 @@ class Binder:
 
     def _apply(self, op: ops.Apply) -> Dispatch:
         parts = _parts(op.matrix)
-        groups = (summing_groups if op.sums else _groups)(parts * HEIGHT * len(op.slices))
+        groups = (summing_groups if op.sums else groups_for)(parts * HEIGHT * len(op.slices))
         _, matrix = self._rows(op.matrix, groups, HEIGHT * max(1, len(op.slices)))
         rows = HEIGHT * op.slices.start, HEIGHT * op.slices.stop
         b, partner = op.sums.partners if op.sums else (op.b, None)
@@ -122,7 +110,7 @@ class Binder:
 
     def _combine(self, op: ops.Combine) -> Dispatch:
         size, real = op.result.size, op.result.dtype
-        groups = (summing_groups if op.sums else _groups)(size)
+        groups = (summing_groups if op.sums else groups_for)(size)
         own, others = op.split()
         x, y = [*others, None, None][:2]
         u, v = op.sums.partners if op.sums else (None, None)
@@ -145,7 +133,7 @@ class Binder:
         )  # fmt: skip
 
     def _weigh(self, op: ops.Weigh) -> Dispatch:
-        groups, real = _groups(op.out.size), op.matrix.dtype
+        groups, real = groups_for(op.out.size), op.matrix.dtype
         threads, matrix = self._rows(op.matrix, groups)
         words = threads, real is np.float32, float(op.damping)
         return self._kernel("weigh", groups, words, real, out=op.out.data, **matrix)
@@ -153,15 +141,16 @@ class Binder:
     def _gather(self, op: ops.Gather) -> Dispatch:
         words = op.out.size, op.plan.offsets is not None, op.weighted is not None
         return self._kernel(
-            "gather", _groups(op.out.size), words, op.out.dtype, offsets=op.plan.offsets,
+            "gather", groups_for(op.out.size), words, op.out.dtype, offsets=op.plan.offsets,
             indices=op.plan.indices, source=op.source.data, weight=_data(op.weight),
             out=op.out.data, weighted=_data(op.weighted) or self._device.unwritten,
         )  # fmt: skip
 
     def _prolong(self, op: ops.Prolong) -> Dispatch:
         x, y = [*op.terms, None][:2]
+        words = *_factor(x), *_factor(y), op.out.size
         return self._kernel(
-            "prolong", _groups(op.out.size), (*_factor(x), *_factor(y), op.out.size), op.out.dtype,
+            "prolong", groups_for(op.out.size), words, op.out.dtype,
             parents=op.parents, x=x and x.vector.data, y=y and y.vector.data, out=op.out.data,
         )  # fmt: skip
 

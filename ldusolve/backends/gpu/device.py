@@ -22,6 +22,7 @@ from .native import Copy, Dispatch
 
 GROUP = 256  # threads in a workgroup
 MAX_GROUPS = 65535
+RESIDENT = 1024 * GROUP  # threads, about what a large GPU holds at once
 
 _PIECE = 8 << 20  # bytes that cross the bus at a time, while the host fills the next piece
 _MIN_BYTES = 64  # a binding must hold one element at least
@@ -29,6 +30,17 @@ _Usage = wgpu.BufferUsage
 _lock = threading.RLock()
 
 Mover = Callable[[NDArray[Any], slice], None]  # copies between a staged piece and that range
+
+
+def groups_for(size: int, most: int = MAX_GROUPS) -> int:
+    """Workgroups that stride over `size` items in equal shares."""
+    needed = max(1, -(-size // GROUP))
+    return -(-needed // -(-needed // most))
+
+
+def summing_groups(size: int) -> int:
+    """The same for a kernel that leaves a partial in each."""
+    return groups_for(size, RESIDENT // GROUP)
 
 
 def describe(adapter: Any) -> str:
@@ -113,9 +125,9 @@ class Device:
     def _forget(self, size: int) -> None:
         self.bytes_held -= size
 
-    def hold(self, array: NDArray[Any]) -> Any:
-        """A new buffer with a copy of a contiguous array."""
-        buffer, flat = self.buffer(array.nbytes), array.ravel()
+    def hold(self, array: NDArray[Any], size: int = 0) -> Any:
+        """A new buffer with a copy of a contiguous array, and at least `size` bytes."""
+        buffer, flat = self.buffer(max(size, array.nbytes)), array.ravel()
         if array.nbytes <= 65536:
             self.poke(buffer, 0, flat)
         else:

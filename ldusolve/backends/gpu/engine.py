@@ -10,8 +10,8 @@ from ...team import Team
 from ..engine import Engine, Variables
 from ..host import copy_scaled
 from ..operations import ONE, REGISTERS, Calculate, Code, Operation, Precision, Vector
-from .binder import HEIGHT, Binder, summing_groups
-from .device import Device
+from .binder import HEIGHT, Binder
+from .device import Device, summing_groups
 from .native import Dispatch
 
 _SUBMISSION = 24  # dispatches; the device starts on these while the host encodes the next

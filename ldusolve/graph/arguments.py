@@ -1,0 +1,76 @@
+"""Checks the arguments of the graph functions, and finds the kernels of their backend."""
+
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import inputs
+from ..backends import Backend, open_engine, resolve
+from ..halo import Halo
+from ..inputs import Floats, Indices, frozen
+from .cpu import CpuKernels
+from .kernels import INFINITY, Fold, Kernels, Values
+
+
+def kernels_for(backend: str | Backend, work: int) -> Kernels:
+    engine = open_engine(resolve(backend, Halo(work)))
+    if not engine.queues:
+        return CpuKernels(engine.team)
+    from ..backends.gpu.engine import GpuEngine
+    from .gpu import GpuKernels
+
+    assert isinstance(engine, GpuEngine)
+    return GpuKernels(engine.device, engine.dtype)
+
+
+def fold(op: str) -> Fold:
+    inputs.require_choice("op", op, [each.name.lower() for each in Fold])
+    return Fold[op.upper()]
+
+
+def values(name: str, given: ArrayLike, size: int | None = None) -> Values:
+    """float32 and uint32 stay as they are, and other real types become float64."""
+    array = inputs.numeric(name, given, size)
+    dtype = array.dtype.type if array.dtype.type in (np.float32, np.uint32) else np.float64
+    inputs.require_size(len(array))
+    if np.isnan(array.min(initial=0)):
+        raise ValueError(f"{name}[{np.argmax(np.isnan(array))}] is NaN")
+    return frozen(np.require(array, dtype, ["C", "A"]))
+
+
+def finite(name: str, given: ArrayLike, size: int | None = None) -> Floats:
+    array = inputs.floats(name, given, size)
+    inputs.require_size(len(array))
+    inputs.require_finite(name, array)
+    return array
+
+
+def number(name: str, value: object, *, may_be_infinite: bool = False) -> float:
+    result = float(value) if isinstance(value, Real) else np.nan
+    if np.isnan(result) or (np.isinf(result) and not may_be_infinite):
+        raise ValueError(
+            f"{name} must be a {'finite ' * (not may_be_infinite)}number, not {value!r}"
+        )
+    return result
+
+
+def indices(name: str, given: ArrayLike, limit: int, size: int | None = None) -> Indices:
+    return frozen(inputs.indices(name, given, limit, size))
+
+
+def offsets(given: ArrayLike, of: str, n_entries: int, n_rows: int | None = None) -> Indices:
+    array = indices("offsets", given, n_entries + 1, None if n_rows is None else n_rows + 1)
+    if not len(array) or array[0] != 0 or array[-1] != n_entries:
+        raise ValueError(f"offsets must begin with 0 and end with {n_entries}, the length of {of}")
+    if (falls := array[1:] < array[:-1]).any():
+        at = np.argmax(falls) + 1
+        raise ValueError(f"offsets must not fall, but offsets[{at}] = {array[at]} does")
+    return array
+
+
+def tropical(name: str, given: ArrayLike) -> Indices:
+    array = np.asarray(given)
+    if array.ndim != 2:
+        raise ValueError(f"{name} must be two-dimensional, but has shape {array.shape}")
+    return indices(f"{name}.flat", array.ravel(), INFINITY + 1).reshape(array.shape)

@@ -1,0 +1,180 @@
+"""The public graph functions."""
+
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import inputs
+from ..backends import Backend
+from ..inputs import MAX_ENTRIES, Floats, frozen
+from ..pattern import group
+from ..topology import Topology
+from . import arguments
+from .arguments import kernels_for
+from .kernels import INFINITY, Combine, Fold, Routes, Values
+
+
+def reduce(values: ArrayLike, op: str, *, backend: str | Backend = "auto") -> Any:
+    """The `"sum"`, `"min"` or `"max"` of a vector, or of each column of rows of four.
+
+    >>> reduce([3.0, 1.0, 2.0], "min")
+    np.float64(1.0)
+    """
+    fold, shape = arguments.fold(op), np.shape(values)
+    if shape[1:] not in ((), (4,)) or not shape:
+        raise ValueError(f"values must have the shape (n,) or (n, 4), not {shape}")
+    flat = arguments.values("values.flat" if shape[1:] else "values", np.ravel(values))
+    four = kernels_for(backend, len(flat)).reduce(flat, fold)()
+    with np.errstate(over="ignore", invalid="ignore"):
+        return flat.dtype.type(four if shape[1:] else fold.ufunc.reduce(four, dtype=four.dtype))
+
+
+def segmented_reduce(
+    offsets: ArrayLike,
+    values: ArrayLike,
+    op: str,
+    *,
+    columns: ArrayLike | None = None,
+    x: ArrayLike | None = None,
+    combine: str = "multiply",
+    out: Values | None = None,
+    backend: str | Backend = "auto",
+) -> Values:
+    """Fold `values[offsets[i]:offsets[i + 1]]` for each row `i`.
+
+    With `columns` and `x` the terms are `values * x[columns]`, or with `combine="add"` their sum.
+    The results are folded into `out`, if it is given.
+
+    >>> segmented_reduce([0, 2, 2, 3], [1.0, 2.0, 5.0], "sum")
+    array([3., 0., 5.])
+    """
+    fold, values = arguments.fold(op), arguments.values("values", values)
+    offsets = arguments.offsets(offsets, "values", len(values))
+    inputs.require_choice("combine", combine, ("multiply", "add"))
+    if columns is not None and x is not None:
+        how, x = Combine[combine.upper()], arguments.values("x", x)
+        columns = arguments.indices("columns", columns, len(x), len(values))
+        if x.dtype != values.dtype:
+            values, x = inputs.floats("values", values), inputs.floats("x", x)
+    elif columns is None and x is None and combine == "multiply":
+        how, columns, x = Combine.ALONE, offsets[:0], values[:0]
+    else:
+        raise ValueError("columns and x go together, and combine needs both")
+    shape, dtype = (len(offsets) - 1,), values.dtype
+    fits = isinstance(out, np.ndarray) and (out.shape, out.dtype) == (shape, dtype)
+    if out is not None and not (fits and out.flags.writeable):
+        raise ValueError(f"out must be a writable {dtype} array of shape {shape}")
+
+    kernels = kernels_for(backend, len(values))
+    result = kernels.segmented_reduce(offsets, values, fold, how, columns, x)()
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = result.astype(dtype, copy=False)
+        return result if out is None else np.asarray(fold.ufunc(out, result, out=out))
+
+
+def edge_softmax(
+    source: ArrayLike,
+    energy: ArrayLike,
+    n_nodes: int,
+    beta: float = 1.0,
+    threshold: float | None = None,
+    *,
+    backend: str | Backend = "auto",
+) -> Floats:
+    """Each edge's `exp(-beta * energy)`, over the sum of those that leave its source.
+
+    An edge whose energy is above the threshold gets exactly 0, and is not in the sum.
+
+    >>> edge_softmax([0, 0, 1, 1], [2.0, 2.0, 1.0, 9.0], 2, threshold=5)
+    array([0.5, 0.5, 1. , 0. ])
+    """
+    inputs.require_count("n_nodes", n_nodes)
+    if n_nodes > MAX_ENTRIES:
+        raise ValueError(f"n_nodes is {n_nodes:,}, but the limit is {MAX_ENTRIES:,}")
+    source = arguments.indices("source", source, n_nodes)
+    wide, beta = arguments.finite("energy", energy, len(source)), arguments.number("beta", beta)
+    bar = np.inf if threshold is None else threshold
+    bar = arguments.number("threshold", bar, may_be_infinite=True)
+    offsets, edges = map(frozen, group(source, n_nodes))
+    job = kernels_for(backend, len(source)).edge_softmax(source, offsets, edges, wide, beta, bar)
+    is_narrow = np.asarray(energy).dtype == np.float32
+    return job().astype(np.float32 if is_narrow else np.float64, copy=False)
+
+
+def route(
+    nodes: ArrayLike,
+    node_energy: ArrayLike,
+    offsets: ArrayLike,
+    edge_energy: ArrayLike,
+    thresholds: ArrayLike,
+    high: float,
+    *,
+    backend: str | Backend = "auto",
+) -> Routes:
+    """Send each item to the lane that counts the thresholds which its node's energy reaches.
+
+    Node `i` has the edges `edge_energy[offsets[i]:offsets[i + 1]]`. One above `high` is high.
+
+    >>> route([1, 0], [0.0, 2.0], [0, 0, 1], [9.0], thresholds=[1, 2, 3], high=5).lane
+    array([2, 0], dtype=uint32)
+    """
+    node_energy = arguments.finite("node_energy", node_energy)
+    edge_energy = arguments.finite("edge_energy", edge_energy)
+    nodes = arguments.indices("nodes", nodes, len(node_energy))
+    offsets = arguments.offsets(offsets, "edge_energy", len(edge_energy), len(node_energy))
+    thresholds = arguments.finite("thresholds", thresholds, 3)
+    if np.any(thresholds[1:] < thresholds[:-1]):
+        raise ValueError(f"thresholds must ascend, but are {thresholds.tolist()}")
+    high = arguments.number("high", high, may_be_infinite=True)
+    kernels = kernels_for(backend, len(nodes) + len(edge_energy))
+    return kernels.route(nodes, node_energy, offsets, edge_energy, thresholds, high)()
+
+
+def minplus(a: ArrayLike, b: ArrayLike, *, backend: str | Backend = "auto") -> NDArray[np.uint32]:
+    """`c[i, j] = min(a[i, :] + b[:, j])` in uint32. 0xFFFFFFFF is infinity, and sums saturate.
+
+    >>> minplus([[1, 5]], [[7], [2]])
+    array([[7]], dtype=uint32)
+    """
+    a, b = arguments.tropical("a", a), arguments.tropical("b", b)
+    if a.shape[1] != len(b):
+        raise ValueError(f"a has {a.shape[1]} columns, but b has {len(b)} rows")
+    inputs.require_size(len(a) * b.shape[1])
+    kernels = kernels_for(backend, a.size * b.shape[1] // 16)
+    if not a.size or not b.size:
+        return np.full((len(a), b.shape[1]), INFINITY, np.uint32)
+    return kernels.minplus(a, b)()
+
+
+def distance(
+    topology: Topology,
+    lengths: ArrayLike,
+    seeds: ArrayLike | Set[int],
+    *,
+    backend: str | Backend = "auto",
+) -> Values:
+    """Each cell's shortest path to any seed cell, given a length for each face.
+
+    >>> from ldusolve import gallery
+    >>> distance(gallery.poisson((4,)).matrix.topology, [1.0, 2.0, 4.0], seeds=[1])
+    array([1., 0., 2., 6.])
+    """
+    if not isinstance(topology, Topology):
+        raise ValueError(f"topology must be a matrix's .topology, not {type(topology).__name__}")
+    n, lengths = topology.n_cells, arguments.values("lengths", lengths, topology.n_faces)
+    if lengths.min(initial=0) < 0:
+        first = np.argmax(lengths < 0)
+        raise ValueError(f"lengths[{first}] = {lengths[first]} is negative")
+    dtype = np.dtype(np.uint32 if lengths.dtype == np.uint32 else np.float64)
+    start = np.full(n, Fold.MIN.identity(dtype))
+    start[arguments.indices("seeds", list(seeds) if isinstance(seeds, Set) else seeds, n)] = 0
+
+    cells = np.arange(n, dtype=np.uint32)
+    offsets, order = group(np.concatenate([topology.owner, topology.neighbour, cells]), n)
+    columns = np.concatenate([topology.neighbour, topology.owner, cells])[order]
+    steps = np.concatenate([lengths, lengths, np.zeros(n, dtype)])[order]
+    job = kernels_for(backend, n).distance(*map(frozen, (offsets, columns, steps, start)))
+    with np.errstate(over="ignore"):
+        return job().astype(lengths.dtype, copy=False)
