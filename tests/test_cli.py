@@ -85,6 +85,17 @@ def test_plot(tmp_path, capsys):
     assert "such as .png" in capsys.readouterr().err
 
 
+def test_inspect_shows_where_an_answer_is_wrong(tmp_path, capsys):
+    x = ldu.solve(*ldu.load(CAVITY), rtol=0).x
+    x[210] += 1
+    np.save(tmp_path / "x.npy", x)
+    assert main(["inspect", CAVITY, "--x", str(tmp_path / "x.npy")]) == 0
+    output = capsys.readouterr().out
+    assert re.findall(r"Lane \d +(\d+) cells", output) == ["395", "0", "0", "5"]
+    assert sorted(re.findall(r"cell (\d+): ", output)) == ["190", "209", "210", "211", "230"]
+    assert re.search(r"cell 210: .*over two neighbours", output)
+
+
 def test_inspect_says_why_a_system_is_hard(tmp_path, capsys):
     A = ldu.LduMatrix([0, 2], [1, 3], [-1, -1, -5000, -1000], [1, 2000], [1, 2000])
     ldu.save(tmp_path / "hard.npz", A, [1, 2, 0, 0])

@@ -35,6 +35,12 @@ def test_the_reference_lists_every_public_name():
     assert [name for name in names if f"`{name}" not in reference] == []
 
 
+def test_the_graph_page():
+    page = (ROOT / "docs/graph.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], scope := {})
+    assert scope["to_wall"].max() == 19
+
+
 @pytest.mark.parametrize("host", ["scipy", "fipy", "skfem"])
 def test_an_integrations_page(host, capsys):
     pytest.importorskip(host, reason=f"{host} is not installed")

@@ -21,7 +21,7 @@ from ..solution import Solution
 from ..solver import solve
 from . import samples
 from .checks import Bench, Outcome, public_vector_checks
-from .graph_checks import GraphBench, reduce_check
+from .graph_checks import GraphBench, long_reduction_check
 from .table import Cell
 
 FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
@@ -130,10 +130,8 @@ def graph_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
 
 
 def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
-    long_reduce = partial(reduce_check, size=samples.LONG_SIZE, types=(np.uint32,))
-    others: dict[str, Check] = {"long vector": long_vector_check, "long reduction": long_reduce}
-    meshes = {name: A for name, A in matrices.items() if A.n_cells in samples.GRAPH_SIZES}
-    return kernel_checks(matrices) | graph_checks(meshes) | others | {"solves": solve_check}
+    long: dict[str, Check] = {"long vector": long_vector_check, "long sum": long_reduction_check}
+    return kernel_checks(matrices) | graph_checks(samples.meshes()) | long | {"solves": solve_check}
 
 
 class Gates:

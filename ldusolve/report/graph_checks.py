@@ -14,6 +14,7 @@ from ..graph.kernels import INFINITY, Fold
 from ..inputs import Floats
 from ..matrix import LduMatrix
 from .checks import Outcome
+from .samples import LONG_SIZE
 
 _TYPES = np.float64, np.float32, np.uint32
 _THRESHOLDS, _HIGH = np.array([-0.5, 0.1, 0.9]), 0.3
@@ -35,18 +36,12 @@ def _outcome(
     return Outcome(f"{name}, of {given.__name__}", dtype, multiplies, value, expected, scale)
 
 
-def reduce_check(backend: Backend, size: int, types: tuple[Any, ...] = _TYPES) -> Iterator[Outcome]:
-    for dtype in types:
-        values = _random(np.random.default_rng(size), size, dtype)
-        for array in values, values[: size // 4 * 4].reshape(-1, 4):
-            columns = np.ascontiguousarray(array.T, dtype if dtype is np.uint32 else float)
-            scale = abs(columns).sum(axis=-1)
-            for fold in Fold:
-                identity = fold.identity(array.dtype)
-                expected = fold.ufunc.reduce(columns, -1, columns.dtype, initial=identity)
-                value = graph.reduce(array, fold.name.lower(), backend=backend)
-                bound = scale if fold is Fold.SUM else abs(expected)
-                yield _outcome(backend, "reduce", dtype, value, expected, bound)
+def long_reduction_check(backend: Backend) -> Iterator[Outcome]:
+    values = np.arange(LONG_SIZE, dtype=np.uint32)
+    expected = LONG_SIZE * (LONG_SIZE - 1) // 2 % 2**32
+    yield _outcome(
+        backend, "reduce", np.uint32, graph.reduce(values, "sum", backend=backend), expected, 1
+    )
 
 
 class GraphBench:
@@ -59,13 +54,24 @@ class GraphBench:
         self.offsets = np.searchsorted(self.rows, np.arange(A.n_cells + 1))
 
     def outcomes(self) -> Iterator[Outcome]:
-        yield from reduce_check(self.backend, self.A.n_cells)
         for dtype in _TYPES:
+            yield from self.reduce(dtype)
             yield from self.segmented_reduce(dtype)
         yield from self.edge_softmax()
         yield from self.route()
         yield from self.minplus()
         yield from self.distance()
+
+    def reduce(self, dtype: Any) -> Iterator[Outcome]:
+        values = _random(self.rng, self.A.n_faces, dtype)
+        for array in values, values[: len(values) // 4 * 4].reshape(-1, 4):
+            columns = np.ascontiguousarray(array.T, dtype if dtype is np.uint32 else float)
+            for fold in Fold:
+                identity = fold.identity(array.dtype)
+                expected = fold.ufunc.reduce(columns, -1, columns.dtype, initial=identity)
+                value = graph.reduce(array, fold.name.lower(), backend=self.backend)
+                scale = abs(columns).sum(axis=-1) if fold is Fold.SUM else abs(expected)
+                yield _outcome(self.backend, "reduce", dtype, value, expected, scale)
 
     def _folded(self, fold: Fold, rows: NDArray[Any], terms: NDArray[Any]) -> NDArray[Any]:
         wide = np.dtype(np.longdouble if terms.dtype.kind == "f" else np.uint32)

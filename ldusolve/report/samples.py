@@ -11,7 +11,6 @@ from ..matrix import LduMatrix
 
 EDGE_SIZES = 0, 1, 7, 8, 9, 31, 32, 33, 255, 256, 257  # around a slice and a workgroup
 THREADED_SIZE = 70_001  # enough rows for eight threads
-GRAPH_SIZES = 0, 1, 33, 257, 43 * 9 * 7, THREADED_SIZE  # of the samples that graph kernels get
 LONG_SIZE = 2**24 + 1  # past 65,535 workgroups, and past the integers that float32 holds
 
 
@@ -38,3 +37,9 @@ def matrices(files: Iterable[Path]) -> dict[str, LduMatrix]:
     samples = {f"tangled({size})": tangled(size) for size in (*EDGE_SIZES, THREADED_SIZE)}
     samples["box(43, 9, 7)"] = boxed((43, 9, 7))
     return samples | {file.stem: load(file).matrix for file in files}
+
+
+def meshes() -> dict[str, LduMatrix]:
+    """For the graph kernels. The largest has work for two threads."""
+    samples = {f"tangled({size})": tangled(size) for size in (0, 1, 257, 17_001)}
+    return samples | {"box(43, 9, 7)": boxed((43, 9, 7))}

@@ -82,11 +82,11 @@ def substitute(
     upper: Floats,
     out: Floats,
 ) -> None:
-    for cell in range(len(out)):
+    for cell in range(len(pivots)):  # `out` may go on with ghosts
         out[cell] = b[cell]
     for face in range(len(rows)):
         out[columns[face]] -= lower[face] * out[rows[face]]
-    for cell in range(len(out)):
+    for cell in range(len(pivots)):
         out[cell] *= pivots[cell]
     for done in range(len(rows)):
         last = np.uint32(len(rows) - 1 - done)

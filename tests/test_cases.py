@@ -9,3 +9,10 @@ def test_the_cavity_matches_ghia(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(CASES / "lid_driven_cavity.py"), run_name="__main__")
     assert float(capsys.readouterr().out.partition("Shin: ")[2].split()[0]) < 0.01
     assert (tmp_path / "cavity.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_wall_distance_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["walls", "--picture", str(tmp_path / "walls.png")])
+    runpy.run_path(str(CASES / "wall_distance.py"), run_name="__main__")
+    assert "farthest cell is 11 from" in capsys.readouterr().out
+    assert (tmp_path / "walls.png").read_bytes().startswith(b"\x89PNG")
