@@ -31,9 +31,14 @@ def _address(dispatcher: Any, signature: tuple[Any, ...]) -> int:
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
-def run(address: int, threads: int, count: int, *args: Any) -> None:
+def run(awake: int, address: int, threads: int, count: int, *args: Any) -> None:
     """Call `kernel(first, last, *args)` on each thread's share of `range(count)`."""
-    _enter(_address(_parallel_loop, (types.int64,) * 4), address, threads, count, args)
+    loop, before = _address(_parallel_loop, (types.int64,) * 4), numba.get_num_threads()
+    numba.set_num_threads(awake)
+    try:
+        _enter(loop, address, threads, count, args)
+    finally:
+        numba.set_num_threads(before)
 
 
 def _call(context: Any, builder: Any, address: Any, signature: Any, values: Any) -> None:

@@ -108,9 +108,20 @@ def _join(
 def _components(topology: Topology, cut_by: Coefficients | None = None) -> tuple[Indices, int]:
     """Those among one rank's own cells, numbered in the order of their first cells."""
     pattern, sides, _, _ = topology.rows
+    if cut_by is None and _all_reach_back(pattern.offsets, pattern.columns):
+        return np.zeros(pattern.n_rows, np.uint32), min(pattern.n_rows, 1)
     upper, lower = cut_by[1:] if cut_by else [frozen(np.empty(0))] * 2
     labels = np.arange(pattern.n_rows, dtype=np.uint32)
     return labels, _label(pattern.offsets, pattern.columns, sides, upper, lower, labels)
+
+
+@kernel
+def _all_reach_back(offsets: Indices, columns: Indices) -> bool:
+    """Whether each cell but the first has an earlier neighbour, which proves one component."""
+    for row in range(1, len(offsets) - 1):
+        if offsets[row] == offsets[row + 1] or columns[offsets[row]] > row:
+            return False
+    return True
 
 
 @inline

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -73,7 +72,8 @@ class Solver:
 
         Without success, `check` raises `ConvergenceError`. `out` receives `x`, and may be `x0`.
         """
-        with self._using() as workspace:
+        with self._ranks.together(), self._claim():
+            workspace = self._open_workspace()
             rule = Rule(rtol, atol, norm, min_iter, max_iter, callback)
             self._ranks.require_same(
                 rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter, check=check
@@ -91,7 +91,8 @@ class Solver:
 
     def update(self, A: MatrixLike | DistributedMatrix) -> None:
         """Take the next matrix. An equal pattern keeps the set-up, and another gets a new one."""
-        with self._using() as workspace:
+        with self._ranks.together(), self._claim():
+            workspace = self._open_workspace()
             if ranks_of(A) is not self._ranks:
                 raise ValueError("A must lie on the same ranks as the solver's first matrix")
             if workspace.fits(part := part_of(A)):
@@ -118,17 +119,17 @@ class Solver:
         )
         return "\n".join([title, *workspace.preconditioner.describe()])
 
-    @contextmanager
-    def _using(self) -> Iterator[Workspace]:
-        with self._ranks.together():
-            if self._workspace is None:
-                raise ValueError("the solver is closed")
-            if self._busy.locked():
-                raise RuntimeError(
-                    "the solver is in use: it serves one call, and one thread, at a time"
-                )
-            with self._busy:
-                yield self._workspace
+    def _claim(self) -> threading.Lock:
+        if self._busy.locked():
+            raise RuntimeError(
+                "the solver is in use: it serves one call, and one thread, at a time"
+            )
+        return self._busy
+
+    def _open_workspace(self) -> Workspace:
+        if self._workspace is None:
+            raise ValueError("the solver is closed")
+        return self._workspace
 
 
 def solve(

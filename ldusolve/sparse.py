@@ -37,9 +37,10 @@ def to_faces(M: Any) -> tuple[Indices, Indices, Floats, Floats, Floats | None, f
 def _canonical(M: Any) -> Any:
     """`M` as float64 CSR with sorted, distinct columns. `M` itself is left as it is."""
     if not scipy.sparse.issparse(M):
+        advice = " For a dense array, pass scipy.sparse.csr_array(A)"
         raise ValueError(
             f"A must be an LduMatrix or a SciPy sparse matrix, not {type(M).__name__}."
-            " For a dense array, pass scipy.sparse.csr_array(A)"
+            + advice * isinstance(M, np.ndarray | list)
         )
     matrix: Any = M
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:

@@ -2,15 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 
 from . import forkjoin
 from .jit import Ranged
+
+T = TypeVar("T")
 
 MIN_SHARE = 8192  # rows below which a thread costs more to wake than it saves
 
@@ -51,13 +55,14 @@ def available_threads() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def _run_shared(alone: Callable[[], None], address: int, *args: Any) -> None:
+def _run_shared(alone: Callable[[], None], awake: int, address: int, *args: Any) -> None:
+    """Only `awake` threads are woken, so that a small team leaves the other cores alone."""
     if _orphaned:
         alone()
         return
     with _lock:
         _start_threads()
-        forkjoin.run(address, *args)
+        forkjoin.run(awake, address, *args)
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,19 @@ class Team:
         if threads < 2:
             return alone
         address = forkjoin.address_of(kernel.compiled, 0, count, *args)
-        return partial(_run_shared, alone, address, threads, count, *args)
+        return partial(_run_shared, alone, self.threads, address, threads, count, *args)
 
     def run(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> None:
         self.bind(kernel, count, *args, rows=rows)()
+
+    @contextmanager
+    def aside(self) -> Iterator[Callable[[Callable[[], T]], Callable[[], T]]]:
+        """Gives a function that starts a task beside the caller, and returns its result's getter.
+
+        Tasks run in order, on one more thread. Alone, they run at once.
+        """
+        if self.threads == 1:
+            yield lambda task: partial(lambda result: result, task())
+            return
+        with ThreadPoolExecutor(1) as helper:
+            yield lambda task: helper.submit(task).result

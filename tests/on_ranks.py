@@ -108,6 +108,17 @@ def multigrid_spans_the_ranks():
     np.testing.assert_allclose(other @ solver.solve(np.ones(200)).x, 1, atol=1e-6)
 
 
+def a_border_is_reused_only_if_all_ranks_have_it():
+    def matrix(local, cells):
+        return DistributedMatrix(local, [Interface(1 - RANK, cells, [-1.0, -1.0])])
+
+    mesh, other = (ldu.gallery.poisson((4,)).matrix for _ in range(2))
+    first, x = matrix(mesh, [0, 3]), np.arange(4.0)
+    assert matrix(mesh, [0, 3])._border is first._border
+    matrix(*[(mesh, [0, 3]), (other, [3, 0])][RANK])
+    assert np.array_equal(matrix(mesh, [0, 3]) @ x, first @ x)
+
+
 def every_choice_with_every_level_split():
     hierarchy._GATHERED, gathered = 200, hierarchy._GATHERED
     A, b, _ = ldu.gallery.convection_diffusion((50, 50), peclet=1)
@@ -209,6 +220,16 @@ def an_exception_anywhere_raises_everywhere():
     with pytest.raises(ZeroDivisionError):
         ldu.solve(A, b, callback=(lambda i, _: 1 / (i - 3)) if RANK == LAST else None)
 
+    stop = StopIteration()
+
+    def cancel(iteration, _):
+        if iteration == 2:
+            raise stop
+
+    for _ in range(2):
+        with pytest.raises(StopIteration):
+            ldu.solve(A, b, callback=cancel if RANK == 0 else None)
+
     for method, step in ("run", 7), ("allocate", 5), ("write", 11), ("get", 3):
         for failing in itertools.count(0, step):
             calls, original = itertools.count(), getattr(CpuEngine, method)
@@ -239,6 +260,8 @@ def communicators_and_cores():
         matrix = DistributedMatrix(A, [], alone)
     assert np.array_equal(ldu.solve(matrix, b).x, ldu.solve(A, b).x)
     alone.Free()
+    with pytest.raises(ValueError, match="comm was freed"):
+        ldu.solve(matrix, b)
     with pytest.raises(ValueError, match="comm must be an mpi4py intracommunicator"):
         DistributedMatrix(A, [], "world")
     for backend in "parallel", ldu.get_backend("parallel"):

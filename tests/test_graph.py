@@ -172,6 +172,12 @@ LINE = ldu.gallery.poisson((3,)).matrix
         (graph.segmented_reduce, ([0, 1], [1], "sum"), {"x": [1]}, "go together"),
         (graph.segmented_reduce, ([0, 1], [1], "sum"), {"x": [1], "columns": [1]}, r"columns\[0\]"),
         (graph.segmented_reduce, ([0, 1], [1], "sum"), {"out": np.ones(2)}, "out must be"),
+        (
+            graph.segmented_reduce,
+            ([0, 1], [0], "max"),
+            {"x": [np.inf], "columns": [0]},
+            "gives NaN",
+        ),
         (graph.edge_softmax, ([2], [1], 2), {}, r"source\[0\] = 2"),
         (graph.edge_softmax, ([0], [np.inf], 2), {}, r"non-finite energy\[0\]"),
         (graph.edge_softmax, ([0], [1], 2, 1, np.nan), {}, "threshold must be a number"),

@@ -40,6 +40,7 @@ def test_on_two_ranks():
     assert passes(
         2, "real_systems", "gates serial", "a_lost_message_fails_the_gates",
         "multigrid_spans_the_ranks", "communicators_and_cores",
+        "a_border_is_reused_only_if_all_ranks_have_it",
     )  # fmt: skip
 
 

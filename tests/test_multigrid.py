@@ -135,8 +135,8 @@ def test_scipy_gets_a_linear_symmetric_cycle(backend):
 def test_print_shows_the_choices_and_the_levels():
     solver = ldu.Solver(gallery.poisson(16).matrix)
     assert "cg with amg on serial" in str(solver)
-    assert level_sizes(solver) == [4096, 512, 64, 32]
-    assert "Operator complexity: 1.14" in str(solver)
+    assert level_sizes(solver) == [4096, 512, 32]
+    assert "Operator complexity: 1.12" in str(solver)
 
 
 def test_auto_follows_the_matrix():

@@ -4,6 +4,7 @@ It cuts each program into stretches that the local engine runs, with communicati
 The scalars stay on the host, where the ranks' sums meet, so all ranks halt at the same point.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -68,8 +69,8 @@ class DistributedEngine(Engine):
     def run(self, program: Program, times: int = 1) -> None:
         if program.communicates:  # a rank's batch depends on its own clock and callback
             times = -int(self.ranks.largest(-times)[0])
-        for _ in range(times):
-            if any(step() for step in program.steps):
+        for step in itertools.chain.from_iterable(itertools.repeat(program.steps, times)):
+            if step():
                 break
         failure, self._failure = self._failure, None
         if failure:

@@ -10,7 +10,7 @@ from ..backends import Backend, open_engine, resolve
 from ..halo import Halo
 from ..inputs import Floats, Indices, frozen
 from .cpu import CpuKernels
-from .kernels import INFINITY, Fold, Kernels, Values
+from .kernels import INFINITY, Combine, Fold, Kernels, Values
 
 
 def kernels_for(backend: str | Backend, work: int) -> Kernels:
@@ -37,6 +37,16 @@ def values(name: str, given: ArrayLike, size: int | None = None) -> Values:
     if np.isnan(array.min(initial=0)):
         raise ValueError(f"{name}[{np.argmax(np.isnan(array))}] is NaN")
     return frozen(np.require(array, dtype, ["C", "A"]))
+
+
+def require_defined(values: Values, how: Combine, columns: Indices, x: Values) -> None:
+    """A minimum would silently pass over 0 × inf or inf − inf."""
+    if np.isinf(values).any() or np.isinf(x).any():
+        with np.errstate(invalid="ignore", over="ignore"):
+            is_nan = np.isnan(values + x[columns] if how is Combine.ADD else values * x[columns])
+        if is_nan.any():
+            k = is_nan.argmax()
+            raise ValueError(f"values[{k}] = {values[k]} with x = {x[columns[k]]} gives NaN")
 
 
 def finite(name: str, given: ArrayLike, size: int | None = None) -> Floats:
@@ -73,4 +83,6 @@ def tropical(name: str, given: ArrayLike) -> Indices:
     array = np.asarray(given)
     if array.ndim != 2:
         raise ValueError(f"{name} must be two-dimensional, but has shape {array.shape}")
+    if array.size and array.dtype.kind == "f":
+        raise ValueError(f"{name} must hold integers, with 0xFFFFFFFF for infinity")
     return indices(f"{name}.flat", array.ravel(), INFINITY + 1).reshape(array.shape)

@@ -66,6 +66,10 @@ def segmented_reduce(
     fits = isinstance(out, np.ndarray) and (out.shape, out.dtype) == (shape, dtype)
     if out is not None and not (fits and out.flags.writeable):
         raise ValueError(f"out must be a writable {dtype} array of shape {shape}")
+    if out is not None:
+        arguments.values("out", out)
+    if how is not Combine.ALONE:
+        arguments.require_defined(values, how, columns, x)
 
     kernels = kernels_for(backend, len(values))
     result = kernels.segmented_reduce(offsets, values, fold, how, columns, x)()

@@ -52,15 +52,19 @@ class DistributedMatrix:
         self._ranks = ranks = world_of(comm)
         with ranks.together():
             self._local = local = as_matrix(local)
-            given = list(interfaces)
+            given = [interfaces] if isinstance(interfaces, Interface) else list(interfaces)
             checked = [_checked(index, each, local, ranks) for index, each in enumerate(given)]
             self._interfaces = tuple(checked)
             epsilons = (inputs.rounding_of(np.asarray(each[2])) for each in given)
             (self._epsilon,) = ranks.largest(max([epsilon_of(local), *epsilons]))
 
+            # The last border on this mesh serves again, if all ranks have that very one.
             last: list[_Border] = local.topology.derived(("border", ranks), list)
-            if not ranks.all(last and last[0].has(self._interfaces)):
-                last[:] = [_Border(local.topology, self._interfaces, ranks)]
+            serial = last[0].serial if last and last[0].has(self._interfaces) else -1
+            newest, oldest, following = ranks.largest(serial, -serial, ranks.serial + 1)
+            ranks.serial = int(following)
+            if not 0 <= newest == -oldest:
+                last[:] = [_Border(local.topology, self._interfaces, ranks, ranks.serial)]
             self._border = last[0]
 
     @property
@@ -109,8 +113,10 @@ def part_of(A: MatrixLike | DistributedMatrix) -> LduMatrix:
 class _Border:
     """All interfaces' faces, rank by rank, and the topology that has them after the local ones."""
 
-    def __init__(self, local: Topology, interfaces: tuple[Interface, ...], ranks: Ranks) -> None:
-        self._ranks, self._lengths = ranks, _lengths(interfaces)
+    def __init__(
+        self, local: Topology, interfaces: tuple[Interface, ...], ranks: Ranks, serial: int
+    ) -> None:
+        self._ranks, self._lengths, self.serial = ranks, _lengths(interfaces), serial
         _require_partners(interfaces, ranks)
         self.cells = _by_rank(interfaces, "cells", np.uint32)
         self.ghosts, links, first = self.swap(self.cells), {}, local.n_cells

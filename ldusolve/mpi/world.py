@@ -7,10 +7,10 @@ wherever the others have got to. So all of them hear of it, and no message is le
 
 import os
 import pickle
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 
@@ -62,21 +62,31 @@ class World(Ranks):
     def __init__(self, comm: MPI.Intracomm) -> None:
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self.messages = self.bytes_sent = self.sums = self.bytes_summed = 0
+        self.serial = 0  # of the last matrix that the ranks made together
+        self._depth = 0  # of `together` blocks
+        self._shared: BaseException | None = None  # on its way out of those, on all ranks
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.seat = Seat(machine.rank, sum(bool(cores & c) for c in machine.allgather(cores)))
         machine.Free()
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
+    def together(self) -> Self:
+        return self
+
+    def __enter__(self) -> None:
+        self._depth += 1
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
-            yield
-        except BaseException as error:
-            if hasattr(error, "_is_on_all_ranks"):
-                raise
-            self._reduce(True, ())
-            self._fail(error)
-        self.largest()
+            if error is None:
+                self.largest()
+            elif error is not self._shared:
+                self._reduce(True, ())
+                self._fail(error)
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self._shared = None
 
     def largest(self, *values: float) -> Sequence[float]:
         failed, *results = self._reduce(False, values)
@@ -111,6 +121,8 @@ class World(Ranks):
         return partial(_wait, *requests)
 
     def _reduce(self, failed: bool, values: Sequence[float]) -> list[float]:
+        if not self.comm:
+            raise ValueError("comm was freed, but must outlive its matrices and their solvers")
         array = np.zeros(_WIDTH)
         array[: 1 + len(values)] = failed, *values
         _wait(self.comm.Iallreduce(MPI.IN_PLACE, array, MPI.MAX))
@@ -133,7 +145,7 @@ class World(Ranks):
                 error.args = (f"on rank {rank}: {error}",)
             else:
                 error.add_note(f"Raised on rank {rank}.")
-        vars(error)["_is_on_all_ranks"] = True
+        self._shared = error
         raise error
 
 

@@ -13,6 +13,7 @@ from ..backends import BACKENDS, Backend, get_backend
 from ..cli.solve import adapter
 from ..errors import BackendError
 from . import samples
+from .bandwidth import bandwidth
 from .gates import Gates, all_checks
 from .graph_speed import graph_kernels
 from .hosts import fipy, openfoam
@@ -22,6 +23,7 @@ from .multigrid import auto, iterations, updates
 from .multigrid_peers import multigrid_peers
 from .ranks import ranks, ranks_parity
 from .sharing import sharing
+from .small import small_systems, start_up
 from .speed import kernels, solves
 from .table import Table, as_html, as_json, show
 from .timing import Run
@@ -65,7 +67,10 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "auto": auto,
     "updates": updates,
     "scaling": scaling,
+    "bandwidth": bandwidth,
     "sharing": sharing,
+    "small": small_systems,
+    "start-up": start_up,
     "mpi": ranks,
     "mpi-parity": ranks_parity,
     "openfoam": openfoam,

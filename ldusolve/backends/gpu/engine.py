@@ -1,5 +1,6 @@
 """The GPU engine's memory and queue."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from .binder import HEIGHT, Binder
 from .device import Device, summing_groups
 from .native import Dispatch
 
-_SUBMISSION = 24  # dispatches; the device starts on these while the host encodes the next
+_SUBMISSION = 16  # dispatches; the device starts on these while the host encodes the next
 
 
 class Program(NamedTuple):
@@ -76,7 +77,8 @@ class GpuEngine(Engine):
         dispatches = program.dispatches * times
         step = max(_SUBMISSION, len(program.dispatches))
         clear = self._binder.halted if self._may_be_halted else None
-        for start in range(0, len(dispatches), step):
+        cuts = [0, *range(_SUBMISSION, len(dispatches), step), len(dispatches)]
+        for start, stop in itertools.pairwise(cuts if dispatches else []):
             self._may_be_halted |= program.can_halt
-            self.device.submit(dispatches[start : start + step], None if start else clear)
+            self.device.submit(dispatches[start:stop], None if start else clear)
             self._may_be_halted = program.can_halt

@@ -14,9 +14,10 @@ from ...team import Team
 from .graph import Graph, contract
 
 _DOMINANCE = 5.0  # a row this dominant is left to the smoother
-_WEAK = 0.55  # a link below this share of a cell's best is not worth a pair
+_WEAK = 0.7  # a link below this share of a cell's best is not worth a pair
 _TIE = 1.15  # a later partner must be this much better, which keeps aggregates regular
 _CLOSED = 0.55  # of its mass: an aggregate with less diagonal is long or flat, and stops growing
+_NEARLY = 2.5  # times the coarsest level's size: too few cells for a level of their own
 
 _FREE, _SINGLE = NOWHERE - 1, NOWHERE - 2  # parents of cells that still need one
 
@@ -24,15 +25,16 @@ _FREE, _SINGLE = NOWHERE - 1, NOWHERE - 2  # parents of cells that still need on
 def aggregate(graph: Graph, passes: int, enough: int, team: Team) -> tuple[Indices, Graph]:
     """Each cell's and each ghost's aggregate or NOWHERE, and the aggregates' graph.
 
-    It stops early once all ranks have at most `enough`. No aggregate spans two ranks.
+    It stops early once all ranks have at most `enough`, and goes on a little if that is near.
+    No aggregate spans two ranks.
     """
     masses, dominant = _diagonals(graph, team)
     pairs = np.where(dominant, np.uint32(NOWHERE), np.uint32(_FREE))
-    for done in range(passes):
+    for done in range(passes + 2):
         n, halo = graph.n_cells, graph.halo
         if done:
             pairs = np.full(n, _FREE, np.uint32)
-        if done >= 2:
+        if 2 <= done < passes:
             pairs[_diagonals(graph, team)[0] < _CLOSED * masses] = _SINGLE
         # A ghost is no partner, but a strong link to one still rules out a weak pair.
         pairs, joined = halo.extend(pairs), np.empty_like(masses)
@@ -44,7 +46,7 @@ def aggregate(graph: Graph, passes: int, enough: int, team: Team) -> tuple[Indic
         else:
             team.run(_compose, len(parents), parents, pairs)
         graph, masses = contract(graph, pairs, halo, team), joined[:count]
-        if halo.total <= enough:
+        if halo.total <= enough or (done + 1 >= passes and halo.total > _NEARLY * enough):
             break
     return parents, graph
 

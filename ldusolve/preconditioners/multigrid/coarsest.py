@@ -37,21 +37,20 @@ def _invert(a: Floats, row_sums: Floats) -> None:
     for the last cell of a floating region, which is then held at zero.
     """
     n = len(a)
+    row = np.empty(n)  # a copy, which the compiler can tell from the other rows
     for k in range(n):
-        row = a[k]
         pivot, terms = row_sums[k], abs(row_sums[k])
         for j in range(k + 1, n):
-            pivot -= row[j]
-            terms += abs(row[j])
+            pivot -= a[k, j]
+            terms += abs(a[k, j])
         inverse = 1 / pivot if abs(pivot) > _CANCELLED * terms else 0.0
-        row[k] = 1
+        a[k, k] = 1
         for j in range(n):
-            row[j] *= inverse
+            a[k, j] = row[j] = inverse * a[k, j]
         for i in range(n):
-            other = a[i]
-            factor = other[k]
+            factor = a[i, k]
             if i != k and factor != 0:
-                other[k] = 0
+                a[i, k] = 0
                 for j in range(n):
-                    other[j] -= factor * row[j]
+                    a[i, j] -= factor * row[j]
                 row_sums[i] -= factor * inverse * row_sums[k]

@@ -6,17 +6,23 @@ from .hierarchy import Hierarchy
 
 _OVERCORRECTION = 1.5  # a constant on each aggregate has too much energy, so its step falls short
 _LEAST_COARSENING = 3.3  # between levels that are visited twice, which bounds the work
-_SLOW_COARSENING = 5.5  # less is the mark of stretched cells or convection
-_LARGE, _SMALL = 10_000, 400  # cells
+_SLOW_COARSENING = 4.5  # less is the mark of two dimensions, stretched cells or convection
+_LARGE, _SMALL = 5000, 400  # cells
+_HIDING = 200_000  # fine cells whose streaming hides a GPU's waits in one visit of the small levels
 
 
-def _krylov_depths(sizes: list[int]) -> list[int]:
-    """The levels that get two Krylov steps: the first, large ones, and hard ones of some size."""
+def _krylov_depths(sizes: list[int], *, symmetric: bool, queues: bool) -> list[int]:
+    """The levels that get two Krylov steps: the first, large ones, and hard ones of some size.
+
+    Each doubles the visits below it, which on a GPU cost by the dispatch and not by the cell.
+    """
     depths: list[int] = []
     above = sizes[0]
     for depth, size in enumerate(sizes):
-        hard = above < _SLOW_COARSENING * size and size >= _SMALL
-        if above >= _LEAST_COARSENING * size and (not depths or size >= _LARGE or hard):
+        is_large = size >= _LARGE and (not queues or _HIDING * 2 ** (len(depths) + 1) <= sizes[0])
+        is_slow = len(depths) < 2 and above < _SLOW_COARSENING * size
+        is_hard = size >= _SMALL and (is_slow or not symmetric)
+        if above >= _LEAST_COARSENING * size and (not depths or is_large or is_hard):
             depths.append(depth)
             above = size
     return depths
@@ -32,7 +38,8 @@ class Cycle:
         self.hierarchy = hierarchy
         self._sweeps, self._factor = (1, _OVERCORRECTION) if symmetric else (2, 1.0)
         sizes = [level.n_cells for level in hierarchy.levels]
-        self._krylov_depths = [] if linear else _krylov_depths(sizes)
+        depths = _krylov_depths(sizes, symmetric=symmetric, queues=hierarchy.engine.queues)
+        self._krylov_depths = [] if linear else depths
 
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
         self._restart(k, 0, r)
@@ -71,21 +78,25 @@ class Cycle:
         return self._factor * level["c"]
 
     def _two_krylov_steps(self, k: Recorder, depth: int) -> Combination:
-        """The K-cycle (Notay and Vassilevski, 2008): the Galerkin answer among two cycles."""
+        """The K-cycle (Notay and Vassilevski, 2008): the Galerkin answer among two cycles.
+
+        The second works on `b − Ac`, not on the best multiple of `c`'s residual. That spans the
+        same plane, and lets all sums wait for the end.
+        """
         level = self.hierarchy.levels[depth]
-        A, b, c, d, v, w = level.matrix, *(level[name] for name in ("b", "c", "d", "v", "spare"))
+        A, b, c, d, r, w = level.matrix, *(level[name] for name in ("b", "c", "d", "r", "spare"))
 
         self._visit(k, depth, c, b)
-        gain = k.dot(c, b)
-        k.apply(v, A, c)
-        energy = k.dot(c, v)
-        alpha = gain / energy
-        k.assign(b, b - alpha * v)
+        cb = k.dot(c, b)
+        k.residual(r, A, c, b)
+        cAc = cb - k.dot(c, r)
 
-        self._restart(k, depth, b)
-        self._visit(k, depth, d, b)
-        gain, coupling = k.dot(d, b), k.dot(d, v)
+        self._restart(k, depth, r)
+        self._visit(k, depth, d, r)
+        db, dr = k.dot(d, b), k.dot(d, r)
         k.apply(w, A, d)
-        overlap, energy = k.dot(c, w) / energy, k.dot(d, w)
-        beta = gain / (energy - overlap * coupling)
+        cAd, dAd, dAc = k.dot(c, w), k.dot(d, w), db - dr
+
+        alpha, overlap = cb / cAc, cAd / cAc
+        beta = (db - alpha * dAc) / (dAd - overlap * dAc)
         return (alpha - overlap * beta) * c + beta * d

@@ -1,6 +1,8 @@
 """The levels: built on the host, held and refreshed on the engine, in float32."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +13,13 @@ from ...backends.recorder import Recorder
 from ...backends.summation import Prolongation, Summation
 from ...halo import Halo
 from ...inputs import NOWHERE, Indices
-from ...pattern import group
+from ...pattern import Pattern, group
 from ...snapshot import Snapshot
+from ...team import Team
 from .aggregation import aggregate
 from .coarsest import DirectSolver
 from .galerkin import plan_product
-from .graph import graph_of
+from .graph import Graph, graph_of
 
 DAMPING = 0.6  # makes Jacobi's weight 5/6 in a balanced row
 MAX_COARSEST = 160  # cells
@@ -52,9 +55,28 @@ class Transfer:
     product: Summation
 
 
-def _transfer(
-    engine: Engine, fine: Placed, coarse: Placed, parents: Indices, *, gathers: bool
-) -> Transfer:
+def _coarsenings(
+    graph: Graph, passes: int, enough: int, team: Team
+) -> Iterator[tuple[Indices, Pattern, Halo]]:
+    """For each coarse level, the parents of the cells above it, its pattern and its halo."""
+    while True:
+        parents, coarse = aggregate(graph, passes, enough, team)
+        stalls = coarse.halo.total > _STALLED * graph.halo.total
+        gathers = _should_gather(coarse.halo, stalls=stalls)
+        if not coarse.halo.total or (stalls and not gathers):
+            return
+        if gathers:
+            has_parent = parents != NOWHERE
+            parents[has_parent] = coarse.halo.numbers(parents[has_parent])
+            coarse = coarse.gathered(team)
+        graph, pattern = coarse.packed(team)
+        yield parents, pattern, graph.halo
+        if graph.halo.total <= enough:
+            return
+
+
+def _transfer(engine: Engine, fine: Placed, coarse: Placed, parents: Indices) -> Transfer:
+    gathers = fine.layout.halo.is_split and not coarse.layout.halo.is_split
     n, count = fine.layout.n_rows, coarse.layout.n_rows
     groups = group(parents[:n], count)
     product = plan_product(fine, coarse, parents, groups, engine.team)
@@ -75,29 +97,25 @@ class Hierarchy:
     def __init__(
         self, engine: Engine, finest: Level, placed: Placed, snapshot: Snapshot, passes: int
     ) -> None:
-        self._engine, team = engine, engine.team
-        self.levels, self.transfers = [finest], list[Transfer]()
+        self.engine, team = engine, engine.team
         # Inverting the coarsest matrix should cost no more than an iteration.
         enough = min(MAX_COARSEST, round((20 * finest.n_cells) ** (1 / 3)))
-        graph = graph_of(snapshot, team)
-        while not self.transfers or graph.halo.total > enough:
-            parents, coarse = aggregate(graph, passes, enough, team)
-            stalls = coarse.halo.total > _STALLED * graph.halo.total
-            gathers = _should_gather(coarse.halo, stalls=stalls)
-            if not coarse.halo.total or (stalls and not gathers):
-                break
-            if gathers:
-                has_parent = parents != NOWHERE
-                parents[has_parent] = coarse.halo.numbers(parents[has_parent])
-                coarse = coarse.gathered(team)
-            graph, pattern = coarse.packed(team)
-            fine, placed = placed, lay_out(pattern, graph.halo, engine.height, team)
-            self.transfers.append(_transfer(engine, fine, placed, parents, gathers=gathers))
-            self.levels.append(Level(engine, engine.matrix(placed.layout, np.float32)))
+        layouts, transfers = [placed], []
+        with team.aside() as start:  # pairing is serial, and so leaves threads for the transfers
+            for parents, pattern, halo in _coarsenings(
+                graph_of(snapshot, team), passes, enough, team
+            ):
+                layouts.append(lay_out(pattern, halo, engine.height, team))
+                transfers.append(
+                    start(partial(_transfer, engine, layouts[-2], layouts[-1], parents))
+                )
+            self.transfers = [result() for result in transfers]
+        matrices = [engine.matrix(each.layout, np.float32) for each in layouts[1:]]
+        self.levels = [finest, *(Level(engine, matrix) for matrix in matrices)]
 
         self.direct = None
-        if self.transfers and graph.halo.total <= enough:
-            self.direct = DirectSolver(engine, self.levels[-1].matrix, placed)
+        if matrices and self.levels[-1].n_cells <= enough:
+            self.direct = DirectSolver(engine, matrices[-1], layouts[-1])
         self._refresh = engine.record(self._coarsen)
 
     def _coarsen(self, k: Recorder) -> None:
@@ -110,7 +128,7 @@ class Hierarchy:
 
     def refresh(self) -> None:
         """Follow the finest level's coefficients, with the aggregates as they are."""
-        self._engine.run(self._refresh)
+        self.engine.run(self._refresh)
         if self.direct:
             self.direct.refresh()
 

@@ -1,0 +1,69 @@
+"""Small systems, where Python's overhead could rule."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from os import environ
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import scipy.sparse.linalg
+
+from ..inputs import Floats
+from ..io import load
+from .speed import Contender
+from .table import Table
+from .timing import METHOD, Run, race
+
+_CELLS = range(2000, 13_000)
+
+
+def small_systems(run: Run) -> Iterator[Table]:
+    table = Table(
+        "Small systems",
+        "A step with auto, against the best of SciPy's Krylov solves with Jacobi, which is given a"
+        f" CSR matrix. From zero to a relative residual of 1e-8. {METHOD}",
+    )
+    for path in sorted({path.stem: path for path in (*run.cases, *run.systems)}.values()):
+        A, source, x0 = load(path)
+        if A.n_cells not in _CELLS:
+            continue
+        b, M = source - A @ x0, A.to_scipy()
+        names = ["cg"] * A.is_symmetric + ["bicgstab", "gmres"]
+        theirs = {name: partial(_scipy, name, M, b) for name in names}
+        tasks: dict[str, Callable[[], object]] = {"ours": Contender(A, b, "auto").step}
+        seconds = race(tasks | {name: task for name, task in theirs.items() if task()}, run.rounds)
+        ours, best = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
+        table.rows.append(
+            {"system": path.stem, "cells": A.n_cells, "step ms": 1e3 * ours}
+            | {"SciPy's best": best, "times ours": seconds[best] / ours}
+        )
+    yield table
+
+
+def _scipy(method: str, M: Any, b: Floats) -> bool:
+    inverse, linalg = 1 / M.diagonal(), scipy.sparse.linalg
+    jacobi = linalg.LinearOperator(M.shape, matvec=lambda r: inverse * r, dtype=float)  # type: ignore[call-overload]
+    most = 100 if method == "gmres" else 2000  # GMRES counts restarts
+    return bool(getattr(linalg, method)(M, b, rtol=1e-8, M=jacobi, maxiter=most)[1] == 0)
+
+
+def start_up(run: Run) -> Iterator[Table]:
+    table = Table(
+        "The README's first solve",
+        f"The whole command, with an empty cache of kernels and then with a full one. {METHOD}",
+    )
+    case = next(path for path in run.cases if path.stem == "pitzDaily_p").resolve()
+    with tempfile.TemporaryDirectory() as cache:
+        command = partial(
+            subprocess.run, [sys.executable, "-m", "ldusolve", "solve", case], check=True,
+            cwd=Path(__file__).parents[2], env=environ | {"NUMBA_CACHE_DIR": cache},
+            capture_output=True,
+        )  # fmt: skip
+        start = perf_counter()
+        command()
+        table.rows.append({"first s": perf_counter() - start} | race({"later s": command}, 5))
+    yield table
