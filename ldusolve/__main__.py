@@ -1,6 +1,6 @@
 """`python -m ldusolve`."""
 
-from .cli import main
+from .cli import as_process
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(as_process())

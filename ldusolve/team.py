@@ -2,19 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 
 from . import forkjoin
 from .jit import Ranged
-
-T = TypeVar("T")
 
 MIN_SHARE = 8192  # rows below which a thread costs more to wake than it saves
 
@@ -44,7 +40,7 @@ def _start_threads() -> None:
     """
     if "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ:
         return
-    os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT="1000")
+    os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT="5000")
     try:
         numba.get_num_threads()
     finally:
@@ -82,15 +78,3 @@ class Team:
 
     def run(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> None:
         self.bind(kernel, count, *args, rows=rows)()
-
-    @contextmanager
-    def aside(self) -> Iterator[Callable[[Callable[[], T]], Callable[[], T]]]:
-        """Gives a function that starts a task beside the caller, and returns its result's getter.
-
-        Tasks run in order, on one more thread. Alone, they run at once.
-        """
-        if self.threads == 1:
-            yield lambda task: partial(lambda result: result, task())
-            return
-        with ThreadPoolExecutor(1) as helper:
-            yield lambda task: helper.submit(task).result

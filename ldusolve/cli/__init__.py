@@ -1,6 +1,7 @@
 """The `ldusolve` command."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -49,3 +50,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def as_process() -> int:
+    """Loading Numba makes a great many lasting objects, which the collector would keep visiting."""
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()  # so that the exit does not visit them either

@@ -1,4 +1,4 @@
-"""What each rank runs for the MPI sections. Rank 0 prints the result as JSON."""
+"""What each rank runs for the MPI sections. Rank 0 writes the result as JSON."""
 
 import json
 import sys
@@ -110,4 +110,4 @@ if __name__ == "__main__":
     with world_of(None).together():
         result = jobs[sys.argv[1]](*json.loads(sys.argv[2]))
     if world_of(None).rank == 0:
-        print(json.dumps(result))
+        Path(sys.argv[3]).write_text(json.dumps(result))

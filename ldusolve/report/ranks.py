@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from .timing import Run
 def _launch(n_ranks: int, job: str, *arguments: object) -> Any:
     module = f"{__package__}.rank_jobs"
     command = ["mpiexec", "-n", str(n_ranks), sys.executable, "-m", module, job]
-    result = subprocess.run(
-        [*command, json.dumps(arguments)],
-        cwd=Path(__file__).parents[2], capture_output=True, text=True,
-    )  # fmt: skip
-    if result.returncode:
-        raise ValueError(f"the job {job} failed on {n_ranks} ranks: {result.stderr[-2000:]}")
-    return json.loads(result.stdout.splitlines()[-1])
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer.json")
+        result = subprocess.run(
+            [*command, json.dumps(arguments), str(answer)],
+            cwd=Path(__file__).parents[2], capture_output=True, text=True,
+        )  # fmt: skip
+        if result.returncode:
+            raise ValueError(f"the job {job} failed on {n_ranks} ranks: {result.stderr[-2000:]}")
+        return json.loads(answer.read_text())
 
 
 def ranks_parity(run: Run) -> Iterator[Table]:

@@ -15,7 +15,7 @@ import scipy.sparse.linalg
 from ..inputs import Floats
 from ..io import load
 from .speed import Contender
-from .table import Table
+from .table import Cell, Table
 from .timing import METHOD, Run, race
 
 _CELLS = range(2000, 13_000)
@@ -27,7 +27,7 @@ def small_systems(run: Run) -> Iterator[Table]:
         "A step with auto, against the best of SciPy's Krylov solves with Jacobi, which is given a"
         f" CSR matrix. From zero to a relative residual of 1e-8. {METHOD}",
     )
-    for path in sorted({path.stem: path for path in (*run.cases, *run.systems)}.values()):
+    for path in run.systems:
         A, source, x0 = load(path)
         if A.n_cells not in _CELLS:
             continue
@@ -37,16 +37,15 @@ def small_systems(run: Run) -> Iterator[Table]:
         tasks: dict[str, Callable[[], object]] = {"ours": Contender(A, b, "auto").step}
         seconds = race(tasks | {name: task for name, task in theirs.items() if task()}, run.rounds)
         ours, best = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
-        table.rows.append(
-            {"system": path.stem, "cells": A.n_cells, "step ms": 1e3 * ours}
-            | {"SciPy's best": best, "times ours": seconds[best] / ours}
-        )
+        row: dict[str, Cell] = {"system": path.stem, "cells": A.n_cells, "step ms": 1e3 * ours}
+        row["SciPy's best"], row["times ours"] = best, seconds[best] / ours
+        table.rows.append(row)
     yield table
 
 
 def _scipy(method: str, M: Any, b: Floats) -> bool:
     inverse, linalg = 1 / M.diagonal(), scipy.sparse.linalg
-    jacobi = linalg.LinearOperator(M.shape, matvec=lambda r: inverse * r, dtype=float)  # type: ignore[call-overload]
+    jacobi = linalg.LinearOperator(M.shape, matvec=lambda r: inverse * r, dtype=float)
     most = 100 if method == "gmres" else 2000  # GMRES counts restarts
     return bool(getattr(linalg, method)(M, b, rtol=1e-8, M=jacobi, maxiter=most)[1] == 0)
 
@@ -56,7 +55,7 @@ def start_up(run: Run) -> Iterator[Table]:
         "The README's first solve",
         f"The whole command, with an empty cache of kernels and then with a full one. {METHOD}",
     )
-    case = next(path for path in run.cases if path.stem == "pitzDaily_p").resolve()
+    case = (run.cases[0].parent / "pitzDaily_p.npz").resolve()
     with tempfile.TemporaryDirectory() as cache:
         command = partial(
             subprocess.run, [sys.executable, "-m", "ldusolve", "solve", case], check=True,
@@ -65,5 +64,5 @@ def start_up(run: Run) -> Iterator[Table]:
         )  # fmt: skip
         start = perf_counter()
         command()
-        table.rows.append({"first s": perf_counter() - start} | race({"later s": command}, 5))
+        table.rows.append({"first s": perf_counter() - start, **race({"later s": command}, 5)})
     yield table

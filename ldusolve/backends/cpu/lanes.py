@@ -18,7 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
 AHEAD = 256  # elements to prefetch by; hardware prefetchers stop at every page
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class _Lanes(types.Type):
@@ -94,21 +94,24 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 
 def _gather(context: Any, builder: Any, signature: Any, args: Any, mask: int) -> Any:
-    # Lane by lane, because x86's gather instruction is slower on many processors.
+    # Lane by lane, because x86's gather instruction is slower on many processors. Loads are the
+    # limit, so each fetches two indices.
     first = _address(context, builder, signature.args[1], args[1], args[2])
+    pairs = builder.bitcast(first, _INT64.as_pointer())
     base = context.make_array(signature.args[0])(context, builder, args[0]).data
     result = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-    for lane in map(_INT32, range(LANES)):
-        index = builder.and_(builder.load(builder.gep(first, [lane])), _INT32(mask))
-        value = builder.load(builder.gep(base, [builder.zext(index, cgutils.intp_t)]))
-        result = builder.insert_element(result, value, lane)
+    for lane in range(LANES):
+        pair = builder.load(builder.gep(pairs, [_INT32(lane // 2)]), align=4)
+        index = builder.and_(builder.lshr(pair, _INT64(32 * (lane % 2))), _INT64(mask))
+        value = builder.load(builder.gep(base, [index]))
+        result = builder.insert_element(result, value, _INT32(lane))
     return result
 
 
 @intrinsic
 def gather(_: Any, array: Any, indices: Any, start: Any) -> Any:
     """`array[indices[start:start + LANES]]`, for 32-bit unsigned indices."""
-    return _Lanes(array.dtype)(array, indices, types.uint64), partial(_gather, mask=-1)
+    return _Lanes(array.dtype)(array, indices, types.uint64), partial(_gather, mask=2**32 - 1)
 
 
 @intrinsic

@@ -20,7 +20,7 @@ def _krylov_depths(sizes: list[int], *, symmetric: bool, queues: bool) -> list[i
     above = sizes[0]
     for depth, size in enumerate(sizes):
         is_large = size >= _LARGE and (not queues or _HIDING * 2 ** (len(depths) + 1) <= sizes[0])
-        is_slow = len(depths) < 2 and above < _SLOW_COARSENING * size
+        is_slow = depth > 0 and len(depths) < 2 and sizes[0] < _SLOW_COARSENING * sizes[1]
         is_hard = size >= _SMALL and (is_slow or not symmetric)
         if above >= _LEAST_COARSENING * size and (not depths or is_large or is_hard):
             depths.append(depth)

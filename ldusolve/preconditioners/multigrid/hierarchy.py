@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -100,22 +99,15 @@ class Hierarchy:
         self.engine, team = engine, engine.team
         # Inverting the coarsest matrix should cost no more than an iteration.
         enough = min(MAX_COARSEST, round((20 * finest.n_cells) ** (1 / 3)))
-        layouts, transfers = [placed], []
-        with team.aside() as start:  # pairing is serial, and so leaves threads for the transfers
-            for parents, pattern, halo in _coarsenings(
-                graph_of(snapshot, team), passes, enough, team
-            ):
-                layouts.append(lay_out(pattern, halo, engine.height, team))
-                transfers.append(
-                    start(partial(_transfer, engine, layouts[-2], layouts[-1], parents))
-                )
-            self.transfers = [result() for result in transfers]
-        matrices = [engine.matrix(each.layout, np.float32) for each in layouts[1:]]
-        self.levels = [finest, *(Level(engine, matrix) for matrix in matrices)]
+        self.levels, self.transfers = [finest], list[Transfer]()
+        for parents, pattern, halo in _coarsenings(graph_of(snapshot, team), passes, enough, team):
+            fine, placed = placed, lay_out(pattern, halo, engine.height, team)
+            self.transfers.append(_transfer(engine, fine, placed, parents))
+            self.levels.append(Level(engine, engine.matrix(placed.layout, np.float32)))
 
         self.direct = None
-        if matrices and self.levels[-1].n_cells <= enough:
-            self.direct = DirectSolver(engine, matrices[-1], layouts[-1])
+        if self.transfers and self.levels[-1].n_cells <= enough:
+            self.direct = DirectSolver(engine, self.levels[-1].matrix, placed)
         self._refresh = engine.record(self._coarsen)
 
     def _coarsen(self, k: Recorder) -> None:
