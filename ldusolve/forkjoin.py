@@ -8,15 +8,19 @@ from functools import cache
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from .jit import compile_lazily, kernel
+from .jit import compile_lazily, inline, kernel
 
 _WORD = ir.IntType(64)
 _TASK = ir.FunctionType(ir.VoidType(), [_WORD] * 3)  # task(frame, first, last)
+_PIECES = 8  # in each thread's share
+_SPACING = 16  # words between two shares' counters, so that no cache line holds both
 
 
 def address_of(dispatcher: Any, *args: Any) -> int:
@@ -32,11 +36,11 @@ def _address(dispatcher: Any, signature: tuple[Any, ...]) -> int:
 
 
 def run(awake: int, address: int, threads: int, count: int, *args: Any) -> None:
-    """Call `kernel(first, last, *args)` on each thread's share of `range(count)`."""
-    loop, before = _address(_parallel_loop, (types.int64,) * 4), numba.get_num_threads()
+    """Call `kernel(first, last, *args)` on pieces of `range(count)`."""
+    loop, before = _address(_parallel_loop, (types.int64,) * 5), numba.get_num_threads()
     numba.set_num_threads(awake)
     try:
-        _enter(loop, address, threads, count, args)
+        _enter(loop, address, threads, count, np.zeros(threads * _SPACING, np.int64), args)
     finally:
         numba.set_num_threads(before)
 
@@ -55,21 +59,50 @@ def _run_task(_: Any, task: Any, frame: Any, first: Any, last: Any) -> Any:
     return types.void(*[types.int64] * 4), emit
 
 
-def _loop(task: int, frame: int, threads: int, count: int) -> None:
+@intrinsic
+def _claim(_: Any, counters: Any, share: Any) -> Any:
+    """The number of a share's next piece, which no other thread will get."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.inttoptr(values[0], _WORD.as_pointer())
+        counter = builder.gep(first, [builder.mul(values[1], _WORD(_SPACING))])
+        return builder.atomic_rmw("add", counter, _WORD(1), "monotonic")
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@inline
+def _work(thread: int, task: int, frame: int, threads: int, count: int, counters: int) -> None:
+    """A thread works through its own share, and then helps those that are late or slow."""
+    pieces = threads * _PIECES
+    for turn in range(threads):
+        share = (thread + turn) % threads
+        while True:
+            claimed = _claim(counters, share)
+            if claimed >= _PIECES:
+                break
+            piece = share * _PIECES + claimed
+            first, last = count * piece // pieces, count * (piece + 1) // pieces
+            if first < last:
+                _run_task(task, frame, first, last)
+
+
+def _loop(task: int, frame: int, threads: int, count: int, counters: int) -> None:
     for thread in numba.prange(threads):
-        part = numba.int64(thread)
-        _run_task(task, frame, count * part // threads, count * (part + 1) // threads)
+        _work(numba.int64(thread), task, frame, threads, count, counters)
 
 
 _parallel_loop = compile_lazily(_loop, parallel=True)
 
 
 @intrinsic
-def _fork(_: Any, loop: Any, address: Any, threads: Any, count: Any, args: Any) -> Any:
+def _fork(
+    _: Any, loop: Any, address: Any, threads: Any, count: Any, counters: Any, args: Any
+) -> Any:
     """Put the kernel and its arguments in a frame, and give the loop a task that unpacks it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        packed = cgutils.make_anonymous_struct(builder, [values[1], values[4]])
+        packed = cgutils.make_anonymous_struct(builder, [values[1], values[5]])
         frame = cgutils.alloca_once_value(builder, packed)
 
         task = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
@@ -81,12 +114,19 @@ def _fork(_: Any, loop: Any, address: Any, threads: Any, count: Any, args: Any) 
         _call(context, body, body.extract_value(loaded, 0), kinds, [*task.args[1:], *arguments])
         body.ret_void()
 
-        words = [builder.ptrtoint(task, _WORD), builder.ptrtoint(frame, _WORD), *values[2:4]]
-        _call(context, builder, values[0], (types.int64,) * 4, words)
+        words = [builder.ptrtoint(task, _WORD), builder.ptrtoint(frame, _WORD), *values[2:5]]
+        _call(context, builder, values[0], (types.int64,) * 5, words)
 
-    return types.void(*[types.int64] * 4, args), emit
+    return types.void(*[types.int64] * 5, args), emit
 
 
 @kernel
-def _enter(loop: int, address: int, threads: int, count: int, args: tuple[Any, ...]) -> None:
-    _fork(loop, address, threads, count, args)
+def _enter(
+    loop: int,
+    address: int,
+    threads: int,
+    count: int,
+    counters: NDArray[np.int64],
+    args: tuple[Any, ...],
+) -> None:
+    _fork(loop, address, threads, count, counters.ctypes.data, args)

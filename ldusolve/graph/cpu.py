@@ -85,12 +85,13 @@ class CpuKernels(Kernels):
         self, offsets: Indices, columns: Indices, lengths: Values, start: Values
     ) -> Job[Values]:
         found = np.empty(len(start))  # float64 holds sums of uint32 exactly
+        shares = self._team.threads
 
         def run() -> None:
             known, found[:] = start.astype(np.float64), np.inf
             while True:
-                arguments = offsets, columns, lengths, frozen(known), found
-                self._team.run(_dijkstra, len(found), *arguments)
+                arguments = shares, offsets, columns, lengths, frozen(known), found
+                self._team.run(_dijkstra, shares, *arguments, rows=len(found))
                 if np.array_equal(known, found):
                     return
                 known = found.copy()
@@ -237,8 +238,9 @@ def _minplus(first: int, last: int, a: Indices, b: Indices, c: Indices) -> None:
 
 @Ranged
 def _dijkstra(
-    first: int,
-    last: int,
+    first_share: int,
+    last_share: int,
+    shares: int,
     offsets: Indices,
     columns: Indices,
     lengths: Values,
@@ -249,6 +251,7 @@ def _dijkstra(
 
     Rounded addition is monotone, so the rounds end on the same bits however cells are shared out.
     """
+    first, last = len(found) * first_share // shares, len(found) * last_share // shares
     queue = [(0.0, np.int64(0))][:0]
     for cell in range(first, last):
         best = found[cell]
