@@ -114,6 +114,13 @@ def test_stale_aggregates_are_replaced(set_ups):
     assert counts[2] == ldu.solve(layered, b).iterations
 
 
+def test_rows_that_lose_their_dominance_get_aggregates_at_once():
+    A, b, _ = gallery.poisson((60, 60))
+    solver = ldu.Solver(A.with_coefficients(20 * A.diag, A.upper), preconditioner="amg")
+    solver.update(A)
+    assert solver.solve(b).iterations == ldu.solve(A, b).iterations
+
+
 def test_a_moving_interface_costs_few_iterations_and_few_set_ups(set_ups):
     systems = [gallery.two_phase((48, 48), position=step / 200) for step in range(201)]
     solver, updated = ldu.Solver(systems[0].matrix), 0

@@ -14,6 +14,7 @@ from .hierarchy import Hierarchy, Level
 
 _TOLERATED = 1.15  # times the iterations that a fresh hierarchy took for each digit
 _SET_UP_COST = 10  # iterations beyond that, after which new aggregates pay
+_WEAKENED = 0.5  # of the rows: once dominant, they may have no aggregate, which they now need
 
 
 class Multigrid(Preconditioner):
@@ -23,21 +24,23 @@ class Multigrid(Preconditioner):
         self._narrow = NarrowCopy(stored)
         self._finest = Level(self.engine, self._narrow.matrix)
         self._cycle: Cycle | None = None
-        self._symmetric = True
+        self._symmetric, self._weak_share = True, 0.0
         self._fresh_pace: float | None = None  # iterations for each e-fold fall of the residual
         self._surplus = 0.0
 
     def refresh(self, snapshot: Snapshot) -> bool:
         self._narrow.load(snapshot)
         symmetric, cycle = snapshot.asymmetry is None, self._cycle
-        if cycle and symmetric == self._symmetric and self._surplus < _SET_UP_COST:
+        suits = symmetric == self._symmetric and snapshot.weak_share < self._weak_share + _WEAKENED
+        if cycle and suits and self._surplus < _SET_UP_COST:
             cycle.hierarchy.refresh()
             return False
         passes = 3 if symmetric else 2  # aggregates of up to 8 or 4 cells
         hierarchy = Hierarchy(self.engine, self._finest, self.stored.placed, snapshot, passes)
         hierarchy.refresh()
         self._cycle = Cycle(hierarchy, symmetric=symmetric, linear=not self.varies)
-        self._symmetric, self._fresh_pace, self._surplus = symmetric, None, 0.0
+        self._symmetric, self._weak_share = symmetric, snapshot.weak_share
+        self._fresh_pace, self._surplus = None, 0.0
         return True
 
     def observe(self, iterations: int, reduction: float) -> None:
