@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from . import inputs
 from .backends import Backend, float64_engine, open_engine
 from .backends.stored import StoredMatrix
@@ -50,11 +48,10 @@ class Workspace:
         precise = float64_engine(engine)
         if precise is engine:
             self.equation = Equation(self._stored)
-            self._x, self._r, self._carrier = self.equation.correction, self.equation.r, None
+            self._x, self._r = self.equation.correction, self.equation.r
         else:
             self.equation = Equation(StoredMatrix(precise, A))
             self._x, self._r = (engine.vector_for(self._stored.matrix) for _ in range(2))
-            self._carrier = np.empty(A.n_cells)
 
         self.preconditioner_name, self._rescale = "", 1.0
         self._methods: dict[str, Method] = {}
@@ -72,7 +69,7 @@ class Workspace:
     def _load(self, snapshot: Snapshot) -> None:
         self.is_whole = False  # until the end, which Ctrl-C may keep us from
         self.equation.refresh(snapshot)
-        if self._carrier is not None:
+        if self.equation.engine is not self.engine:
             # Not a power of two, so that float32 rounds every multiple of A alike.
             self._stored.load(snapshot, 1 / snapshot.magnitude)
             self._rescale = 1 / (snapshot.magnitude * snapshot.scale)
@@ -89,17 +86,16 @@ class Workspace:
 
     def correct(self, name: str, course: Course) -> Ending:
         """Run a method on the equation's `r`, and leave its result in `correction`."""
-        engine, equation, carrier = self.engine, self.equation, self._carrier
         if name not in self._methods:
             arguments = self.preconditioner, self._x, self._r, self.options.restart
             self._methods[name] = METHODS[name](*arguments)
-        if carrier is not None:
-            equation.engine.read_into(carrier, equation.r)
-            engine.write(self._r, carrier)
+        engine, equation = self.engine, self.equation
+        if equation.engine is engine:
+            return self._methods[name].solve(course)
+        r, correction = (each.data[: each.size] for each in (equation.r, equation.correction))
+        engine.write(self._r, r)
         ending = self._methods[name].solve(course)
-        if carrier is not None:
-            engine.read_into(carrier, self._x)
-            equation.engine.write(equation.correction, carrier, scale=self._rescale)
+        engine.read_into(correction, self._x, scale=self._rescale)
         return ending
 
     def correction_so_far(self) -> Floats:

@@ -8,6 +8,7 @@ _OVERCORRECTION = 1.5  # a constant on each aggregate has too much energy, so it
 _LEAST_COARSENING = 3.3  # between levels that are visited twice, which bounds the work
 _SLOW_COARSENING = 4.5  # less is the mark of two dimensions, stretched cells or convection
 _LARGE, _SMALL = 5000, 400  # cells
+_SHARE = 0.1  # of the fine cells, which the visits of a large level may add up to
 _HIDING = 200_000  # fine cells whose streaming hides a GPU's waits in one visit of the small levels
 
 
@@ -19,7 +20,9 @@ def _krylov_depths(sizes: list[int], *, symmetric: bool, queues: bool) -> list[i
     depths: list[int] = []
     above = sizes[0]
     for depth, size in enumerate(sizes):
-        is_large = size >= _LARGE and (not queues or _HIDING * 2 ** (len(depths) + 1) <= sizes[0])
+        visits = 2 ** (len(depths) + 1)
+        is_cheap = visits * max(size / _SHARE, _HIDING * queues) <= sizes[0]
+        is_large = size >= _LARGE and is_cheap
         is_slow = depth > 0 and len(depths) < 2 and sizes[0] < _SLOW_COARSENING * sizes[1]
         is_hard = size >= _SMALL and (is_slow or not symmetric)
         if above >= _LEAST_COARSENING * size and (not depths or is_large or is_hard):
