@@ -18,21 +18,17 @@ _ADVICE = {
 
 
 def drive(workspace: Workspace, rule: Rule, b: Floats, x0: Floats | None, out: Floats) -> Solution:
-    equation, regions, penalty = (
-        workspace.equation,
-        workspace.equation.regions,
-        workspace.equation.penalty,
-    )
+    equation = workspace.equation
+    regions, penalty = equation.regions, equation.penalty
     if penalty:
         sources, b = b[penalty.rows], penalty.cap(b)
-    b_is_zero = equation.pose(b, x0, needs_mean=rule.norm == "openfoam")
-    first = equation.examine()
+    first = equation.pose(b, x0, needs_mean=rule.norm == "openfoam")
     if not first.is_finite:
         raise ValueError("b - A x0 overflows float64: the scales of A, b and x0 are too far apart")
     judge = Judge(rule, first, equation.b_scale, floats=regions is not None)
     refinement = Refinement(workspace, judge, first)
 
-    if b_is_zero:
+    if equation.b_is_zero:
         equation.load_x(regions.spread(regions.means(x0)) if regions and x0 is not None else None)
         refinement.evidence = equation.examine()
         status = Status.CONVERGED if judge.is_met(refinement.evidence) else Status.ROUNDOFF

@@ -18,11 +18,12 @@ from .snapshot import Snapshot
 from .stopping import Evidence, Size
 
 _MAX_EXPONENT = 1000
+_ORDINARY = 1e30  # sizes within this factor of 1 need no scaling
 _TINY = np.finfo(np.float64).tiny
 
 
 class Equation:
-    """Holds `A`, `b` and `x` scaled by powers of two to order one, which changes no bits.
+    """Holds `A`, `b` and `x` scaled by powers of two into a safe range, which changes no bits.
 
     A Krylov method turns `r` into `correction`. `try_correction` makes that a trial answer,
     and `accept` makes the trial `x`.
@@ -35,7 +36,7 @@ class Equation:
         self.penalty: Penalty | None = None
         self.epsilon = EPSILON
         self.b_scale = self.x_scale = 1.0
-        self._exponent, self._must_be_nonzero = 0, False
+        self._exponent, self.b_is_zero, self._must_be_nonzero = 0, False, False
         self._remover: MeanRemover | None = None
         self._settling: tuple[Vector, Vector] | None = None  # 1/d in penalty rows; 1 in the rest
         self._mean, self._stretch = self.engine.variables(1), self.engine.variables(2)
@@ -95,33 +96,45 @@ class Equation:
         for index, finding in enumerate(findings):
             k.store(self._findings[index], finding)
 
-    def pose(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> bool:
-        """Check, scale and load a right-hand side and a guess. Returns whether `b` is zero."""
+    def pose(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> Evidence:
+        """Check and load a right-hand side and a guess, and examine that.
+
+        They are first taken as they are. Only if the evidence is extreme are they read again.
+        """
+        self.b_is_zero = self._must_be_nonzero = False
+        first = self._load(b, x0, 0, needs_mean)
+        found = *first.residual, first.source, first.bound, self.x_scale
+        if all(1 / _ORDINARY < size < _ORDINARY for size in found):
+            return first
+
         sizes = []
         for name, array in ("b", b), ("x0", x0):
             sizes.append(0.0 if array is None else largest_magnitude(self.engine.team, array))
             if array is not None and not math.isfinite(sizes[-1]):
                 inputs.require_finite(name, array)
-        exponents = [
+        of_b, of_x = (
             math.frexp(size)[1] + shift if size else None
             for size, shift in zip(
                 self.halo.ranks.largest(*sizes), (0, self._exponent), strict=True
             )
-        ]
-        exponent = max((e for e in exponents if e is not None), default=self._exponent)
+        )
+        exponent = max((e for e in (of_b, of_x) if e is not None), default=self._exponent)
         for centre in self._exponent, 0:
             exponent = min(max(exponent, centre - _MAX_EXPONENT), centre + _MAX_EXPONENT)
-        self.b_scale, self.x_scale = 2.0**-exponent, 2.0 ** (self._exponent - exponent)
-
+        self.b_is_zero = of_b is None
         # A b that is itself about to underflow may well give zero.
-        of_b = exponents[0]
         self._must_be_nonzero = of_b is not None and -950 < of_b < self._exponent - _MAX_EXPONENT
+        return self._load(b, x0, exponent, needs_mean)
+
+    def _load(self, b: Floats, x0: Floats | None, exponent: int, needs_mean: bool) -> Evidence:
+        self.b_scale, self.x_scale = 2.0**-exponent, 2.0 ** (self._exponent - exponent)
         self.load_b(b)
         self.load_x(x0)
         if needs_mean:
-            total = self.halo.ranks.total(np.zeros(1) if x0 is None else x0.sum(keepdims=True))
-            self.engine.set(self._mean, total / max(self.halo.total, 1) * self.x_scale)
-        return exponents[0] is None
+            with np.errstate(over="ignore", invalid="ignore"):
+                total = self.halo.ranks.total(np.zeros(1) if x0 is None else x0.sum(keepdims=True))
+                self.engine.set(self._mean, total / max(self.halo.total, 1) * self.x_scale)
+        return self.examine()
 
     def load_b(self, b: Floats) -> None:
         self.engine.write(self.b, b, scale=self.b_scale)

@@ -12,8 +12,9 @@ from ..errors import BackendError
 from ..halo import Halo
 from ..inputs import NOWHERE, Indices
 from ..matrix import LduMatrix
+from ..pattern import group
 from ..preconditioners.multigrid.aggregation import aggregate
-from ..preconditioners.multigrid.graph import Graph, contract, graph_of
+from ..preconditioners.multigrid.graph import Graph, Groups, contract, graph_of
 from ..snapshot import Surveyor
 from ..team import Team
 
@@ -36,7 +37,10 @@ def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     fine = graph_of(snapshot, team)
     vertices, count = _coarsen(fine, _PLENTY * n_parts, team)
     faces = replace(fine, strengths=np.ones_like(fine.strengths))
-    coarse, pattern = contract(faces, vertices, Halo(count), team).packed(team)
+    firsts, members = group(vertices, count)
+    room = np.append(0, np.cumsum((fine.ends - fine.starts)[members])).astype(np.uint32)
+    groups = Groups(firsts, members, room[firsts])
+    coarse, pattern = contract(faces, vertices, groups, Halo(count), team).packed(team)
     offsets, columns, cells, links = (
         array.astype(pymetis.zero_copy_dtype())
         for array in (pattern.offsets, pattern.columns, np.bincount(vertices), coarse.strengths)

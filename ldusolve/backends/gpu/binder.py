@@ -1,6 +1,7 @@
 """Binds operations to the WGSL kernels."""
 
 from typing import Any, assert_never
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Binder:
         self._device, self._dtype, self._registers = device, dtype, registers
         self.partials = device.buffer(SLOTS * MAX_PARTIALS * 4 * np.dtype(dtype).itemsize)
         self.halted = device.buffer(16)
+        self._blocks = WeakValueDictionary[bytes, Any]()  # of parameters, which many ops share
         self._counts = [0] * SLOTS  # partials that the last bound operation leaves in each slot
 
     def bind(self, op: ops.Operation) -> Dispatch:
@@ -66,8 +68,11 @@ class Binder:
         types: dict[str, Precision] | None = None, **buffers: Any,
     ) -> Dispatch:  # fmt: skip
         aliases = {"Real": real, "Wide": real, "Out": real, "Scalar": self._dtype} | (types or {})
+        block = pack(*words)
+        parameters = self._blocks.get(block.tobytes()) or self._device.hold(block)
+        self._blocks[block.tobytes()] = parameters
         return self._device.bind(
-            name, aliases, groups, parameters=self._device.hold(pack(*words)), halted=self.halted,
+            name, aliases, groups, parameters=parameters, halted=self.halted,
             registers=self._registers, partials=self.partials, **buffers,
         )  # fmt: skip
 

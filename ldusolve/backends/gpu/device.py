@@ -217,12 +217,8 @@ class Device:
                 layout = pipeline.get_bind_group_layout(0)
                 self._pipelines[key] = pipeline, layout, shaders.bindings(code)
             pipeline, layout, numbers = self._pipelines[key]
-            entries = [
-                {"binding": number, "resource": {"buffer": buffers[name] or self._unread}}
-                for name, number in numbers.items()
-            ]
-            bindings = device.create_bind_group(layout=layout, entries=entries)
-            return native.dispatch(pipeline, bindings, groups)
+            bound = {number: buffers[name] or self._unread for name, number in numbers.items()}
+            return native.dispatch(device, pipeline, layout, bound, groups)
 
     @property
     def unwritten(self) -> Any:

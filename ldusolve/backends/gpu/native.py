@@ -1,4 +1,4 @@
-"""The two hot paths that call wgpu-native directly: queueing dispatches and mapping memory.
+"""The hot paths that call wgpu-native directly: binding, queueing and mapping memory.
 
 wgpu's Python layer costs several times more for each dispatch than a small kernel takes, and
 hands every readback to another thread. Only this module depends on wgpu's internals.
@@ -6,7 +6,7 @@ hands every readback to another thread. Only this module depends on wgpu's inter
 
 import ctypes
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from wgpu.backends.wgpu_native import _api
@@ -18,7 +18,7 @@ class Dispatch(NamedTuple):
     pipeline: Any
     bindings: Any
     groups: int
-    keep_alive: tuple[Any, Any]
+    keep_alive: Any
 
 
 class Copy(NamedTuple):
@@ -29,8 +29,26 @@ class Copy(NamedTuple):
     size: int
 
 
-def dispatch(pipeline: Any, bindings: Any, groups: int) -> Dispatch:
-    return Dispatch(pipeline._internal, bindings._internal, groups, (pipeline, bindings))
+def dispatch(
+    device: Any, pipeline: Any, layout: Any, buffers: Mapping[int, Any], groups: int
+) -> Dispatch:
+    """`buffers` go by their binding numbers."""
+    entries = ffi.new(
+        "WGPUBindGroupEntry[]",
+        [
+            {"binding": at, "buffer": each._internal, "size": each.size}
+            for at, each in buffers.items()
+        ],
+    )
+    fields = {"layout": layout._internal, "entryCount": len(buffers), "entries": entries}
+    descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
+    bindings = checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
+    return Dispatch(pipeline._internal, ffi.gc(bindings, _release), groups, (pipeline, buffers))
+
+
+def _release(bindings: Any) -> None:
+    if _api.libf is not None:  # as it is not in a forked child
+        lib.wgpuBindGroupRelease(bindings)
 
 
 def submit(device: Any, dispatches: Iterable[Dispatch] = (), copy: Copy | None = None) -> int:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...inputs import NOWHERE, Floats, Indices
 from ...jit import Ranged, kernel
 from ...team import Team
-from .graph import Graph, contract
+from .graph import Graph, Groups, contract
 
 _DOMINANCE = 5.0  # a row this dominant is left to the smoother
 _WEAK = 0.7  # a link below this share of a cell's best is not worth a pair
@@ -39,13 +39,14 @@ def aggregate(graph: Graph, passes: int, enough: int, team: Team) -> tuple[Indic
         # A ghost is no partner, but a strong link to one still rules out a weak pair.
         pairs, joined = halo.extend(pairs), np.empty_like(masses)
         pairs[n:][pairs[n:] == _FREE] = _SINGLE
-        count = _pair(*graph.arrays[:4], halo.extend(masses), pairs, joined)
+        groups = Groups(*(np.empty(n + 1, np.uint32) for _ in range(3)))
+        count = _pair(*graph.arrays[:4], halo.extend(masses), pairs, joined, *groups)
         halo, pairs = halo.coarsened(pairs[:n], count)
         if not done:
             parents = pairs
         else:
             team.run(_compose, len(parents), parents, pairs)
-        graph, masses = contract(graph, pairs, halo, team), joined[:count]
+        graph, masses = contract(graph, pairs, groups, halo, team), joined[:count]
         if halo.total <= enough or (done + 1 >= passes and halo.total > _NEARLY * enough):
             break
     return parents, graph
@@ -87,9 +88,16 @@ def _pair(
     masses: Floats,
     parents: Indices,
     joined: Floats,
+    offsets: Indices,
+    members: Indices,
+    room: Indices,
 ) -> int:
-    """Give each waiting cell an aggregate. Returns their number; `joined` gets their masses."""
-    count = 0
+    """Give each waiting cell an aggregate. Returns their number.
+
+    `joined` gets their masses, and the last three arguments are their `Groups`.
+    """
+    count = placed = offsets[0] = room[0] = 0
+    entries = np.int64(0)
     for cell in range(len(starts)):
         if parents[cell] != _FREE and parents[cell] != _SINGLE:
             continue
@@ -104,10 +112,12 @@ def _pair(
                     best = max(best, merit)
                 if parents[other] == _FREE and merit > np.float32(_TIE) * best_free:
                     best_free, partner = merit, other
-        parents[cell], joined[count] = count, masses[cell]
+        parents[cell], members[placed], mass = count, cell, masses[cell]
+        placed, entries = placed + 1, entries + np.int64(ends[cell] - starts[cell])
         if partner != cell and best_free >= _WEAK * best:
-            parents[partner] = count
-            joined[count] += masses[partner]
+            parents[partner], members[placed], mass = count, partner, mass + masses[partner]
+            placed, entries = placed + 1, entries + np.int64(ends[partner] - starts[partner])
+        joined[count], offsets[count + 1], room[count + 1] = mass, placed, entries
         count += 1
     return count
 

@@ -1,13 +1,14 @@
 """The weighted graph that aggregation works on, and its contraction."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ...halo import Halo
 from ...inputs import NOWHERE, Floats, Indices
 from ...jit import Ranged
-from ...pattern import Pattern, group
+from ...pattern import Pattern
 from ...snapshot import Snapshot
 from ...team import Team
 
@@ -70,18 +71,23 @@ def graph_of(snapshot: Snapshot, team: Team) -> Graph:
     return Graph(*rows, strengths, excess, snapshot.topology.halo)
 
 
-def contract(graph: Graph, parents: Indices, halo: Halo, team: Team) -> Graph:
+class Groups(NamedTuple):
+    """Each aggregate's cells, and where its row starts if it has room for all their entries."""
+
+    offsets: Indices
+    members: Indices
+    room: Indices
+
+
+def contract(graph: Graph, parents: Indices, groups: Groups, halo: Halo, team: Team) -> Graph:
     """The graph of the aggregates, whose halo is given. A link to a cell without one is excess."""
-    count = halo.n_cells
-    offsets, members = group(parents[: graph.n_cells], count)
-    room = np.zeros(len(members) + 1, np.uint32)
-    np.cumsum((graph.ends - graph.starts)[members], out=room[1:])
+    count, (offsets, members, room) = halo.n_cells, groups
     coarse = Graph(
-        room[offsets[:-1]], np.empty(count, np.uint32), np.empty(room[-1], np.uint32),
-        np.empty(room[-1], np.float32), np.empty(count, np.float32), halo,
+        room[:count], np.empty(count, np.uint32), np.empty(room[count], np.uint32),
+        np.empty(room[count], np.float32), np.empty(count, np.float32), halo,
     )  # fmt: skip
     arrays = parents, offsets, members, *graph.arrays, *coarse.arrays
-    team.run(_contract, count, table_size(room[offsets]), *arrays, rows=graph.n_cells)
+    team.run(_contract, count, table_size(room[: count + 1]), *arrays, rows=graph.n_cells)
     return coarse
 
 
