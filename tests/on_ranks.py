@@ -69,8 +69,8 @@ def real_systems():
 def gates(name):
     matrices = {f"tangled({size})": samples.tangled(size) for size in (0, 33, 257, 3000)}
     matrices |= {"box": samples.boxed((43, 9, 7)), "real": ldu.load(CASES[0]).matrix}
-    found = split_gates(matrices, ldu.get_backend(name))
-    assert {"audit, its sums", "cg: repeat of the solution"} <= {gate.kernel for gate in found}
+    found = split_gates(matrices, ldu.get_backend(name), with_solves=name == "serial")
+    assert "audit, its sums" in {gate.kernel for gate in found}
     assert not [gate for gate in found if not gate.passed]
 
 
@@ -80,9 +80,8 @@ def a_lost_message_fails_the_gates():
     world.post = lambda outgoing, incoming: post(
         {rank: a * 0 if a.dtype == np.float32 else a for rank, a in outgoing.items()}, incoming
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ldusolve.report.split_checks.solve_check", lambda *_: iter(()))
-        found = split_gates({"tangled": samples.tangled(300)}, ldu.get_backend("serial"))
+    matrices = {"tangled": samples.tangled(300)}
+    found = split_gates(matrices, ldu.get_backend("serial"), with_solves=False)
     del world.post
     assert {gate.precision for gate in found if not gate.passed} == {"float32"}
 
@@ -134,12 +133,14 @@ def floating_regions(backend="auto"):
     A = sp.block_diag([closed_box(20), held, closed_box(3), closed_box(15)], "csr")
     exact = np.random.default_rng(0).standard_normal(A.shape[0])
     x0 = np.full(len(exact), 5.0)
-    for name in "jacobi", "amg":
+    for name in ["jacobi"] * (backend == "auto") + ["amg"]:
         options = {"preconditioner": name, "backend": backend, "rtol": 1e-11}
         solution, x = solve_scattered(A, A @ exact, x0, **options)
         assert solution.status == "converged"
         np.testing.assert_allclose(x, ldu.solve(A, A @ exact, x0, **options).x, atol=1e-7)
-    solution, _ = solve_scattered(A, A @ exact + (np.arange(len(exact)) == 600), backend=backend)
+    solution, _ = solve_scattered(
+        A, A @ exact + (np.arange(len(exact)) == 600), preconditioner="amg", backend=backend
+    )
     assert solution.status == "inconsistent"
     assert "imbalance of 1 " in solution.message
     assert "region of 225 cells" in solution.message

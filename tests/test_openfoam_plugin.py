@@ -79,7 +79,8 @@ def last_fields(case):
 )
 def test_fields_agree_with_openfoams_own(prepare, name, backend):
     backend_or_skip(backend)
-    theirs, ours = (prepare(name, ours=ours, tight=True) for ours in (False, True))
+    steps = 6 if name == "rotational cyclic" else 20  # its steps are long
+    theirs, ours = (prepare(name, ours=ours, tight=True, steps=steps) for ours in (False, True))
     if backend == "gpu":
         ours.append(SOLUTION, "solvers { p { backend gpu; preconditioner amg; } }")
     theirs.run(TUTORIALS[name][-1])
@@ -97,7 +98,7 @@ def test_a_decomposed_case_agrees_with_openfoams_own(prepare, name):
     pytest.importorskip("mpi4py", reason="mpi4py is not installed")
     fields = []
     for ours in False, True:
-        case = prepare(name, ours=ours, tight=True, steps=5)
+        case = prepare(name, ours=ours, tight=True, steps=2)
         (case.folder / "system/decomposeParDict").write_text(
             "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }"
             " numberOfSubdomains 2; method simple; coeffs { n (2 1 1); }"

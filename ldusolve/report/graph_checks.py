@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from .. import graph
-from ..backends import Backend, open_engine
+from ..backends import Backend
 from ..graph.kernels import INFINITY, Fold
 from ..inputs import Floats
 from ..matrix import LduMatrix
@@ -31,7 +31,7 @@ def _outcome(
     multiplies: bool = False,
 ) -> Outcome:  # fmt: skip
     """Infinities must match too, so they become a number that nothing else is near."""
-    dtype = open_engine(backend).dtype if given is np.float64 else given
+    dtype = np.float32 if given is np.float64 and backend.name == "gpu-f32" else given
     value, expected = (np.clip(np.asarray(each, float), -1e99, 1e99) for each in (value, expected))
     return Outcome(f"{name}, of {given.__name__}", dtype, multiplies, value, expected, scale)
 

@@ -53,7 +53,9 @@ class _SplitBench(Bench):
         return self._scattered.joined(self.engine.read(vector))
 
 
-def split_gates(matrices: Mapping[str, LduMatrix], local: Backend) -> list[Gate]:
+def split_gates(
+    matrices: Mapping[str, LduMatrix], local: Backend, *, with_solves: bool = True
+) -> list[Gate]:
     """The gates of `local` on all ranks, against `serial` in one process."""
     spanning = distribute(local, world := world_of(None))
     spanning.name = f"{local.name} on {world.size} ranks"
@@ -69,7 +71,9 @@ def split_gates(matrices: Mapping[str, LduMatrix], local: Backend) -> list[Gate]
         return (_SplitBench if is_split else Bench)(backend, A).streams()
 
     def solves(backend: Backend) -> Iterator[Outcome]:
-        return solve_check(backend, solve_split) if backend is spanning else iter(())
+        return (
+            solve_check(backend, solve_split) if with_solves and backend is spanning else iter(())
+        )
 
     checks: dict[str, Check] = {name: partial(kernels, A=A) for name, A in matrices.items()}
     with world.together():
