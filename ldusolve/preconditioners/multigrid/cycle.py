@@ -1,7 +1,5 @@
 """The multigrid cycle: damped Jacobi before and after a coarse correction."""
 
-import math
-
 from ...backends.operations import Combination, Vector
 from ...backends.recorder import Recorder
 from .hierarchy import Hierarchy
@@ -11,29 +9,20 @@ _LEAST_COARSENING = 3.3  # between levels that are visited twice, which bounds t
 _SLOW_COARSENING = 4.5  # less is the mark of two dimensions, stretched cells or convection
 _LARGE, _SMALL = 5000, 400  # cells
 _SHARE = 0.1  # of the fine cells, which the visits of a large level may add up to
-# Fine cells whose streaming hides the waits in one visit of the small levels.
-_HIDING_DISPATCHES, _HIDING_MESSAGES = 200_000, 50_000
+_HIDING = 200_000  # fine cells whose streaming hides a GPU's waits in one visit of the small levels
 
 
-def _most_visits(hierarchy: Hierarchy) -> float:
-    """On a GPU, and across ranks, a small level costs by the operation and not by the cell."""
-    halo = hierarchy.levels[0].matrix.layout.halo
-    cells = halo.total / halo.ranks.size
-    if halo.ranks.size > 1:
-        return max(4, cells / _HIDING_MESSAGES)
-    return cells / _HIDING_DISPATCHES if hierarchy.engine.queues else math.inf
-
-
-def _krylov_depths(sizes: list[int], most_visits: float, *, symmetric: bool) -> list[int]:
+def _krylov_depths(sizes: list[int], *, symmetric: bool, queues: bool) -> list[int]:
     """The levels that get two Krylov steps: the first, large ones, and hard ones of some size.
 
-    Each doubles the visits of itself and of those below.
+    Each doubles the visits below it, which on a GPU cost by the dispatch and not by the cell.
     """
     depths: list[int] = []
     above = sizes[0]
     for depth, size in enumerate(sizes):
         visits = 2 ** (len(depths) + 1)
-        is_large = size >= _LARGE and visits <= min(most_visits, _SHARE * sizes[0] / size)
+        is_cheap = visits * max(size / _SHARE, _HIDING * queues) <= sizes[0]
+        is_large = size >= _LARGE and is_cheap
         is_slow = depth > 0 and len(depths) < 2 and sizes[0] < _SLOW_COARSENING * sizes[1]
         is_hard = size >= _SMALL and (is_slow or not symmetric)
         if above >= _LEAST_COARSENING * size and (not depths or is_large or is_hard):
@@ -52,7 +41,7 @@ class Cycle:
         self.hierarchy = hierarchy
         self._sweeps, self._factor = (1, _OVERCORRECTION) if symmetric else (2, 1.0)
         sizes = [level.n_cells for level in hierarchy.levels]
-        depths = _krylov_depths(sizes, _most_visits(hierarchy), symmetric=symmetric)
+        depths = _krylov_depths(sizes, symmetric=symmetric, queues=hierarchy.engine.queues)
         self._krylov_depths = [] if linear else depths
 
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
