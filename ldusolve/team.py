@@ -36,11 +36,13 @@ if hasattr(os, "register_at_fork"):
 def _start_threads() -> None:
     """Start Numba's threads, so that they spin only briefly before they sleep.
 
-    OpenMP's default is to spin for milliseconds, which starves other processes.
+    OpenMP's default is to spin for milliseconds, which starves other processes. Ours spin for about
+    as long as it would take to wake them, which grows with their number.
     """
     if "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ:
         return
-    os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT="5000")
+    spins = min(320 * available_threads(), 5000)
+    os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT=str(spins))
     try:
         numba.get_num_threads()
     finally:

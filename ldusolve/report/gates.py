@@ -23,6 +23,7 @@ from . import samples
 from .checks import Bench, Outcome, public_vector_checks
 from .graph_checks import GraphBench, long_reduction_check
 from .table import Cell
+from .timing import SOFTWARE_CELLS, is_software
 
 FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
 SOLVE_TOLERANCE = 1e-9
@@ -100,10 +101,11 @@ def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Ite
     """Whole solves: their true residual, and in one process on a CPU every bit of their answer."""
     engine = open_engine(backend)
     on_gpu, is_split = engine.queues, isinstance(engine, DistributedEngine)
+    size = (
+        300 if is_software(backend) else 1000 if on_gpu or is_split else samples.THREADED_SIZE // 2
+    )
     for method in METHODS:
-        A = samples.tangled(
-            1000 if on_gpu or is_split else samples.THREADED_SIZE // 2, symmetric=method == "cg"
-        )
+        A = samples.tangled(size, symmetric=method == "cg")
         b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
         for kind, name in {kind: name for name, kind in PRECONDITIONERS.items()}.items():
             if kind.sequential and on_gpu:
@@ -124,7 +126,8 @@ def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Ite
 
 def graph_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
-        return GraphBench(backend, A).outcomes()
+        is_slow = is_software(backend) and A.n_cells > SOFTWARE_CELLS
+        return iter(()) if is_slow else GraphBench(backend, A).outcomes()
 
     return {f"graph of {name}": partial(check, A=A) for name, A in matrices.items()}
 

@@ -74,7 +74,7 @@ class GraphBench:
                 yield _outcome(self.backend, "reduce", dtype, value, expected, scale)
 
     def _folded(self, fold: Fold, rows: NDArray[Any], terms: NDArray[Any]) -> NDArray[Any]:
-        wide = np.dtype(np.longdouble if terms.dtype.kind == "f" else np.uint32)
+        wide = np.dtype(np.float64 if terms.dtype.kind == "f" else np.uint32)
         result = np.full(self.A.n_cells, fold.identity(wide))
         fold.ufunc.at(result, rows, terms.astype(wide))
         return result

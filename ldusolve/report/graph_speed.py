@@ -21,8 +21,7 @@ def graph_kernels(run: Run) -> Iterator[Table]:
         "Graph kernels",
         "With the data on the backend, several runs for each wait, in ms. reduce sums four values"
         " for each cell, and minplus is square with 8 ∛cells rows. The others run on the mesh."
-        " copy is the backend's scale, which reads and writes as many bytes as reduce reads in"
-        f" float64. {METHOD}",
+        f" copy is the backend's scale on the same values, counting reads and writes. {METHOD}",
     )
     for name, A, _ in run.problems(run.sizes):
         values = frozen(np.random.default_rng(0).random(4 * A.n_cells))

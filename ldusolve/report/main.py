@@ -114,11 +114,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--sections", nargs="+", choices=SECTIONS, default=DEFAULT_SECTIONS, help="what to run")
     add("--backends", nargs="+", choices=BACKENDS[1:], help="by default, all that can run")
     add("--adapter", type=adapter, help="a GPU's number, or part of its name")
-    add("--sizes", nargs="*", type=int, default=[12, 24, 48], metavar="M", help="of poisson(M)")
+    add("--sizes", nargs="*", type=int, default=[12, 24, 40], metavar="M", help="of poisson(M)")
     add("--peer-sizes", nargs="*", type=int, default=[32], metavar="M", help="the same, for peers")
     add("--systems", nargs="*", type=Path, default=[], metavar="FILE", help="more to gate and time")
     add("--ranks", nargs="+", type=int, default=[1, 2], metavar="N", help="for the MPI sections")
-    add("--rounds", type=int, default=5, choices=range(1, 100), metavar="N", help="of each timing")
+    add("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="of each timing")
     add("--output", type=Path, default=Path("report"), metavar="FOLDER", help="for JSON and HTML")
     return parser
 

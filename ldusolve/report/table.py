@@ -12,8 +12,9 @@ from rich.table import Table as RichTable
 
 Cell: TypeAlias = str | int | float
 
+_LONG = 60  # rows, beyond which the page folds a table away
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 64em; padding: 0 1em }
+body { font: 15px/1.5 system-ui, sans-serif; margin: 2em auto; max-width: 78em; padding: 0 1em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { border-bottom: 1px solid #ddd; padding: .2em .8em; text-align: left }
 .number { text-align: right } svg { max-width: 100%; height: auto } div { overflow-x: auto }
@@ -83,7 +84,10 @@ def _section(table: Table) -> str:
     lines = "\n".join([line("th", table.columns), *(line("td", row) for row in table.texts())])
     picture = _svg(table, table.plot) if table.plot and table.rows else ""
     heading = f"<h2>{html.escape(table.title)}</h2><p>{html.escape(table.method)}</p>"
-    return f"{heading}{picture}<div><table>{lines}</table></div>"
+    grid = f"<div><table>{lines}</table></div>"
+    if len(table.rows) > _LONG and not table.failed:
+        grid = f"<details><summary>{len(table.rows)} rows, none failed</summary>{grid}</details>"
+    return heading + picture + grid
 
 
 def _svg(table: Table, plot: Plot) -> str:
@@ -95,6 +99,9 @@ def _svg(table: Table, plot: Plot) -> str:
             points = sorted((row[plot.x], row[y]) for row in table.rows if row[plot.series] == name)
             axes.loglog(*zip(*points, strict=True), "o-", label=name)
         axes.set(xlabel=plot.x, ylabel=y)
+        ticks = sorted({float(row[plot.x]) for row in table.rows})
+        axes.set_xticks(ticks, [f"{tick:,.0f}" for tick in ticks], rotation=30)
+        axes.set_xticks([], minor=True)
         axes.grid(alpha=0.3)
     figure.axes[0].legend()
     text = io.StringIO()

@@ -19,7 +19,7 @@ Key = TypeVar("Key")
 
 METHOD = "Medians of warm runs that take turns."
 
-_SOFTWARE_CELLS = 5000  # a software adapter's speed says nothing, so it gets only small work
+SOFTWARE_CELLS = 5000  # a software adapter's speed says nothing, so it gets only small work
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Run:
     ranks: list[int]
 
     def backends_for(self, n_cells: int) -> list[Backend]:
-        small = n_cells <= _SOFTWARE_CELLS
+        small = n_cells <= SOFTWARE_CELLS
         return [backend for backend in self.backends if small or not is_software(backend)]
 
     def problems(self, sizes: list[int]) -> Iterator[tuple[str, LduMatrix, Floats]]:
