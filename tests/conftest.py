@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,7 @@ from support import BACKENDS, GPU_BACKENDS, backend_or_skip
 
 os.environ.setdefault("XDG_RUNTIME_DIR", "/tmp")  # Mesa complains without one
 os.environ.setdefault("LP_NUM_THREADS", "0")  # its threads only slow such small kernels
+gc.set_threshold(50_000)  # Numba makes many lasting objects
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60,

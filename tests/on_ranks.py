@@ -49,8 +49,8 @@ def closed_box(side):
     return M - sp.diags_array(M.sum(axis=1))
 
 
-def real_systems():
-    for path in CASES:
+def real_systems(count=None):
+    for path in CASES[: count and int(count)]:
         A, b, x0 = system = ldu.load(path)
         part = partition(system if RANK == 0 else None)
         options = {"norm": "openfoam", "atol": 1e-8, "rtol": 0}

@@ -11,7 +11,7 @@ from ldusolve.backends import Backend
 from ldusolve.backends.cpu.engine import CpuEngine
 from ldusolve.backends.gpu import shaders
 from ldusolve.report import samples
-from ldusolve.report.gates import Gates, all_checks, graph_checks, kernel_checks
+from ldusolve.report.gates import Gates, all_checks, graph_checks, kernel_checks, solve_check
 from ldusolve.team import Team
 
 SMALL = kernel_checks({"tangled": samples.tangled(300)})
@@ -31,7 +31,8 @@ def test_every_backend_passes(gates, backend):
     assert not failures(gates, backend)
 
 
-def test_an_adapter_without_float64_passes(gates):
+def test_an_adapter_without_float64_passes():
+    gates = Gates(SMALL | SMALL_GRAPH | {"solves": solve_check})  # gpu-f32 has had the rest
     backend = backend_or_skip("gpu", adapter="OpenGL")
     assert backend.name == "gpu-f32"
     assert not failures(gates, backend)

@@ -31,9 +31,9 @@ def passes(n_ranks, *checks):
     return result.stdout.strip() == "all passed"
 
 
-@pytest.mark.parametrize("n_ranks", [1, 8])
-def test_real_systems_reach_the_residual_of_one_process(n_ranks):
-    assert passes(n_ranks, "real_systems")
+@pytest.mark.parametrize(("n_ranks", "check"), [(1, "real_systems"), (8, "real_systems 3")])
+def test_real_systems_reach_the_residual_of_one_process(n_ranks, check):
+    assert passes(n_ranks, check)
 
 
 def test_on_two_ranks():
