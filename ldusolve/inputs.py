@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.uint32]
@@ -73,6 +73,13 @@ def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -
             f" and below {limit}"
         )
     return array.astype(np.uint32)
+
+
+def require_output(out: object, size: int, dtype: DTypeLike = np.float64) -> None:
+    dtype = np.dtype(dtype)
+    fits = isinstance(out, np.ndarray) and out.dtype == dtype and out.shape == (size,)
+    if not (fits and np.asarray(out).flags.writeable):
+        raise ValueError(f"out must be a writable {dtype} array of shape ({size},)")
 
 
 def require_finite(name: str, array: NDArray[Any]) -> None:

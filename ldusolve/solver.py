@@ -163,7 +163,5 @@ def solve(
 def _output(out: Floats | None, size: int) -> Floats:
     if out is None:
         return np.empty(size)
-    fits = isinstance(out, np.ndarray) and out.dtype == np.float64 and out.shape == (size,)
-    if not (fits and out.flags.writeable):
-        raise ValueError(f"out must be a writable float64 array of shape ({size},)")
+    inputs.require_output(out, size)
     return out

@@ -13,6 +13,7 @@ from ..pattern import group
 from ..topology import Topology
 from . import arguments
 from .arguments import kernels_for
+from .edges import edges_of
 from .kernels import INFINITY, Combine, Fold, Routes, Values
 
 
@@ -62,11 +63,8 @@ def segmented_reduce(
         how, columns, x = Combine.ALONE, offsets[:0], values[:0]
     else:
         raise ValueError("columns and x go together, and combine needs both")
-    shape, dtype = (len(offsets) - 1,), values.dtype
-    fits = isinstance(out, np.ndarray) and (out.shape, out.dtype) == (shape, dtype)
-    if out is not None and not (fits and out.flags.writeable):
-        raise ValueError(f"out must be a writable {dtype} array of shape {shape}")
     if out is not None:
+        inputs.require_output(out, len(offsets) - 1, values.dtype)
         arguments.values("out", out)
     if how is not Combine.ALONE:
         arguments.require_defined(values, how, columns, x)
@@ -74,7 +72,7 @@ def segmented_reduce(
     kernels = kernels_for(backend, len(values))
     result = kernels.segmented_reduce(offsets, values, fold, how, columns, x)()
     with np.errstate(over="ignore", invalid="ignore"):
-        result = result.astype(dtype, copy=False)
+        result = result.astype(values.dtype, copy=False)
         return result if out is None else np.asarray(fold.ufunc(out, result, out=out))
 
 
@@ -175,10 +173,9 @@ def distance(
     start = np.full(n, Fold.MIN.identity(dtype))
     start[arguments.indices("seeds", list(seeds) if isinstance(seeds, Set) else seeds, n)] = 0
 
-    cells = np.arange(n, dtype=np.uint32)
-    offsets, order = group(np.concatenate([topology.owner, topology.neighbour, cells]), n)
-    columns = np.concatenate([topology.neighbour, topology.owner, cells])[order]
-    steps = np.concatenate([lengths, lengths, np.zeros(n, dtype)])[order]
-    job = kernels_for(backend, n).distance(*map(frozen, (offsets, columns, steps, start)))
+    edges = edges_of(topology, lengths.astype(dtype, copy=False))
+    job = kernels_for(backend, n).distance(
+        edges.offsets, edges.columns, edges.lengths, frozen(start)
+    )
     with np.errstate(over="ignore"):
         return job().astype(lengths.dtype, copy=False)

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..backends import Backend
 from ..graph.arguments import kernels_for
+from ..graph.edges import edges_of
 from ..graph.kernels import Combine, Fold, Job, Kernels
 from ..inputs import Floats, frozen
 from ..matrix import LduMatrix
-from ..pattern import group
 from .table import Cell, Table
 from .timing import METHOD, Run, race, repeated, waiter, warm_up_of
 
@@ -56,11 +56,8 @@ def _time(backend: Backend, A: LduMatrix, values: Floats, rounds: int) -> dict[s
 
 def _mesh_jobs(kernels: Kernels, A: LduMatrix, values: Floats) -> Iterator[tuple[str, Job[Any]]]:
     n, cells = A.n_cells, frozen(np.arange(A.n_cells, dtype=np.uint32))
-    source = frozen(np.concatenate([A.topology.owner, A.topology.neighbour, cells]))
-    offsets, edges = map(frozen, group(source, n))
-    columns = frozen(np.concatenate([A.topology.neighbour, A.topology.owner, cells])[edges])
-    lengths = np.resize(values, A.n_faces)
-    energy, x = frozen(np.concatenate([lengths, lengths, np.zeros(n)])[edges]), values[:n]
+    source, offsets, edges, columns, energy = edges_of(A.topology, np.resize(values, A.n_faces))
+    x = values[:n]
 
     product = kernels.segmented_reduce(offsets, energy, Fold.SUM, Combine.MULTIPLY, columns, x)
     yield "segmented_reduce", product
