@@ -3,7 +3,7 @@
 import gc
 from pathlib import Path
 
-from ldusolve.report.main import main
+from benchmarks.main import main
 
 if __name__ == "__main__":
     gc.set_threshold(200_000)  # as the command does, which shortens compilation

@@ -1,4 +1,4 @@
-// What the solver's kernels share. Their operations are defined in ldusolve/backends/operations.py.
+// What the solver's kernels share. Their operations are defined in ldusolve/program/operations.py.
 
 const HEIGHT = 32u;  // rows in a slice
 

@@ -1,4 +1,4 @@
-// Reads a matrix in the sliced layout of ldusolve/backends/layout.py, one row to a thread.
+// Reads a matrix in the sliced layout of ldusolve/program/layout.py, one row to a thread.
 
 @group(0) @binding(11) var<storage, read> pattern: array<u32>;
 @group(0) @binding(12) var<storage, read> values: array<Real>;

@@ -6,12 +6,12 @@ docs/reference.md lists them.
 
 from . import gallery, graph, mpi
 from .backends import Backend, get_backend
-from .errors import BackendError
 from .io import load, save
-from .matrix import LduMatrix, System
-from .operators import aslinearoperator, aspreconditioner
-from .solution import ConvergenceError, Solution, Status
-from .solver import Solver, solve
+from .matrix.ldu import LduMatrix, System
+from .operators.functions import aslinearoperator, aspreconditioner
+from .runtime.errors import BackendError
+from .solver.solution import ConvergenceError, Solution, Status
+from .solver.solver import Solver, solve
 
 __all__ = [
     "Backend",

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import inputs
-from .inputs import Floats
-from .matrix import LduMatrix, System
+from .matrix.ldu import LduMatrix, System
+from .runtime import inputs
+from .runtime.inputs import Floats
 
 __all__ = ["convection_diffusion", "poisson", "stretched", "two_phase"]
 

@@ -14,7 +14,7 @@ from ldusolve.backends import Backend, open_engine
 from ldusolve.backends.gpu import adapters
 from ldusolve.backends.gpu.device import Device
 from ldusolve.backends.gpu.engine import GpuEngine
-from ldusolve.team import Team
+from ldusolve.runtime.team import Team
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "cases"

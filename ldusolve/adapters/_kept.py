@@ -1,9 +1,9 @@
 """A solver for hosts that bring a matrix to every solve."""
 
 from ..backends import Backend
-from ..matrix import MatrixLike
+from ..matrix.ldu import MatrixLike
 from ..mpi import DistributedMatrix
-from ..solver import Solver
+from ..solver.solver import Solver
 
 
 class KeptSolver:

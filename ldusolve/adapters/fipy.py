@@ -6,10 +6,10 @@ import numpy as np
 from fipy.solvers.convergence import Convergence, Divergence
 from fipy.solvers.scipy.scipySolver import ScipySolver
 
-from .. import inputs
 from ..backends import Backend
-from ..inputs import Floats
-from ..solution import Status
+from ..runtime import inputs
+from ..runtime.inputs import Floats
+from ..solver.solution import Status
 from ._kept import KeptSolver
 
 __all__ = ["LduSolver"]

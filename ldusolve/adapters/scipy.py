@@ -16,15 +16,15 @@ import scipy.sparse
 import scipy.sparse.linalg
 from numpy.typing import ArrayLike
 
-from .. import inputs
 from ..backends import Backend, resolve
-from ..driver import drive
-from ..inputs import Floats
-from ..matrix import LduMatrix, as_matrix
+from ..matrix.ldu import LduMatrix, as_matrix
 from ..preconditioners.foreign import Foreign
-from ..solution import Solution, Status
-from ..stopping import Rule
-from ..workspace import MAX_RESTART, Options, Workspace
+from ..runtime import inputs
+from ..runtime.inputs import Floats
+from ..solver.driver import drive
+from ..solver.solution import Solution, Status
+from ..solver.stopping import Rule
+from ..solver.workspace import MAX_RESTART, Options, Workspace
 
 __all__ = ["bicgstab", "cg", "gmres"]
 

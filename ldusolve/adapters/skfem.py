@@ -6,8 +6,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ..backends import Backend
-from ..inputs import Floats
-from ..matrix import MatrixLike
+from ..matrix.ldu import MatrixLike
+from ..runtime.inputs import Floats
 from ._kept import KeptSolver
 
 __all__ = ["solver"]

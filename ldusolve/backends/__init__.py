@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from .. import inputs
-from ..errors import BackendError
-from ..halo import Halo
-from ..ranks import Ranks, Seat
-from ..team import MIN_SHARE, Team, available_threads
+from ..matrix.halo import Halo
+from ..program.engine import Engine
+from ..runtime import inputs
+from ..runtime.errors import BackendError
+from ..runtime.ranks import Ranks, Seat
+from ..runtime.team import MIN_SHARE, Team, available_threads
 from .backend import Backend, Request, open_engine
 from .cpu.engine import CpuEngine
 from .distributed import DistributedEngine
-from .engine import Engine
 
 __all__ = [
     "BACKENDS",

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import inputs
-from ..inputs import Floats
-from ..matrix import MatrixLike, as_matrix
-from ..snapshot import Surveyor
-from .engine import Engine, Program, Variables
-from .host import largest_magnitude
-from .operations import ZERO, Apply, Combine, Matrix, Operation, Sums, Term, Vector
-from .stored import StoredMatrix
+from ..matrix.ldu import MatrixLike, as_matrix
+from ..matrix.snapshot import Surveyor
+from ..program.engine import Engine, Program, Variables
+from ..program.operations import ZERO, Apply, Combine, Matrix, Operation, Sums, Term, Vector
+from ..runtime import inputs
+from ..runtime.arrays import largest_magnitude
+from ..runtime.inputs import Floats
+from ..storage.stored import StoredMatrix
 
 _serials = itertools.count()
 

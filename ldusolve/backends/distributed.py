@@ -13,14 +13,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..halo import Halo
-from ..inputs import Floats, Indices
-from ..ranks import Ranks
-from . import operations as ops
+from ..matrix.halo import Halo
+from ..program import operations as ops
+from ..program.engine import Engine, Variables
+from ..program.layout import first_ghost
+from ..program.operations import ONE, REGISTERS, SLOTS, WAITING, Precision, Sums, Vector
+from ..runtime.inputs import Floats, Indices
+from ..runtime.ranks import Ranks
 from .cpu.calculator import calculate
-from .engine import Engine, Variables
-from .layout import first_ghost
-from .operations import ONE, REGISTERS, SLOTS, WAITING, Precision, Sums, Vector
 
 Step = Callable[[], bool | None]  # returns True to end the run
 

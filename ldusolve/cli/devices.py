@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..team import available_threads
+from ..runtime.team import available_threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from ..backends import open_engine, resolve
-from ..choice import choose_method, choose_preconditioner
-from ..inputs import Floats
 from ..io import as_system, load_vector, read
-from ..matrix import System
-from ..regions import floating_regions
-from ..snapshot import Snapshot, Surveyor
+from ..matrix.ldu import System
+from ..matrix.snapshot import Snapshot, Surveyor
+from ..runtime.inputs import Floats
+from ..solver.choice import choose_method, choose_preconditioner
+from ..solver.regions import floating_regions
 from .lanes import residual_lanes
 
 Fact = tuple[str, str]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..graph import route
-from ..inputs import Floats
-from ..matrix import LduMatrix
+from ..matrix.ldu import LduMatrix
+from ..runtime.inputs import Floats
 
 _THRESHOLDS = 1e-10, 1e-6, 1e-3
 _LANES = "below 1e-10", "from 1e-10", "from 1e-6", "from 1e-3"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..io import replacing
-from ..solution import Solution
+from ..solver.solution import Solution
 
 
 class HistoryPlot:

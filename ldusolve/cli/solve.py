@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from ..backends import BACKENDS, Backend, get_backend
-from ..inputs import Floats
 from ..io import as_system, load_vector, read, replacing
 from ..krylov import METHODS
 from ..krylov.method import NORMS
-from ..matrix import LduMatrix, System
+from ..matrix.ldu import LduMatrix, System
 from ..mpi import DistributedMatrix, partition
 from ..preconditioners import PRECONDITIONERS
-from ..solution import Solution
-from ..solver import solve
+from ..runtime.inputs import Floats
+from ..solver.solution import Solution
+from ..solver.solver import solve
 from .exits import BAD_INPUT, REFUSALS
 from .plot import HistoryPlot
 from .progress import progress_bar
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run_on_ranks(arguments: argparse.Namespace) -> int:
     """Rank 0 alone reads, reports and writes. All exit alike."""
-    from ..mpi.world import world_of
+    from ..runtime.world import world_of
 
     world = world_of(None)
     is_first = world.rank == 0

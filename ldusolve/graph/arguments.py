@@ -5,10 +5,10 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import inputs
 from ..backends import Backend, open_engine, resolve
-from ..halo import Halo
-from ..inputs import Floats, Indices, frozen
+from ..matrix.halo import Halo
+from ..runtime import inputs
+from ..runtime.inputs import Floats, Indices, frozen
 from .cpu import CpuKernels
 from .kernels import INFINITY, Combine, Fold, Kernels, Values
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..inputs import Floats, Indices, frozen
-from ..jit import Ranged, inline
-from ..team import Team
+from ..runtime.inputs import Floats, Indices, frozen
+from ..runtime.jit import Ranged, inline
+from ..runtime.team import Team
 from .kernels import INFINITY, Combine, Fold, Job, Kernels, Routes, Values
 
 _BLOCK = 4096  # values, a multiple of four

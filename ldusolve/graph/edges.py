@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs import Indices, frozen
-from ..pattern import group
-from ..topology import Topology
+from ..matrix.pattern import group
+from ..matrix.topology import Topology
+from ..runtime.inputs import Indices, frozen
 from .kernels import Values
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import inputs
 from ..backends import Backend
-from ..inputs import MAX_ENTRIES, Floats, frozen
-from ..pattern import group
-from ..topology import Topology
+from ..matrix.pattern import group
+from ..matrix.topology import Topology
+from ..runtime import inputs
+from ..runtime.inputs import MAX_ENTRIES, Floats, frozen
 from . import arguments
 from .arguments import kernels_for
 from .edges import edges_of

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..backends.gpu.device import MAX_GROUPS, Device, groups_for, pack, summing_groups
 from ..backends.gpu.native import Dispatch
-from ..backends.operations import Precision
-from ..errors import BackendError
-from ..inputs import Floats, Indices
+from ..program.operations import Precision
+from ..runtime.errors import BackendError
+from ..runtime.inputs import Floats, Indices
 from .kernels import Combine, Fold, Job, Kernels, Routes, Values
 
 MAX_ROW = 2**25  # entries; Mesa silently ends a shader after 65,535 loop turns

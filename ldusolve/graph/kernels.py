@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..inputs import Floats, Indices
+from ..runtime.inputs import Floats, Indices
 
 T = TypeVar("T")
 Values: TypeAlias = NDArray[Any]  # float64, float32 or uint32

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import inputs
-from ..inputs import Floats
-from ..matrix import LduMatrix, System
+from ..matrix.ldu import LduMatrix, System
+from ..runtime import inputs
+from ..runtime.inputs import Floats
 from . import archives, text
 from .archives import save
 from .replace import replacing

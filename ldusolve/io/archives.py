@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
-from .. import inputs
-from ..inputs import EPSILON
-from ..matrix import LduMatrix, MatrixLike, System, as_matrix, epsilon_of
+from ..matrix.ldu import LduMatrix, MatrixLike, System, as_matrix, epsilon_of
+from ..runtime import inputs
+from ..runtime.inputs import EPSILON
 from .replace import replacing
 
 FORMAT_VERSION = 1

@@ -14,8 +14,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import inputs
-from ..matrix import LduMatrix
+from ..matrix.ldu import LduMatrix
+from ..runtime import inputs
 from .archives import require_diagonal
 
 _BANNER = "%%matrixmarket"

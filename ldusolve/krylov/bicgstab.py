@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..backends.recorder import Recorder
+from ..program.recorder import Recorder
 from .method import Norm, Recurrence
 
 

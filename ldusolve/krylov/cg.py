@@ -1,6 +1,6 @@
 """Conjugate gradients (Hestenes and Stiefel, 1952), for symmetric matrices of either sign."""
 
-from ..backends.recorder import Recorder
+from ..program.recorder import Recorder
 from .method import Norm, Recurrence
 
 

@@ -7,9 +7,9 @@ rotates it in float64.
 import math
 from collections.abc import Callable, Hashable
 
-from ..backends.engine import Program
-from ..backends.operations import Vector
-from ..backends.recorder import Recorder
+from ..program.engine import Program
+from ..program.operations import Vector
+from ..program.recorder import Recorder
 from .method import Method
 from .monitor import Course, Ending
 

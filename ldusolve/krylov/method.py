@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 
-from ..backends.engine import Program
-from ..backends.operations import Vector
-from ..backends.recorder import Recorder, Scalar
 from ..preconditioners import Preconditioner
+from ..program.engine import Program
+from ..program.operations import Vector
+from ..program.recorder import Recorder, Scalar
 from .monitor import Course, Ending, Monitor
 
 Norm = Callable[[Recorder, Vector], Scalar]

@@ -8,8 +8,8 @@ from enum import Enum, auto
 
 import numpy as np
 
-from ..backends.engine import Engine, Program
-from ..backends.recorder import Recorder, Scalar
+from ..program.engine import Engine, Program
+from ..program.recorder import Recorder, Scalar
 
 DIVERGENCE = 1e12  # the growth of the residual at which an iteration is given up
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import BackendError
-from ..halo import Halo
-from ..inputs import NOWHERE, Indices
-from ..matrix import LduMatrix
-from ..pattern import group
-from ..preconditioners.multigrid.aggregation import aggregate
-from ..preconditioners.multigrid.graph import Graph, Groups, contract, graph_of
-from ..snapshot import Surveyor
-from ..team import Team
+from ..matrix.halo import Halo
+from ..matrix.ldu import LduMatrix
+from ..matrix.pattern import group
+from ..matrix.snapshot import Surveyor
+from ..multigrid.aggregation import aggregate
+from ..multigrid.graph import Graph, Groups, contract, graph_of
+from ..runtime.errors import BackendError
+from ..runtime.inputs import NOWHERE, Indices
+from ..runtime.team import Team
 
 _FEWEST = 8  # vertices for each part, below which METIS complains
 _PLENTY = 4000  # vertices for each part, which may be coarsened and still balance well

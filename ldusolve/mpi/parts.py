@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import inputs
-from ..inputs import Floats, Indices
-from ..matrix import LduMatrix, System, as_matrix, epsilon_of, on_topology
-from ..pattern import group
-from ..topology import Topology
-from .matrix import DistributedMatrix, Interface
+from ..matrix.distributed import DistributedMatrix, Interface
+from ..matrix.ldu import LduMatrix, System, as_matrix, epsilon_of, on_topology
+from ..matrix.pattern import group
+from ..matrix.topology import Topology
+from ..runtime import inputs
+from ..runtime.inputs import Floats, Indices
 from .metis import homes_of
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Part:
 
 def partition(system: System | None, comm: MPI.Intracomm | None = None) -> Part:
     """Divide rank 0's system with METIS, and send each rank its part. Others may pass None."""
-    from .world import world_of
+    from ..runtime.world import world_of
 
     world, shares = world_of(comm), []
     with world.together():

@@ -1,8 +1,8 @@
 """The preconditioners, by name."""
 
+from .amg import Multigrid
 from .diagonal import Identity, Jacobi
 from .incomplete import DiagonalIncompleteLU
-from .multigrid import Multigrid
 from .preconditioner import Preconditioner
 
 __all__ = ["PRECONDITIONERS", "Preconditioner"]

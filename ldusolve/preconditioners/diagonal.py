@@ -1,9 +1,9 @@
 """No preconditioner, and Jacobi's."""
 
-from ..backends.operations import Vector, Weigh
-from ..backends.recorder import Recorder
-from ..backends.stored import StoredMatrix
-from ..snapshot import Snapshot
+from ..matrix.snapshot import Snapshot
+from ..program.operations import Vector, Weigh
+from ..program.recorder import Recorder
+from ..storage.stored import StoredMatrix
 from .preconditioner import Preconditioner
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
-from .. import inputs
-from ..backends.operations import Call, Vector
-from ..backends.recorder import Recorder
-from ..backends.stored import StoredMatrix
-from ..inputs import Floats
-from ..snapshot import Snapshot
+from ..matrix.snapshot import Snapshot
+from ..program.operations import Call, Vector
+from ..program.recorder import Recorder
+from ..runtime import inputs
+from ..runtime.inputs import Floats
+from ..storage.stored import StoredMatrix
 from .preconditioner import Preconditioner
 
 

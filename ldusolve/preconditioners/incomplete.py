@@ -6,12 +6,12 @@ Each rank factorises its own block, without the faces that lead to ghosts.
 
 import numpy as np
 
-from ..backends.operations import Substitute, Vector
-from ..backends.recorder import Recorder
-from ..backends.stored import StoredMatrix
-from ..inputs import Floats, Indices
-from ..jit import kernel
-from ..snapshot import Snapshot
+from ..matrix.snapshot import Snapshot
+from ..program.operations import Substitute, Vector
+from ..program.recorder import Recorder
+from ..runtime.inputs import Floats, Indices
+from ..runtime.jit import kernel
+from ..storage.stored import StoredMatrix
 from .preconditioner import Preconditioner
 
 _LEAST_PIVOT = 1e-6  # relative to the diagonal, which replaces a smaller or an opposite pivot

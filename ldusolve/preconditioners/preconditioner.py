@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from ..backends.operations import Precision, Vector
-from ..backends.recorder import Recorder
-from ..backends.stored import StoredMatrix
-from ..snapshot import Snapshot
+from ..matrix.snapshot import Snapshot
+from ..program.operations import Precision, Vector
+from ..program.recorder import Recorder
+from ..storage.stored import StoredMatrix
 
 
 class Preconditioner(ABC):

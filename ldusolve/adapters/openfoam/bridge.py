@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...inputs import Floats
 from ...io import save
-from ...matrix import LduMatrix, on_topology
+from ...matrix.ldu import LduMatrix, on_topology
+from ...matrix.topology import Topology
 from ...mpi import DistributedMatrix, Interface
-from ...solution import Status
-from ...topology import Topology
+from ...runtime.inputs import Floats
+from ...solver.solution import Status
 from .._kept import KeptSolver
 
 _PRECONDITIONERS = {"diagonal": "jacobi", "fdic": "dic", "gamg": "amg"}  # by OpenFOAM's names
@@ -82,7 +82,7 @@ def solve(
 
 def _distributed(local: LduMatrix, n_ranks: int, borders: Sequence[Border]) -> DistributedMatrix:
     os.environ.update(MPI4PY_RC_INITIALIZE="0", MPI4PY_RC_FINALIZE="0")  # OpenFOAM does both
-    from ...mpi.world import size_of_running_world
+    from ...runtime.world import size_of_running_world
 
     if size_of_running_world() != n_ranks:
         raise ValueError(

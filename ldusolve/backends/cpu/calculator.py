@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ...inputs import Floats
-from ...jit import kernel
-from ..operations import Code
+from ...program.operations import Code
+from ...runtime.inputs import Floats
+from ...runtime.jit import kernel
 
 
 @kernel

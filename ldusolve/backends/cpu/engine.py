@@ -6,13 +6,13 @@ from typing import Any, assert_never
 
 import numpy as np
 
-from ...inputs import Floats, Indices
-from ...team import Team
-from .. import operations as ops
-from ..engine import Engine, Variables
-from ..host import copy_scaled
-from ..layout import padded
-from ..operations import MAX_PARTIALS, ONE, REGISTERS, SLOTS, Precision, Sums, Term, Vector
+from ...program import operations as ops
+from ...program.engine import Engine, Variables
+from ...program.layout import padded
+from ...program.operations import MAX_PARTIALS, ONE, REGISTERS, SLOTS, Precision, Sums, Term, Vector
+from ...runtime.arrays import copy_scaled
+from ...runtime.inputs import Floats, Indices
+from ...runtime.team import Team
 from . import indexed, streams
 from .calculator import calculate
 from .lanes import LANES

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...inputs import Floats, Indices
-from ...jit import Ranged, kernel
+from ...runtime.inputs import Floats, Indices
+from ...runtime.jit import Ranged, kernel
 from .lanes import AHEAD, LANES, gather, gather_signed, like, load, prefetch, store
 
 

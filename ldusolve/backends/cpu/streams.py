@@ -7,9 +7,9 @@ wanted is an empty array.
 
 from typing import Any
 
-from ...inputs import Floats, Indices
-from ...jit import Ranged, inline
-from ..layout import HEADER
+from ...program.layout import HEADER
+from ...runtime.inputs import Floats, Indices
+from ...runtime.jit import Ranged, inline
 from .lanes import AHEAD, LANES, gather, like, load, magnitude, pick, prefetch, store, total
 
 

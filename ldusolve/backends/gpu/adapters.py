@@ -7,7 +7,7 @@ from typing import Any
 
 import wgpu
 
-from ...errors import BackendError
+from ...runtime.errors import BackendError
 from .device import Device, describe, require_process
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")  # best first

@@ -5,9 +5,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...errors import BackendError
-from .. import operations as ops
-from ..operations import MAX_PARTIALS, SLOTS, Matrix, Precision, Sums, Term, Vector
+from ...program import operations as ops
+from ...program.operations import MAX_PARTIALS, SLOTS, Matrix, Precision, Sums, Term, Vector
+from ...runtime.errors import BackendError
 from .device import GROUP, RESIDENT, Device, groups_for, pack, summing_groups
 from .native import Dispatch
 

@@ -16,7 +16,7 @@ import numpy as np
 import wgpu
 from numpy.typing import DTypeLike, NDArray
 
-from ...errors import BackendError
+from ...runtime.errors import BackendError
 from . import native, shaders
 from .native import Copy, Dispatch
 

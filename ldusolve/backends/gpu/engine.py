@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...inputs import Floats, Indices
-from ...team import Team
-from ..engine import Engine, Variables
-from ..host import copy_scaled
-from ..operations import ONE, REGISTERS, Calculate, Code, Operation, Precision, Vector
+from ...program.engine import Engine, Variables
+from ...program.operations import ONE, REGISTERS, Calculate, Code, Operation, Precision, Vector
+from ...runtime.arrays import copy_scaled
+from ...runtime.inputs import Floats, Indices
+from ...runtime.team import Team
 from .binder import HEIGHT, Binder
 from .device import Device, summing_groups
 from .native import Dispatch

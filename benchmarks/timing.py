@@ -1,0 +1,96 @@
+"""What the benchmarks share: the settings of a run, and a fair stopwatch."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from ldusolve import gallery
+from ldusolve.backends import Backend
+from ldusolve.gates.parity import SOFTWARE_CELLS, is_software
+from ldusolve.io import load
+from ldusolve.matrix.ldu import LduMatrix
+from ldusolve.runtime.inputs import Floats
+
+Key = TypeVar("Key")
+
+METHOD = "Medians of warm runs that take turns."
+
+
+@dataclass(frozen=True)
+class Run:
+    backends: list[Backend]
+    sizes: list[int]  # m, of poisson(m)
+    peer_sizes: list[int]
+    systems: list[Path]  # to time
+    cases: list[Path]  # only for the gates
+    rounds: int
+    adapter: int | str | None
+    output: Path
+    ranks: list[int]
+
+    def backends_for(self, n_cells: int) -> list[Backend]:
+        small = n_cells <= SOFTWARE_CELLS
+        return [backend for backend in self.backends if small or not is_software(backend)]
+
+    def problems(self, sizes: list[int]) -> Iterator[tuple[str, LduMatrix, Floats]]:
+        """Each system's name, matrix, and the right-hand side that starts it from zero."""
+        for size in sizes:
+            yield f"poisson({size})", *gallery.poisson(size)[:2]
+        for path in self.systems:
+            A, source, x0 = load(path)
+            yield path.stem, A, source - A @ x0
+
+
+def warm_up_of(backend: Backend) -> float:
+    """Seconds. A card that has been idle runs small kernels at half speed."""
+    return 2.0 if backend.name.startswith("gpu") and not is_software(backend) else 0.0
+
+
+def race(
+    tasks: Mapping[Key, Callable[[], object]], rounds: int, warm_up: float = 0
+) -> dict[Key, float]:
+    """The median seconds of each task. They take turns, so that noise hits all alike."""
+    times: dict[Key, list[float]] = {name: [] for name in tasks}
+    warm = time.perf_counter() + warm_up
+    while True:
+        for task in tasks.values():
+            task()
+        if time.perf_counter() >= warm:
+            break
+    for _ in range(rounds):
+        for name, task in tasks.items():
+            start = time.perf_counter()
+            task()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def repeated(
+    task: Callable[[], object], times: int, wait: Callable[[], object]
+) -> Callable[[], None]:
+    def run() -> None:
+        for _ in range(times):
+            task()
+        wait()
+
+    return run
+
+
+def waiter(backend: Backend) -> Callable[[], object]:
+    """A call that returns once the backend has finished all that is queued."""
+    token = backend.vector([0.0])
+    return lambda: backend.to_numpy(token)
+
+
+def perturbed(A: LduMatrix, seed: int) -> LduMatrix:
+    """The next time step's matrix: each face changes by up to 1%, and row sums stay."""
+    factor = np.random.default_rng(seed).uniform(-0.01, 0.01, A.n_faces)
+    diag = A.diag - np.bincount(A.owner, factor * A.upper, A.n_cells)
+    diag -= np.bincount(A.neighbour, factor * A.lower, A.n_cells)
+    lower = None if A.lower is A.upper else A.lower * (1 + factor)
+    return A.with_coefficients(diag, A.upper * (1 + factor), lower)

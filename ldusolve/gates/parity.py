@@ -1,0 +1,188 @@
+"""The parity gates: their limits, and the inputs that each runs on.
+
+Serial is held against NumPy and SciPy, and every other backend against serial. A deviation
+is relative to the sum of the magnitudes of the value's terms.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..backends import Backend, get_backend, open_engine
+from ..backends.distributed import DistributedEngine
+from ..krylov import METHODS
+from ..matrix.ldu import LduMatrix
+from ..preconditioners import PRECONDITIONERS
+from ..runtime.errors import BackendError
+from ..solver.solution import Solution
+from ..solver.solver import solve
+from . import samples
+from .checks import Bench, Outcome, public_vector_checks
+from .graph_checks import GraphBench, long_reduction_check
+
+FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
+SOLVE_TOLERANCE = 1e-9
+SOFTWARE_CELLS = 5000  # a software adapter's speed says nothing, so it gets only small work
+
+Check = Callable[[Backend], Iterable[Outcome]]
+
+
+def is_software(backend: Backend) -> bool:
+    return "software" in repr(backend)
+
+
+@dataclass
+class Gate:
+    """One kernel of one backend, over all inputs."""
+
+    kernel: str
+    precision: str
+    limit: float
+    largest: float = 0.0
+    worst_input: str = ""
+    repeats: bool = True
+    _squares: float = 0.0
+    _count: int = 0
+
+    @property
+    def rms(self) -> float:
+        return float(np.sqrt(self._squares / max(self._count, 1)))
+
+    @property
+    def passed(self) -> bool:
+        return self.repeats and self.largest <= self.limit
+
+    def row(self, backend: Backend) -> dict[str, str | int | float]:
+        fault = f"FAILED on {self.worst_input}" if self.repeats else "FAILED to repeat"
+        return (
+            {"backend": backend.name, "kernel": self.kernel, "type": self.precision}
+            | {"largest": self.largest, "RMS": self.rms, "limit": self.limit}
+            | {"gate": "passed" if self.passed else fault}
+        )
+
+    def add(self, sample: str, outcome: Outcome, again: Outcome, reference: ArrayLike) -> None:
+        value = np.ravel(outcome.value)
+        self.repeats &= np.array_equal(value.view(np.uint8), np.ravel(again.value).view(np.uint8))
+        self._count += len(value)
+        if np.array_equal(value, np.ravel(reference)):
+            return
+        miss = np.abs(np.subtract(value, np.ravel(reference), dtype=np.float64))
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            deviations = np.divide(miss, np.ravel(outcome.scale), out=miss, where=miss != 0)
+            self._squares += float(np.sum(deviations**2))
+        largest = float(np.nan_to_num(deviations.max(), nan=np.inf))
+        if largest > self.largest:
+            self.largest, self.worst_input = largest, sample
+
+
+def kernel_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
+        yield from public_vector_checks(backend, A.n_cells)
+        yield from Bench(backend, A).outcomes()
+
+    return {name: partial(check, A=A) for name, A in matrices.items()}
+
+
+def long_vector_check(backend: Backend) -> Iterable[Outcome]:
+    """A device may refuse this vector only if it is really past the device's limit."""
+    try:
+        open_engine(backend).require_room(samples.LONG_SIZE)
+    except BackendError:
+        try:
+            backend.vector(np.zeros(samples.LONG_SIZE))
+            refused = False
+        except BackendError:
+            refused = True
+        return [Outcome("refusal past the device's limit", np.float64, False, refused, True, 1.0)]
+    return public_vector_checks(backend, samples.LONG_SIZE)
+
+
+def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Iterator[Outcome]:
+    """Whole solves: their true residual, and in one process on a CPU every bit of their answer."""
+    engine = open_engine(backend)
+    on_gpu, is_split = engine.queues, isinstance(engine, DistributedEngine)
+    size = (
+        300 if is_software(backend) else 1000 if on_gpu or is_split else samples.THREADED_SIZE // 2
+    )
+    for method in METHODS:
+        A = samples.tangled(size, symmetric=method == "cg")
+        b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
+        for kind, name in {kind: name for name, kind in PRECONDITIONERS.items()}.items():
+            if kind.sequential and on_gpu:
+                continue
+            solution = solve(
+                A, b, method=method, preconditioner=name, backend=backend, rtol=SOLVE_TOLERANCE,
+                check=False,
+            )  # fmt: skip
+            bits = np.append(solution.x, solution.history)
+            excess = max(
+                0, np.linalg.norm(b - M @ solution.x) / np.linalg.norm(b) - SOLVE_TOLERANCE
+            )
+            yield Outcome(f"{method}: residual above tolerance", np.float64, True, excess, 0, 1)
+            # Where iterates differ from serial's, only the second run checks them.
+            label = "repeat of the solution" if on_gpu or is_split else "solution and history"
+            yield Outcome(f"{method}: {label}", np.float64, True, bits, bits, 1)
+
+
+def graph_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
+        is_slow = is_software(backend) and A.n_cells > SOFTWARE_CELLS
+        return iter(()) if is_slow else GraphBench(backend, A).outcomes()
+
+    return {f"graph of {name}": partial(check, A=A) for name, A in matrices.items()}
+
+
+def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    long: dict[str, Check] = {"long vector": long_vector_check, "long sum": long_reduction_check}
+    return kernel_checks(matrices) | graph_checks(samples.meshes()) | long | {"solves": solve_check}
+
+
+class Gates:
+    """Puts backends through a set of checks. Serial's values are computed once for them all."""
+
+    def __init__(self, checks: Mapping[str, Check]) -> None:
+        self._checks = checks
+        self._serial: dict[str, list[Outcome]] = {}
+
+    def run(self, backend: Backend) -> list[Gate]:
+        gates: dict[tuple[str, str], Gate] = {}
+        for sample, check in self._checks.items():
+            if sample not in self._serial:
+                self._serial[sample] = list(check(get_backend("serial")))
+            serial = self._serial[sample]
+            is_serial = backend.name == "serial"
+            references = _References([] if is_serial else serial)
+            for outcome, again in zip(
+                check(backend), serial if is_serial else check(backend), strict=True
+            ):
+                key = outcome.kernel, outcome.dtype.__name__
+                gate = gates.setdefault(key, Gate(*key, _limit(backend, outcome)))
+                gate.add(sample, outcome, again, references.take(outcome))
+        return list(gates.values())
+
+
+def _limit(backend: Backend, outcome: Outcome) -> float:
+    if backend.name == "parallel" or outcome.dtype is np.uint32:
+        return 0.0
+    if outcome.dtype is np.float64:
+        return FLOAT64_LIMIT
+    return FLOAT32_PRODUCT_LIMIT if outcome.multiplies else FLOAT32_LIMIT
+
+
+class _References:
+    """Serial's values, handed out in order for each kernel."""
+
+    def __init__(self, outcomes: Iterable[Outcome]) -> None:
+        self._values: dict[tuple[str, type], list[ArrayLike]] = {}
+        for outcome in outcomes:
+            self._values.setdefault((outcome.kernel, outcome.dtype), []).append(outcome.value)
+
+    def take(self, outcome: Outcome) -> ArrayLike:
+        """In the outcome's type if serial has the kernel in it. SciPy's if serial has none."""
+        for dtype in outcome.dtype, np.float64:
+            if values := self._values.get((outcome.kernel, dtype)):
+                return values.pop(0)
+        return outcome.expected

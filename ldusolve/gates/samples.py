@@ -1,0 +1,45 @@
+"""The inputs of the parity gates. Their values are random float64, which float32 cannot hold."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from .. import gallery
+from ..io import load
+from ..matrix.ldu import LduMatrix
+
+EDGE_SIZES = 0, 1, 7, 8, 9, 31, 32, 33, 255, 256, 257  # around a slice and a workgroup
+THREADED_SIZE = 70_001  # enough rows for eight threads
+LONG_SIZE = 2**24 + 1  # past 65,535 workgroups, and past the integers that float32 holds
+
+
+def tangled(n_cells: int, *, symmetric: bool = False, seed: int = 0) -> LduMatrix:
+    """A dominant matrix on random faces: unsorted, reversed, repeated, and some of them loops."""
+    rng = np.random.default_rng(seed)
+    owner, neighbour = rng.integers(0, max(n_cells, 1), (2, 3 * n_cells))
+    owner, neighbour = np.append(owner, neighbour[:5]), np.append(neighbour, owner[:5])
+    upper = -rng.uniform(0.1, 1, len(owner))
+    lower = upper if symmetric else -rng.uniform(0.1, 1, len(owner))
+    reach = np.bincount(owner, -upper, n_cells) + np.bincount(neighbour, -lower, n_cells)
+    return LduMatrix(owner, neighbour, reach + rng.uniform(0.01, 0.1, n_cells), upper, lower)
+
+
+def boxed(shape: tuple[int, ...]) -> LduMatrix:
+    """A box of cells, whose slices are banded, with varied coefficients."""
+    A, rng = gallery.poisson(shape).matrix, np.random.default_rng(0)
+    return A.with_coefficients(
+        A.diag + rng.uniform(0, 0.01, A.n_cells), -rng.uniform(0.9, 1, A.n_faces)
+    )
+
+
+def matrices(files: Iterable[Path]) -> dict[str, LduMatrix]:
+    samples = {f"tangled({size})": tangled(size) for size in (*EDGE_SIZES, THREADED_SIZE)}
+    samples["box(43, 9, 7)"] = boxed((43, 9, 7))
+    return samples | {file.stem: load(file).matrix for file in files}
+
+
+def meshes() -> dict[str, LduMatrix]:
+    """For the graph kernels. The largest has work for two threads."""
+    samples = {f"tangled({size})": tangled(size) for size in (0, 1, 257, 17_001)}
+    return samples | {"box(43, 9, 7)": boxed((43, 9, 7))}

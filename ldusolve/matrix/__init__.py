@@ -1,0 +1,1 @@
+"""A matrix on the host: its faces, its rows, its halo, and the survey of its coefficients."""

@@ -1,0 +1,184 @@
+"""A matrix whose rows are divided among ranks, and its assembly into one rank's part."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..runtime import inputs
+from ..runtime.inputs import Floats, Indices
+from ..runtime.ranks import ALONE, Ranks
+from .halo import Halo, Link, cut
+from .ldu import LduMatrix, MatrixLike, as_matrix, epsilon_of, on_topology
+from .topology import Topology
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_MIRRORED = 1e-9  # two ranks compute a face's sides apart, so equal ones may differ this much
+
+
+class Interface(NamedTuple):
+    """Faces between this rank and another, in the same order on both.
+
+    Face `f` adds `coefficients[f]` to the row `cells[f]`, in the column of the other rank's cell.
+    """
+
+    rank: int
+    cells: ArrayLike
+    coefficients: ArrayLike
+
+
+class DistributedMatrix:
+    """One rank's rows of a matrix: a local matrix, and its interfaces with other ranks.
+
+    Making one is collective, and so is all that is done with it. Several interfaces with one rank
+    pair up in the order in which they are listed. Coefficients are shared with the caller, as
+    in `LduMatrix`.
+    """
+
+    def __init__(
+        self,
+        local: MatrixLike,
+        interfaces: Iterable[Interface],
+        comm: MPI.Intracomm | None = None,
+    ) -> None:
+        from ..runtime.world import world_of
+
+        self._ranks = ranks = world_of(comm)
+        with ranks.together():
+            self._local = local = as_matrix(local)
+            given = [interfaces] if isinstance(interfaces, Interface) else list(interfaces)
+            checked = [_checked(index, each, local, ranks) for index, each in enumerate(given)]
+            self._interfaces = tuple(checked)
+            epsilons = (inputs.rounding_of(np.asarray(each[2])) for each in given)
+            (self._epsilon,) = ranks.largest(max([epsilon_of(local), *epsilons]))
+
+            # The last border on this mesh serves again, if all ranks have that very one.
+            last: list[_Border] = local.topology.derived(("border", ranks), list)
+            serial = last[0].serial if last and last[0].has(self._interfaces) else -1
+            newest, oldest, following = ranks.largest(serial, -serial, ranks.serial + 1)
+            ranks.serial = int(following)
+            if not 0 <= newest == -oldest:
+                last[:] = [_Border(local.topology, self._interfaces, ranks, ranks.serial)]
+            self._border = last[0]
+
+    @property
+    def local(self) -> LduMatrix:
+        return self._local
+
+    @property
+    def interfaces(self) -> tuple[Interface, ...]:
+        return self._interfaces
+
+    def __matmul__(self, x: ArrayLike) -> Floats:
+        """This rank's part of the product, from its part of `x`."""
+        with self._ranks.together():
+            x, border = inputs.floats("x", x, self._local.n_cells), self._border
+            across = border.topology.halo.extend(x)[border.ghosts]
+            terms = _by_rank(self._interfaces, "coefficients", np.float64) * across
+            return self._local @ x + np.bincount(border.cells, terms, len(x))
+
+    def __repr__(self) -> str:
+        return (
+            f"<DistributedMatrix: {self._local.n_cells:,} of {self._border.topology.halo.total:,}"
+            f" cells, on rank {self._ranks.rank} of {self._ranks.size}>"
+        )
+
+
+def ranks_of(A: MatrixLike | DistributedMatrix) -> Ranks:
+    return A._ranks if isinstance(A, DistributedMatrix) else ALONE
+
+
+def part_of(A: MatrixLike | DistributedMatrix) -> LduMatrix:
+    """This rank's present coefficients, with each interface's faces leading to ghosts."""
+    if not isinstance(A, DistributedMatrix):
+        return as_matrix(A)
+    local, border = A._local, A._border
+    for index, interface in enumerate(A._interfaces):
+        inputs.require_finite(f"interfaces[{index}].coefficients", np.asarray(interface[2]))
+    ours = _by_rank(A._interfaces, "coefficients", np.float64)
+    theirs = border.swap(ours)
+    upper, lower = np.concatenate([local.upper, ours[border.order]]), None
+    shares_lower = local.lower is local.upper and np.allclose(ours, theirs, _MIRRORED, atol=0)
+    if not A._ranks.all(shares_lower):
+        lower = np.concatenate([local.lower, theirs[border.order]])
+    return on_topology(border.topology, local.diag, upper, lower, A._epsilon)
+
+
+class _Border:
+    """All interfaces' faces, rank by rank, and the topology that has them after the local ones."""
+
+    def __init__(
+        self, local: Topology, interfaces: tuple[Interface, ...], ranks: Ranks, serial: int
+    ) -> None:
+        self._ranks, self._lengths, self.serial = ranks, _lengths(interfaces), serial
+        _require_partners(interfaces, ranks)
+        self.cells = _by_rank(interfaces, "cells", np.uint32)
+        self.ghosts, links, first = self.swap(self.cells), {}, local.n_cells
+        ours = cut(self.cells, self._lengths)
+        for rank, ghosts in cut(self.ghosts, self._lengths).items():
+            theirs, places = np.unique(ghosts, return_inverse=True)
+            ghosts[:] = first + places
+            links[rank], first = Link(np.unique(ours[rank]), theirs), first + len(theirs)
+        self.order = np.lexsort((self.cells, self.ghosts))  # in which rows need no sorting
+        self.topology = Topology(
+            np.concatenate([local.owner, self.cells[self.order]]),
+            np.concatenate([local.neighbour, self.ghosts[self.order]]),
+            Halo(local.n_cells, ranks, links),
+        )
+
+    def has(self, interfaces: tuple[Interface, ...]) -> bool:
+        cells = _by_rank(interfaces, "cells", np.uint32)
+        return self._lengths == _lengths(interfaces) and np.array_equal(self.cells, cells)
+
+    def swap(self, ours: NDArray[Any]) -> NDArray[Any]:
+        """For a value on this side of each face, the one on its other side."""
+        theirs = np.empty_like(ours)
+        self._ranks.exchange(cut(ours, self._lengths), cut(theirs, self._lengths))
+        return theirs
+
+
+def _checked(index: int, interface: object, local: LduMatrix, ranks: Ranks) -> Interface:
+    name = f"interfaces[{index}]"
+    if not isinstance(interface, Interface):
+        raise ValueError(f"{name} must be an Interface, not {type(interface).__name__}")
+    inputs.require_count(f"{name}.rank", interface.rank)
+    if interface.rank >= ranks.size:
+        raise ValueError(f"{name}.rank is {interface.rank}, but there are only {ranks.size} ranks")
+    if interface.rank == ranks.rank:
+        raise ValueError(f"{name}.rank is this rank itself: give such faces to the local matrix")
+    cells: Indices = inputs.indices(f"{name}.cells", interface.cells, local.n_cells)
+    coefficients = inputs.shared(f"{name}.coefficients", interface.coefficients, len(cells))
+    return Interface(int(interface.rank), inputs.frozen(cells.view(np.int32)), coefficients)
+
+
+def _by_rank(interfaces: tuple[Interface, ...], field: str, dtype: type[np.number]) -> NDArray[Any]:
+    parts = [getattr(each, field) for each in sorted(interfaces, key=lambda each: each.rank)]
+    return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype, casting="unsafe")
+
+
+def _lengths(interfaces: tuple[Interface, ...]) -> dict[int, int]:
+    lengths = Counter[int]()
+    for interface in interfaces:
+        lengths[interface.rank] += np.size(interface.cells)
+    return {rank: length for rank, length in sorted(lengths.items()) if length}
+
+
+def _require_partners(interfaces: tuple[Interface, ...], ranks: Ranks) -> None:
+    sizes: dict[int, list[int]] = {}
+    for rank, cells, _ in interfaces:
+        if np.size(cells):
+            sizes.setdefault(rank, []).append(np.size(cells))
+    everyone = ranks.gather(sizes)
+    for rank, listed in enumerate(everyone):
+        for other, own in listed.items():
+            if own != (theirs := everyone[other].get(rank, [])):
+                raise ValueError(
+                    f"rank {rank} has interfaces of {own} faces with rank {other}, but rank {other}"
+                    f" has {theirs or 'none'} with rank {rank}"
+                )

@@ -1,0 +1,104 @@
+"""How one rank's cells meet those of the others.
+
+Another rank's cell that a face here reaches is a ghost. Ghosts are numbered after the rank's own
+cells, in the order of their ranks and then of their numbers there. An undivided mesh has none.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime.inputs import NOWHERE, Indices
+from ..runtime.ranks import ALONE, Parcels, Ranks
+
+
+class Link(NamedTuple):
+    """The cells on either side of the border with one other rank, each in ascending order."""
+
+    ours: Indices
+    theirs: Indices
+
+
+class Halo:
+    """Making one is collective, as are `extend` and `coarsened`."""
+
+    def __init__(
+        self, n_cells: int, ranks: Ranks = ALONE, links: Mapping[int, Link] | None = None
+    ) -> None:
+        self.n_cells, self.ranks = n_cells, ranks
+        self.links = dict(sorted((links or {}).items()))
+        self.border = _joined([link.ours for link in self.links.values()])  # the cells to send
+        self.n_ghosts = sum(len(link.theirs) for link in self.links.values())
+        self._firsts = np.cumsum([0, *ranks.gather(n_cells)])
+        self.total = int(self._firsts[-1])  # cells on all ranks
+
+    @property
+    def is_split(self) -> bool:
+        return self.ranks is not ALONE
+
+    def matches(self, other: "Halo") -> bool:
+        return (
+            self.ranks is other.ranks
+            and np.array_equal(self._firsts, other._firsts)
+            and self.links.keys() == other.links.keys()
+            and all(
+                np.array_equal(*pair)
+                for rank, link in self.links.items()
+                for pair in zip(link, other.links[rank], strict=True)
+            )
+        )
+
+    def outgoing(self, values: NDArray[Any]) -> Parcels:
+        """Views of the border's values, one for each neighbour."""
+        return cut(values, {rank: len(link.ours) for rank, link in self.links.items()})
+
+    def incoming(self, values: NDArray[Any]) -> Parcels:
+        """Views of the ghosts' values, one for each neighbour."""
+        return cut(values, {rank: len(link.theirs) for rank, link in self.links.items()})
+
+    def extend(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A value for each own cell, followed by those of the ghosts."""
+        if not self.is_split:
+            return values
+        ghosts = np.empty(self.n_ghosts, values.dtype)
+        self.ranks.exchange(self.outgoing(values[self.border]), self.incoming(ghosts))
+        return np.concatenate([values, ghosts])
+
+    def coarsened(self, parents: Indices, count: int) -> tuple["Halo", Indices]:
+        """The halo of `count` groups of own cells, and each cell's and each ghost's group."""
+        parents, links, first = self.extend(parents), {}, count
+        for rank, ghosts in self.incoming(parents[self.n_cells :]).items():
+            ours, placed = np.unique(parents[self.links[rank].ours]), ghosts != NOWHERE
+            theirs, places = np.unique(ghosts[placed], return_inverse=True)
+            ghosts[placed] = first + places
+            links[rank], first = Link(ours[ours != NOWHERE], theirs), first + len(theirs)
+        return Halo(count, self.ranks, links), parents
+
+    def numbers(self, cells: NDArray[np.integer]) -> NDArray[np.int64]:
+        """The numbers of cells and ghosts among all ranks' cells, which count rank by rank."""
+        numbers = cells.astype(np.int64) + int(self._firsts[self.ranks.rank])
+        if self.links:
+            remote = [self._firsts[rank] + link.theirs for rank, link in self.links.items()]
+            ghostly = cells >= self.n_cells
+            numbers[ghostly] = np.concatenate(remote)[cells[ghostly] - self.n_cells]
+        return numbers
+
+    def name(self, number: int) -> str:
+        """How to tell a user of the cell with that number."""
+        rank = np.searchsorted(self._firsts, number, side="right") - 1
+        return f"{number - self._firsts[rank]} on rank {rank}" if self.is_split else str(number)
+
+
+def cut(values: NDArray[Any], lengths: Mapping[int, int]) -> Parcels:
+    """Consecutive views of these lengths."""
+    ends = np.cumsum(list(lengths.values()))
+    return {
+        rank: values[end - length : end]
+        for (rank, length), end in zip(lengths.items(), ends, strict=True)
+    }
+
+
+def _joined(parts: list[Indices]) -> Indices:
+    return np.concatenate([np.empty(0, np.uint32), *parts])

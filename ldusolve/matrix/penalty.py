@@ -1,0 +1,61 @@
+"""Penalty rows: those that fix a value with a diagonal that dwarfs the rest of the matrix.
+
+Their residuals are huge even at round-off, so they are settled by relaxation and left out
+of the norms.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime.inputs import Floats
+from .topology import Coefficients, Topology
+
+PENALTY_RATIO = 1e4  # by which such a diagonal exceeds its off-diagonals, and the usual diagonal
+SETTLING_SWEEPS = 4  # each gains a factor of PENALTY_RATIO
+
+_CAP = 1e18  # times what else the row meets: infinite to float64, yet within float32
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    rows: NDArray[np.intp]
+    diag: Floats  # of those rows, as given
+    factors: Floats  # that bring their diagonal and source down to the cap
+
+    def cap(self, b: Floats) -> Floats:
+        capped = b.copy()
+        capped[self.rows] *= self.factors
+        return capped
+
+    def uncap(self, x: Floats, sources: Floats) -> None:
+        """Turn the capped system's answer into the given one's. `sources` is `b[rows]`."""
+        fixed = sources / self.diag
+        pulled = fixed + self.factors * (x[self.rows] - fixed)
+        x[self.rows] = np.where(self.factors < 1, pulled, x[self.rows])
+
+
+def find_penalty(
+    topology: Topology, coefficients: Coefficients, dominant: NDArray[np.bool_], largest: float
+) -> Penalty | None:
+    """`dominant` rows dwarf their own off-diagonals. `largest` is the largest other diagonal.
+
+    A penalty row also dwarfs the median of the other diagonals, or an ordinary neighbour's.
+    """
+    diag, upper, lower = coefficients
+    halo, owner, neighbour = topology.halo, topology.owner, topology.neighbour
+    ordinary = np.abs(diag[~dominant])
+    medians = [m for m in halo.ranks.gather(np.median(ordinary) if len(ordinary) else 0) if m]
+    size, dominant = halo.extend(np.abs(diag)), halo.extend(dominant)
+    usual = np.full(len(size), np.median(medians or largest))
+    reach = np.zeros(len(size))
+    for ours, theirs, entries in (owner, neighbour, upper), (neighbour, owner, lower):
+        faces = np.flatnonzero(dominant[ours])
+        np.add.at(reach, ours[faces], np.abs(entries[faces]))
+        faces = faces[~dominant[theirs[faces]]]
+        np.minimum.at(usual, ours[faces], size[theirs[faces]])
+    rows = np.flatnonzero((dominant & (size / PENALTY_RATIO > usual))[: len(diag)])
+    with np.errstate(over="ignore"):
+        factors = np.minimum(1, _CAP * (np.maximum(largest, reach[rows]) / size[rows]))
+    return Penalty(rows, diag[rows], factors) if halo.ranks.any(len(rows)) else None

@@ -1,0 +1,1 @@
+"""Algebraic multigrid by pairwise aggregation (Notay, 2010)."""

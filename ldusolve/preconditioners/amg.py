@@ -1,0 +1,60 @@
+"""The preconditioner: it keeps its aggregates until they have gone stale."""
+
+import math
+
+import numpy as np
+
+from ..matrix.snapshot import Snapshot
+from ..multigrid.cycle import Cycle
+from ..multigrid.hierarchy import Hierarchy, Level
+from ..program.operations import Vector
+from ..program.recorder import Recorder
+from ..storage.stored import NarrowCopy, StoredMatrix
+from .preconditioner import Preconditioner
+
+_TOLERATED = 1.15  # times the iterations that a fresh hierarchy took for each digit
+_SET_UP_COST = 10  # iterations beyond that, after which new aggregates pay
+_WEAKENED = 0.5  # of the rows: once dominant, they may have no aggregate, which they now need
+
+
+class Multigrid(Preconditioner):
+    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
+        super().__init__(stored)
+        self.dtype, self.varies = np.float32, not linear
+        self._narrow = NarrowCopy(stored)
+        self._finest = Level(self.engine, self._narrow.matrix)
+        self._cycle: Cycle | None = None
+        self._symmetric, self._weak_share = True, 0.0
+        self._fresh_pace: float | None = None  # iterations for each e-fold fall of the residual
+        self._surplus = 0.0
+
+    def refresh(self, snapshot: Snapshot) -> bool:
+        self._narrow.load(snapshot)
+        symmetric, cycle = snapshot.asymmetry is None, self._cycle
+        suits = symmetric == self._symmetric and snapshot.weak_share < self._weak_share + _WEAKENED
+        if cycle and suits and self._surplus < _SET_UP_COST:
+            cycle.hierarchy.refresh()
+            return False
+        passes = 3 if symmetric else 2  # aggregates of up to 8 or 4 cells
+        hierarchy = Hierarchy(self.engine, self._finest, self.stored.placed, snapshot, passes)
+        hierarchy.refresh()
+        self._cycle = Cycle(hierarchy, symmetric=symmetric, linear=not self.varies)
+        self._symmetric, self._weak_share = symmetric, snapshot.weak_share
+        self._fresh_pace, self._surplus = None, 0.0
+        return True
+
+    def observe(self, iterations: int, reduction: float) -> None:
+        gain = math.log(max(reduction, 1.1))
+        if self._fresh_pace is None:
+            self._fresh_pace = iterations / gain
+        # The last iteration may have been a whole one too many.
+        surplus = iterations - 1 - _TOLERATED * self._fresh_pace * gain
+        self._surplus = max(0.0, self._surplus + surplus)
+
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        assert self._cycle
+        self._cycle.apply(k, z, r)
+
+    def describe(self) -> list[str]:
+        assert self._cycle
+        return self._cycle.hierarchy.describe()

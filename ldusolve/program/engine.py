@@ -1,0 +1,112 @@
+"""The interface between the algorithms and the hardware.
+
+An engine holds one solver's vectors and scalars, and runs programs: lists of the
+operations in `operations`, bound once to their arguments and replayed many times.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..runtime.inputs import Floats, Indices
+from ..runtime.team import Team
+from .layout import Layout, first_ghost
+from .operations import ONE, Matrix, Operation, Precision, Vector
+from .recorder import Recorder
+
+Program: TypeAlias = Any  # the engine's own
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Consecutive registers, which keep their values from one program to the next."""
+
+    first: int
+    count: int
+
+    def __getitem__(self, index: int) -> int:
+        return range(self.first, self.first + self.count)[index]
+
+
+class Engine(ABC):
+    """One solver's memory and kernels on one backend. It serves one thread at a time."""
+
+    dtype: Precision  # the widest type that it computes in
+    height: int  # rows in a slice
+    queues: bool  # whether it runs ahead of the host, so that each readback costs a wait
+    team: Team  # the threads for work on the host
+
+    def __init__(self) -> None:
+        self._free_register = ONE + 1
+
+    @abstractmethod
+    def allocate(self, size: int, dtype: Precision) -> Any:
+        """Memory for `size` zeros."""
+
+    @abstractmethod
+    def constant(self, indices: Indices) -> Any:
+        """Indices that never change, where kernels can read them."""
+
+    @abstractmethod
+    def write(self, vector: Vector, array: Floats, *, start: int = 0, scale: float = 1.0) -> None:
+        """`vector[start:start + len(array)] = scale * array`."""
+
+    @abstractmethod
+    def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:
+        """`array[:] = scale * vector`."""
+
+    @abstractmethod
+    def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
+        """Set the first `len(values)` of the variables."""
+
+    @abstractmethod
+    def get(self, variables: Variables) -> Floats:
+        """A float64 copy of the variables, once all that was queued has run."""
+
+    @abstractmethod
+    def partials(self, size: int) -> Floats:
+        """The partial sums in slot 0, left by an operation on `size` rows."""
+
+    @abstractmethod
+    def compile(self, operations: Sequence[Operation]) -> Program:
+        """Bind the operations to kernels."""
+
+    @abstractmethod
+    def run(self, program: Program, times: int = 1) -> None:
+        """Run the program `times` times, or until it halts."""
+
+    def require_room(self, size: int) -> None:  # noqa: B027
+        """Raise `BackendError` if no array can hold `size` of the engine's floats."""
+
+    def vector(self, size: int, dtype: Precision | None = None) -> Vector:
+        dtype = dtype or self.dtype
+        return Vector(size, dtype, self.allocate(first_ghost(size, self.height), dtype))
+
+    def vector_for(self, matrix: Matrix, dtype: Precision | None = None) -> Vector:
+        """A vector that the matrix can multiply."""
+        dtype, halo = dtype or self.dtype, matrix.layout.halo
+        data = self.allocate(first_ghost(matrix.size, self.height) + halo.n_ghosts, dtype)
+        return Vector(matrix.size, dtype, data, halo.is_split)
+
+    def matrix(self, layout: Layout, dtype: Precision, pattern: Any = None) -> Matrix:
+        """A matrix of zeros. `pattern` is the layout's, if the engine already holds it."""
+        values = self.vector(layout.n_values, dtype)
+        return Matrix(layout, self.constant(layout.pattern) if pattern is None else pattern, values)
+
+    def read(self, vector: Vector) -> Floats:
+        array = np.empty(vector.size)
+        self.read_into(array, vector)
+        return array
+
+    def variables(self, count: int) -> Variables:
+        self._free_register += count
+        return Variables(self._free_register - count, count)
+
+    def record(self, algorithm: Callable[[Recorder], object]) -> Program:
+        """The program of all that `algorithm` asks of its recorder."""
+        recorder = Recorder()
+        algorithm(recorder)
+        return self.compile(recorder.finish())

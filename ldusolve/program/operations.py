@@ -1,0 +1,269 @@
+"""The closed set of operations that every engine runs, and the data that they work on.
+
+Algorithms do not build these by hand: `Recorder` does, and fuses sums into them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..runtime.inputs import Floats
+from .layout import Layout
+
+Precision: TypeAlias = type[np.float32] | type[np.float64]
+
+REGISTERS = 8192  # scalars that an engine holds
+ZERO, ONE = 0, 1  # registers that never change
+WAITING = 8  # operations whose partial sums can wait to be added up
+SLOTS = 2 * WAITING  # for those sums: an operation that runs in two parts takes two
+MAX_PARTIALS = 4096  # for each slot; a partial is four sums
+NEGATED = 1 << 31  # marks an index of a `Plan` whose value is subtracted
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """Floats on an engine, padded with zeros to whole slices, and by one slice more.
+
+    One rank's part of a vector has room for its ghosts after that.
+    """
+
+    size: int
+    dtype: Precision
+    data: Any  # the engine's own
+    is_split: bool = False  # among ranks, so that its sums run over all of them
+
+    def __add__(self, other: Vector | Combination) -> Combination:
+        return Combination.of(self) + other
+
+    def __sub__(self, other: Vector | Combination) -> Combination:
+        return Combination.of(self) - other
+
+    def __rmul__(self, constant: float) -> Combination:
+        return Combination((Term(self, constant),))
+
+
+class Term(NamedTuple):
+    """`constant * registers[register] * vector`. The constant must be exact in float32."""
+
+    vector: Vector
+    constant: float = 1.0
+    register: int = ONE
+
+
+@dataclass(frozen=True)
+class Combination:
+    """A sum of scaled vectors."""
+
+    terms: tuple[Term, ...]
+
+    @staticmethod
+    def of(value: Vector | Combination) -> Combination:
+        return Combination((Term(value),)) if isinstance(value, Vector) else value
+
+    def __add__(self, other: Vector | Combination) -> Combination:
+        return Combination(self.terms + Combination.of(other).terms)
+
+    def __sub__(self, other: Vector | Combination) -> Combination:
+        negated = (term._replace(constant=-term.constant) for term in Combination.of(other).terms)
+        return Combination((*self.terms, *negated))
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A sparse matrix on an engine. `values` holds the diagonal's places, then the slices.
+
+    A float32 matrix holds its row sums `s` in place of its diagonal, and computes
+    `(Ax)ᵢ = sᵢxᵢ + Σⱼ aᵢⱼ(xⱼ − xᵢ)`. Rounding then changes each face's weight a little,
+    where rounding a diagonal would swamp the small row sums of a pressure matrix.
+    """
+
+    layout: Layout
+    pattern: Any  # `layout.pattern` on the engine
+    values: Vector
+
+    @property
+    def size(self) -> int:
+        return self.layout.n_rows
+
+    @property
+    def dtype(self) -> Precision:
+        return self.values.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Segments of indices, on an engine. Without offsets, each segment is one index.
+
+    Like a matrix's rows, segments lie in slices: the k-th index of segment i is at
+    `offsets[i // height] + k * height + i % height`. Padding points at a zero.
+    """
+
+    offsets: Any | None
+    indices: Any
+
+
+@dataclass(eq=False)
+class Sums:
+    """Partial sums of a result `y`: `y·partners[0]`, `y·partners[1]`, `y·y` and `Σ|y|`."""
+
+    slot: int
+    register: int  # the first of the four that receive the totals
+    partners: list[Vector | None] = field(default_factory=lambda: [None, None])
+
+
+@dataclass(eq=False)
+class Apply:
+    """`out = Ax`; with `b`, `b − Ax`; with `weight` too, `x + weight (b − Ax)`.
+
+    `b`, its partners and `out` may be wider than the matrix. `b` is the first partner.
+    """
+
+    out: Vector
+    matrix: Matrix
+    x: Vector
+    b: Vector | None = None
+    weight: Vector | None = None
+    sums: Sums | None = None
+    part: range | None = None  # only these slices
+
+    @property
+    def slices(self) -> range:
+        return range(self.matrix.layout.n_slices) if self.part is None else self.part
+
+
+@dataclass(eq=False)
+class Combine:
+    """`out = weight Σ terms`: `out` itself and up to two others, which may be wider.
+
+    Without `out`, only the sums are kept.
+    """
+
+    out: Vector | None
+    terms: tuple[Term, ...]
+    weight: Vector | None = None
+    sums: Sums | None = None
+
+    @property
+    def result(self) -> Vector:
+        return self.out or self.terms[0].vector
+
+    def split(self) -> tuple[Term | None, list[Term]]:
+        """The term of `out` itself, and the others."""
+        own = next((term for term in self.terms if term.vector is self.out), None)
+        return own, [term for term in self.terms if term is not own]
+
+
+@dataclass(eq=False)
+class Gather:
+    """`out[i] = Σ ±source[segment i]`, and `weighted = weight * out` if asked for."""
+
+    out: Vector
+    plan: Plan
+    source: Vector
+    weight: Vector | None = None
+    weighted: Vector | None = None
+
+
+@dataclass(eq=False)
+class Prolong:
+    """`out[i] += (Σ terms)[parents[i]]`, for one or two terms. `parents` is padded like `out`."""
+
+    out: Vector
+    parents: Any
+    terms: tuple[Term, ...]
+
+
+@dataclass(eq=False)
+class Dense:
+    """`out = matrix b`, for a small matrix in the engine's widest type, stored by columns."""
+
+    out: Vector
+    matrix: Vector
+    b: Vector
+
+
+@dataclass(eq=False)
+class Weigh:
+    """`out = sign(d) / max(|d|, damping (|d| + Σ|off-diagonals|))`: Jacobi's weights."""
+
+    out: Vector
+    matrix: Matrix
+    damping: float = 0.0
+
+
+@dataclass(eq=False)
+class Audit:
+    """`out = keep (b − Ax)` in float64, with all that the stopping rule needs.
+
+    With `m = mean A1` and `d` the diagonal, `norms` gets `Σ keep (|Ax − m| + |b − m|)`, 0,
+    `out·out` and `Σ|out|`. `scaled` gets the squared norms of `(b − Ax)/d`,
+    `(|A||x| + |b|)/d` and `b/d`, and 0.
+    """
+
+    out: Vector
+    matrix: Matrix
+    x: Vector
+    b: Vector
+    keep: Vector | None
+    mean: int  # a register
+    norms: Sums
+    scaled: Sums
+
+
+@dataclass(eq=False)
+class Substitute:
+    """`out = (I + U)⁻¹ (pivots * (I + L)⁻¹ b)`, face after face. Only CPU engines run it."""
+
+    out: Vector
+    b: Vector
+    pivots: Vector
+    rows: Any  # of U's entries, ascending; they are the columns of L's
+    columns: Any
+    lower: Vector
+    upper: Vector
+
+
+@dataclass(eq=False)
+class Call:
+    """`out = function(b)`, in Python. Only CPU engines run it."""
+
+    out: Vector
+    b: Vector
+    function: Callable[[Floats], Floats]
+
+
+@dataclass(eq=False)
+class Share:
+    """Sums a vector over the ranks, each of which holds all of it. Only their engine runs it."""
+
+    vector: Vector
+
+
+class Code(IntEnum):
+    """Scalar instructions `(code, target, a, b)`, on registers. calculate.wgsl repeats these."""
+
+    ADD = 0
+    SUBTRACT = 1
+    MULTIPLY = 2
+    DIVIDE = 3  # gives 0 where b is 0, so that an exact answer ends an iteration quietly
+    ROOT = 4
+    PUT = 5  # registers[target + a] = b
+    HALT = 6  # if a <= b: target = 1, and nothing more of this run happens
+
+
+@dataclass(eq=False)
+class Calculate:
+    """Adds up waiting partial sums in a fixed order, then runs scalar instructions."""
+
+    totals: list[Sums]
+    instructions: list[tuple[Code, int, int, int]]
+
+
+Operation: TypeAlias = (
+    Apply | Combine | Gather | Prolong | Dense | Weigh | Audit | Substitute | Call | Share
+) | Calculate

@@ -1,1 +1,0 @@
-"""The parity gates and the benchmarks behind hybrid_report.py."""

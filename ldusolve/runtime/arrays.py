@@ -1,0 +1,47 @@
+"""Passes over callers' arrays, which every engine makes on the host's threads."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .inputs import Floats, frozen
+from .jit import Ranged
+from .team import Team
+
+_BLOCK = 16384
+
+
+def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> None:
+    """`target[:] = scale * source`, converting between precisions."""
+    if team.threads == 1 or len(source) < 16 * _BLOCK:
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.multiply(source, np.float64(scale), out=target, casting="same_kind")
+    else:
+        team.run(_copy_scaled, len(source), target, frozen(source), scale)
+
+
+def largest_magnitude(team: Team, array: Floats) -> float:
+    """`max |array|`, which is not finite if any element is not."""
+    if team.threads == 1 or len(array) < 16 * _BLOCK:
+        return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
+    # Without their sign bits, floats order as integers do, with NaN on top.
+    blocks = np.empty(-(-len(array) // _BLOCK), np.int64)
+    team.run(_largest_bits, len(blocks), frozen(array.view(np.int64)), blocks, rows=len(array))
+    return float(blocks.max(keepdims=True).view(np.float64)[0])
+
+
+@Ranged
+def _copy_scaled(first: int, last: int, target: Floats, source: Floats, scale: float) -> None:
+    target, source = target[first:last], source[first:last]
+    for i in range(len(target)):
+        target[i] = scale * source[i]
+
+
+@Ranged
+def _largest_bits(
+    first: int, last: int, bits: NDArray[np.int64], blocks: NDArray[np.int64]
+) -> None:
+    for block in range(first, last):
+        part, largest = bits[block * _BLOCK : (block + 1) * _BLOCK], 0
+        for i in range(len(part)):
+            largest = max(largest, part[i] & 0x7FFF_FFFF_FFFF_FFFF)
+        blocks[block] = largest

@@ -1,0 +1,158 @@
+"""Floating regions: connected cells that no boundary holds, as in a closed box.
+
+There a constant can be added to `x`, and the source must sum to zero.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..matrix.halo import Halo
+from ..matrix.pattern import group
+from ..matrix.snapshot import BALANCED, CUT, Snapshot
+from ..matrix.topology import Coefficients, Topology
+from ..program.engine import Engine
+from ..program.operations import Vector
+from ..program.recorder import Recorder
+from ..runtime.inputs import NOWHERE, Floats, Indices, frozen
+from ..runtime.jit import inline, kernel
+from ..storage.summation import Prolongation, Summation
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """Every rank knows all regions. Its methods are collective."""
+
+    labels: Indices  # for each cell, its floating region or NOWHERE
+    sizes: Floats  # cells in each region
+    halo: Halo
+
+    def matches(self, other: "Regions | None") -> bool:
+        return self.halo.ranks.all(other and np.array_equal(self.labels, other.labels))
+
+    def first_cell(self, region: int) -> str:
+        own = self.halo.numbers(np.flatnonzero(self.labels == region)[:1])
+        return self.halo.name(np.concatenate(self.halo.ranks.gather(own))[0])
+
+    def means(self, values: Floats) -> Floats:
+        return _sums(self.labels, values, len(self.sizes), self.halo) / self.sizes
+
+    def spread(self, means: Floats) -> Floats:
+        """Each cell's region's value, and 0 outside the regions."""
+        return np.append(means, 0)[np.minimum(self.labels, len(means))]
+
+
+def floating_regions(snapshot: Snapshot) -> Regions | None:
+    """The regions whose rows and columns all sum to zero, if there are any."""
+    topology, halo = snapshot.topology, snapshot.topology.halo
+    if not snapshot.any_flags & BALANCED:
+        return None
+    if snapshot.any_flags & CUT:  # faces of zero may part what the mesh joins
+        components, count = _components(topology, snapshot.coefficients)
+    else:
+        components, count = topology.derived("components", lambda: _components(topology))
+    floats = np.ones(count, np.bool_)
+    if count == 1:
+        floats[0] = np.bitwise_and.reduce(snapshot.flags) & BALANCED
+    else:
+        floats[components[(snapshot.flags & BALANCED) == 0]] = False
+    if not halo.ranks.any(floats.any()):
+        return None
+    labels, count = _join(snapshot, components, floats)
+    return Regions(labels, _sums(labels, None, count, halo), halo) if count else None
+
+
+class MeanRemover:
+    """Subtracts from a vector on an engine its mean in each region."""
+
+    def __init__(self, engine: Engine, regions: Regions) -> None:
+        labels, count, shared = regions.labels, len(regions.sizes), regions.halo.is_split
+        self._sum = Summation(
+            engine, *group(labels, count), len(labels), engine.dtype, shared=shared
+        )
+        self._spread = Prolongation(engine, labels, count)
+        self._sums, self._means, self._shares = (engine.vector(count) for _ in range(3))
+        engine.write(self._shares, 1 / regions.sizes)
+
+    def apply(self, k: Recorder, vector: Vector) -> None:
+        self._sum.apply(k, self._sums, vector, self._shares, self._means)
+        self._spread.apply(k, vector, -1.0 * self._means)
+
+
+def _sums(labels: Indices, values: Floats | None, count: int, halo: Halo) -> Floats:
+    own = np.bincount(np.minimum(labels, count), values, count)[:count]
+    return halo.ranks.total(own.astype(np.float64))
+
+
+def _join(
+    snapshot: Snapshot, components: Indices, floats: NDArray[np.bool_]
+) -> tuple[Indices, int]:
+    """Label the cells, by joining the ranks' components where faces lead from one to another.
+
+    In that small graph, node 0 stands for all components that are held.
+    """
+    topology, (_, upper, lower) = snapshot.topology, snapshot.coefficients
+    halo = topology.halo
+    firsts = np.cumsum([0, *halo.ranks.gather(floats.sum())])
+    nodes = halo.extend((floats * (firsts[halo.ranks.rank] + np.cumsum(floats)))[components])
+    faces = np.flatnonzero(topology.neighbour >= topology.n_cells if halo.links else [])
+    faces = faces[(upper[faces] != 0) | (lower[faces] != 0)]
+    edges = np.unique([nodes[topology.owner[faces]], nodes[topology.neighbour[faces]]], axis=1)
+    ours, theirs = np.hstack(halo.ranks.gather(edges))
+    joined, count = _components(Topology(ours, theirs, int(firsts[-1]) + 1))
+    numbers = np.where(joined > 0, joined - 1, np.uint32(NOWHERE))
+    return numbers[nodes[: topology.n_cells]], count - 1
+
+
+def _components(topology: Topology, cut_by: Coefficients | None = None) -> tuple[Indices, int]:
+    """Those among one rank's own cells, numbered in the order of their first cells."""
+    pattern, sides, _, _ = topology.rows
+    if cut_by is None and _all_reach_back(pattern.offsets, pattern.columns):
+        return np.zeros(pattern.n_rows, np.uint32), min(pattern.n_rows, 1)
+    upper, lower = cut_by[1:] if cut_by else [frozen(np.empty(0))] * 2
+    labels = np.arange(pattern.n_rows, dtype=np.uint32)
+    return labels, _label(pattern.offsets, pattern.columns, sides, upper, lower, labels)
+
+
+@kernel
+def _all_reach_back(offsets: Indices, columns: Indices) -> bool:
+    """Whether each cell but the first has an earlier neighbour, which proves one component."""
+    for row in range(1, len(offsets) - 1):
+        if offsets[row] == offsets[row + 1] or columns[offsets[row]] > row:
+            return False
+    return True
+
+
+@inline
+def _root(parents: Indices, cell: int) -> int:
+    while parents[cell] != cell:
+        parents[cell] = parents[parents[cell]]
+        cell = parents[cell]
+    return cell
+
+
+@kernel
+def _label(
+    offsets: Indices,
+    columns: Indices,
+    sides: Indices,
+    upper: Floats,
+    lower: Floats,
+    parents: Indices,
+) -> int:
+    """Union-find, in which a parent precedes its children. `parents` ends as the labels."""
+    for row in range(len(parents)):
+        for k in range(offsets[row], offsets[row + 1]):
+            if columns[k] > row:
+                break
+            if not len(upper) or upper[sides[k] >> 1] != 0 or lower[sides[k] >> 1] != 0:
+                ours, theirs = _root(parents, parents[row]), _root(parents, columns[k])
+                parents[max(ours, theirs)] = min(ours, theirs)
+    count = 0
+    for cell in range(len(parents)):
+        if parents[cell] == cell:
+            parents[cell], count = count, count + 1
+        else:
+            parents[cell] = parents[parents[cell]]
+    return count

@@ -1,0 +1,1 @@
+"""How a matrix, and sums over its rows, lie on an engine."""

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from ldusolve.solver import solver as solver_module
+
+fipy = pytest.importorskip("fipy", reason="FiPy is not installed")
+
+from ldusolve.adapters.fipy import LduSolver  # noqa: E402
+
+
+def transient(solver, velocity=0.0):
+    mesh = fipy.Grid2D(nx=20, ny=20, dx=0.05, dy=0.05)
+    temperature = fipy.CellVariable(mesh, value=300.0)
+    temperature.constrain(300.05, mesh.facesLeft)
+    flow = fipy.FaceVariable(mesh, rank=1)
+    equation = fipy.TransientTerm() + fipy.UpwindConvectionTerm(flow) == fipy.DiffusionTerm(1e-2)
+    for step in range(30):
+        flow[0] = velocity * (-1) ** step * ~mesh.exteriorFaces.value
+        equation.solve(temperature, dt=0.01, solver=solver)
+    return temperature.value - 300
+
+
+@pytest.mark.parametrize("velocity", [0, 1e-4])
+def test_a_small_rise_at_300_kelvin_matches_lu_with_one_set_up(velocity, monkeypatch):
+    built, build = [], solver_module.Workspace
+    monkeypatch.setattr(solver_module, "Workspace", lambda *args: built.append(1) or build(*args))
+    expected = transient(fipy.solvers.scipy.LinearLUSolver(tolerance=1e-15), velocity)
+    assert expected.max() > 0.02
+    np.testing.assert_allclose(transient(LduSolver(), velocity), expected, atol=1e-9)
+    assert len(built) == 1
+
+
+def steady():
+    mesh = fipy.Grid2D(nx=30, ny=30)
+    variable = fipy.CellVariable(mesh)
+    variable.constrain(0, mesh.facesLeft)
+    variable.constrain(1, mesh.facesRight)
+    return variable, fipy.DiffusionTerm(1 + variable)
+
+
+def test_sweeps_converge(backend):
+    (variable, equation), solver = (
+        steady(),
+        LduSolver(backend=backend, preconditioner="amg", tolerance=1e-2),
+    )
+    residuals = [equation.sweep(variable, solver=solver) for _ in range(8)]
+    assert residuals[-1] < 1e-5 * residuals[0]
+    exact = np.sqrt(1 + 3 * variable.mesh.x.value / 30) - 1
+    np.testing.assert_allclose(variable.value, exact, atol=2e-3)
+    assert solver.convergence.status_name == "converged"
+
+
+def test_a_failure_warns_as_fipys_do():
+    variable, equation = steady()
+    with pytest.warns(fipy.solvers.convergence.DivergenceWarning, match="max_iterations"):
+        equation.solve(variable, solver=LduSolver(iterations=1, criterion="RHS"))

@@ -1,0 +1,165 @@
+"""OpenFOAM's own tutorials, run through the plug-in. They need an active OpenFOAM."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+from support import backend_or_skip
+
+import ldusolve as ldu
+from benchmarks.foamcase import Case, tutorials
+from ldusolve.adapters.openfoam import bridge
+from ldusolve.cli import main
+
+SOLUTION, CONTROL = "system/fvSolution", "system/controlDict"
+# name: tutorial, time step, the commands that prepare it, and its application
+TUTORIALS = {
+    "cavity": ("incompressible/icoFoam/cavity/cavity", 0.005, [], "icoFoam"),
+    "pitzDaily": ("incompressible/simpleFoam/pitzDaily", 1, [], "simpleFoam"),
+    "damBreak": (
+        "multiphase/interFoam/laminar/damBreak/damBreak",
+        0.001,
+        ["setFields"],
+        "interFoam",
+    ),
+    "rotational cyclic": ("incompressible/SRFSimpleFoam/mixer", 1, [], "SRFSimpleFoam"),
+}
+
+
+@pytest.fixture(scope="module")
+def plug_in(tmp_path_factory):
+    if "WM_PROJECT_DIR" not in os.environ:
+        pytest.skip("OpenFOAM is not active in this shell")
+    folder = tmp_path_factory.mktemp("libraries")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FOAM_USER_LIBBIN", str(folder))
+        patch.setenv("FOAM_SIGFPE", "true")
+        assert main(["openfoam", "build"]) == 0
+        yield folder / "libldusolveFoam.so"
+
+
+@pytest.fixture
+def prepare(plug_in, tmp_path):
+    def make(name, *, ours, steps=20, tight=False):
+        tutorial, dt, commands, _ = TUTORIALS[name]
+        case = Case(tutorials() / tutorial, tmp_path / ("ours" if ours else "theirs"))
+        for command in "blockMesh", *commands:
+            case.run(command)
+        case.append(
+            CONTROL,
+            f"deltaT {dt}; endTime {steps * dt:g}; adjustTimeStep no; writeControl timeStep;"
+            f" writeInterval {steps}; writeFormat ascii; writePrecision 14; writeCompression off;",
+        )
+        if tight:
+            case.substitute(SOLUTION, r"tolerance\s+\S+;", "tolerance 1e-12;")
+            case.substitute(SOLUTION, r"relTol\s+\S+;", "relTol 0;")
+        if ours:
+            case.append(CONTROL, f'libs ("{plug_in}");')
+            case.substitute(SOLUTION, r"\bsolver\s+(?!diagonal)\w+;", "solver ldusolve;")
+        elif tight:  # GAMG alone would run out of iterations
+            case.substitute(SOLUTION, r"\bsolver\s+GAMG;", "solver PCG; preconditioner DIC;")
+        return case
+
+    return make
+
+
+def last_fields(case):
+    times = (folder for folder in case.folder.iterdir() if folder.name[0].isdigit())
+    last = max((t for t in times if t.name != "0.orig"), key=lambda folder: float(folder.name))
+    fields = {}
+    for file in filter(lambda path: path.is_file(), last.iterdir()):
+        if listed := re.search(r"(?s)internalField\s+nonuniform.*?\((.*?)\n\)", file.read_text()):
+            fields[file.name] = np.array(re.sub(r"[()]", "", listed[1]).split(), float)
+    return fields
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"), [*((name, "auto") for name in TUTORIALS), ("cavity", "gpu")]
+)
+def test_fields_agree_with_openfoams_own(prepare, name, backend):
+    backend_or_skip(backend)
+    steps = 6 if name == "rotational cyclic" else 20  # its steps are long
+    theirs, ours = (prepare(name, ours=ours, tight=True, steps=steps) for ours in (False, True))
+    if backend == "gpu":
+        ours.append(SOLUTION, "solvers { p { backend gpu; preconditioner amg; } }")
+    theirs.run(TUTORIALS[name][-1])
+    log = ours.run(TUTORIALS[name][-1])
+    assert "trapping enabled" in log
+    assert set(re.findall(r"(\w+):  Solving for", log)) - {"diagonal"} == {"ldusolve"}
+    expected, found = last_fields(theirs), last_fields(ours)
+    assert len(expected) >= 3
+    for field, values in expected.items():
+        assert abs(found[field] - values).max() <= 1e-5 * np.ptp(values), field
+
+
+@pytest.mark.parametrize("name", ["cavity", "rotational cyclic"])
+def test_a_decomposed_case_agrees_with_openfoams_own(prepare, name):
+    pytest.importorskip("mpi4py", reason="mpi4py is not installed")
+    fields = []
+    for ours in False, True:
+        case = prepare(name, ours=ours, tight=True, steps=2)
+        (case.folder / "system/decomposeParDict").write_text(
+            "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }"
+            " numberOfSubdomains 2; method simple; coeffs { n (2 1 1); }"
+        )
+        case.run("decomposePar")
+        log = case.run("mpirun", "-np", "2", TUTORIALS[name][-1], "-parallel")
+        case.run("reconstructPar")
+        fields.append(last_fields(case))
+    assert set(re.findall(r"(\w+):  Solving for", log)) == {"ldusolve"}
+    boundaries = (case.folder / "processor0/constant/polyMesh/boundary").read_text()
+    assert ("processorCyclic" in boundaries) == (name != "cavity")
+    assert len(fields[0]) >= 3
+    for field, values in fields[0].items():
+        assert abs(fields[1][field] - values).max() <= 1e-5 * np.ptp(values), field
+
+
+def test_pitzdaily_converges_in_as_many_steps(prepare):
+    logs = (prepare("pitzDaily", ours=ours, steps=1000).run("simpleFoam") for ours in (False, True))
+    theirs, ours = (int(re.search(r"converged in (\d+) iterations", log)[1]) for log in logs)
+    assert abs(ours - theirs) <= 0.1 * theirs
+
+
+def test_limits_foamlog_and_dump(prepare):
+    case = prepare("cavity", ours=True, steps=3)
+    entries = "p { maxIter 2; dump 3; } pFinal { maxIter 2; } U { tolerance 1; minIter 3; }"
+    case.append(SOLUTION, f"solvers {{ {entries} }}")
+    (case.folder / "log").write_text(log := case.run("icoFoam"))
+    assert re.findall(r"for p,.*Iterations (\d+)", log) == ["2"] * 6
+    assert re.findall(r"for Ux,.*Iterations (\d+)", log) == ["3"] * 3
+    case.run("foamLog", "-quiet", "log")
+    logged = np.loadtxt(case.folder / "logs/p_0")[1, 1]
+    dumped = ldu.solve(*ldu.load(case.folder / "ldusolve-p-3.npz"), norm="openfoam")
+    assert dumped.initial_residual == pytest.approx(logged, rel=1e-10)
+
+
+def test_a_python_error_is_a_fatal_error(prepare):
+    case = prepare("cavity", ours=True)
+    case.append(SOLUTION, "solvers { p { method newton; } }")
+    with pytest.raises(ValueError, match=r"(?s)FOAM FATAL ERROR.*for p: .*unknown method 'newton'"):
+        case.run("icoFoam")
+
+
+def test_another_coupling_is_refused_by_name(prepare):
+    case = prepare("rotational cyclic", ours=True)
+    jump = "type fixedJump; patchType cyclic; jump uniform 1; value uniform 0;"
+    case.substitute("0/p", r"type\s+cyclic;", jump)
+    with pytest.raises(ValueError, match="does not handle the coupling fixedJump"):
+        case.run("SRFSimpleFoam")
+
+
+def test_a_field_keeps_its_solver_and_follows_a_changed_mesh():
+    for shape in (6, 4), (6, 4), (4, 6), (5, 5):
+        A, b, x = ldu.gallery.poisson(shape)
+        faces = tuple(array.data for array in (A.owner, A.neighbour, A.upper, A.lower))
+        settings = 1e-12, 0, 0, 100, "auto", "DIC", "auto", 0
+        bridge.solve("", "mesh", "p", settings, A.diag.data, faces, [], True, b.data, x.data)
+        np.testing.assert_allclose(A @ x, b, atol=1e-9)
+    assert len(bridge._solvers) == 1
+
+
+def test_building_without_openfoam_says_so(monkeypatch, capsys):
+    monkeypatch.delenv("FOAM_API", raising=False)
+    assert main(["openfoam", "build"]) == 2
+    assert "activate OpenFOAM" in capsys.readouterr().err

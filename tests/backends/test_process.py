@@ -1,0 +1,159 @@
+"""The ways in which Numba and wgpu can abort or hang a process are out of reach."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import ROOT, backend_or_skip, gpu_with_limits, run_python
+
+import ldusolve as ldu
+
+MULTIPLY = """
+    import ldusolve as ldu
+    print(ldu.__file__, ldu.LduMatrix([0], [1], [2, 2], [-1]) @ [1, 2])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"), [("parallel", "omp"), ("parallel", "workqueue"), ("gpu", "workqueue")]
+)
+def test_solves_from_several_threads(name, layer):
+    backend_or_skip(name)
+    code = f"""
+        from concurrent.futures import ThreadPoolExecutor
+        import numba, numpy as np, ldusolve as ldu
+        backend = ldu.get_backend({name!r})
+        system = ldu.gallery.poisson(40 if backend.name == "parallel" else 6)
+        with ThreadPoolExecutor(4) as pool:
+            answers = list(pool.map(lambda _: ldu.solve(*system, backend=backend).x, range(8)))
+        print(all(np.array_equal(x, answers[0]) for x in answers))
+        assert backend.name != "parallel" or numba.threading_layer() == {layer!r}
+    """
+    assert run_python(code, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="2") == "True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+@pytest.mark.parametrize("layer", ["omp", "workqueue"])
+def test_a_forked_child_has_the_cpu_but_not_the_gpu(layer):
+    backend_or_skip("gpu")
+    code = """
+        import gc, os, signal, sys, numpy as np, ldusolve as ldu
+        (A, b, _), small = ldu.gallery.poisson(40), ldu.gallery.poisson(4)
+        solver, on_gpu = ldu.Solver(A, backend="parallel"), ldu.Solver(small.matrix, backend="gpu")
+        x, before = solver.solve(b).x, on_gpu.solve(small.source).x
+        if os.fork() == 0:
+            signal.alarm(60)
+            assert np.array_equal(solver.solve(b).x, x)
+            assert np.array_equal(ldu.solve(A, b, backend="parallel").x, x)
+            for attempt in lambda: on_gpu.solve(small.source), lambda: ldu.get_backend("gpu"):
+                try:
+                    attempt()
+                except ldu.BackendError as error:
+                    print("spawn" in str(error))
+            on_gpu.close()
+            gc.collect()
+            sys.exit(0)
+        print(os.wait()[1], np.array_equal(on_gpu.solve(small.source).x, before))
+    """
+    output = run_python(code, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="2")
+    assert output.split() == ["True", "True", "0", "True"]
+
+
+@pytest.fixture
+def fresh_install(tmp_path):
+    shutil.copytree(
+        ROOT / "ldusolve", tmp_path / "ldusolve", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    return tmp_path
+
+
+def test_an_install_with_nowhere_to_cache(fresh_install):
+    blocked = fresh_install / "file"  # a file where a folder must go stops root too
+    for path in (
+        blocked,
+        *(init.with_name("__pycache__") for init in fresh_install.rglob("__init__.py")),
+    ):
+        path.touch()
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    code = MULTIPLY + "    print(ldu.solve(*ldu.gallery.poisson(3), preconditioner='none').status)"
+    output = run_python(code, PYTHONPATH=str(fresh_install), **homes)
+    assert output.startswith(str(fresh_install))
+    assert output.endswith("[0. 3.]\nconverged")
+    assert not list(fresh_install.rglob("*.nbi"))
+
+
+def test_several_processes_compile_at_once(fresh_install):
+    def run(_):
+        return run_python(MULTIPLY, PYTHONPATH=str(fresh_install), NUMBA_CACHE_DIR="")
+
+    with ThreadPoolExecutor(3) as pool:
+        outputs = [*pool.map(run, range(3)), run("from the cache")]
+    assert all(output.endswith("[0. 3.]") for output in outputs)
+    assert list(fresh_install.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("name", ["parallel", "gpu"])
+def test_ctrl_c_ends_a_long_solve_and_the_solver_survives(name):
+    backend_or_skip(name)
+    code = f"""
+        import signal, time, ldusolve as ldu
+        A, b, _ = ldu.gallery.poisson((60_000,))
+        solver = ldu.Solver(A, method="cg", preconditioner="none", backend={name!r})
+        before = solver.solve(b, max_iter=3, check=False).x
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for delay in 0.05, 0.21, 0.4:
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            due = time.monotonic() + delay
+            try:
+                solver.solve(b, max_iter=10**9)
+            except KeyboardInterrupt:
+                print(time.monotonic() - due < 1)
+            print((solver.solve(b, max_iter=3, check=False).x == before).all())
+    """
+    assert run_python(code).split() == ["True"] * 6
+
+
+@pytest.mark.parametrize("name", ["serial", "gpu"])
+def test_2000_solvers_leave_nothing_behind(name):
+    backend_or_skip(name)
+    code = f"""
+        import gc, ldusolve as ldu
+        from benchmarks.memory import device_bytes, host_bytes
+        gc.disable()  # a dropped solver must not wait for the cycle collector
+        backend, (A, b, _) = ldu.get_backend({name!r}), ldu.gallery.poisson(4)
+        marks = []
+        for count in range(2000):
+            kind = "jacobi" if count % 50 else "amg"
+            solver = ldu.Solver(A, preconditioner=kind, backend=backend)
+            if count % 50 == 0:
+                solver.solve(b)
+            del solver
+            if count % 500 == 499:
+                held = device_bytes(backend)
+                gc.collect()
+                marks.append((host_bytes(), held))
+        print(marks[-1][0] - marks[0][0], max(held for _, held in marks))
+    """
+    host_growth, device_held = map(int, run_python(code).split())
+    assert host_growth < 30e6  # a solver's own scalars and partial sums take 1 MB
+    assert device_held < 3e6
+
+
+def test_a_matrix_too_large_for_the_device_is_refused_before_any_set_up():
+    backend, A = (
+        gpu_with_limits({"max-storage-buffer-binding-size": 2**21}),
+        ldu.gallery.poisson(50).matrix,
+    )
+    with pytest.raises(ldu.BackendError, match=r"limit of .* is 2,097,152"):
+        ldu.Solver(A, backend=backend)
+    assert "rows" not in vars(A.topology)
+    assert ldu.solve(*ldu.gallery.poisson(4), backend=backend).success
+
+
+def test_a_row_too_long_for_a_shader_is_refused(gpu):
+    n = 250_000
+    A = ldu.LduMatrix(np.zeros(n - 1, int), np.arange(1, n), np.full(n, n), np.ones(n - 1))
+    with pytest.raises(ldu.BackendError, match=r"249,999 entries.* 240,000"):
+        ldu.solve(A, np.ones(n), backend=gpu)

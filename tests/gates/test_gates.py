@@ -1,0 +1,109 @@
+"""Every backend passes the parity gates, and a planted error fails them."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support import CASES, backend_or_skip, device_of, float64_gpu, gpu_with_limits, run_python
+
+import ldusolve as ldu
+from ldusolve.backends import Backend
+from ldusolve.backends.cpu.engine import CpuEngine
+from ldusolve.backends.gpu import shaders
+from ldusolve.gates import samples
+from ldusolve.gates.parity import Gates, all_checks, graph_checks, kernel_checks, solve_check
+from ldusolve.runtime.team import Team
+
+SMALL = kernel_checks({"tangled": samples.tangled(300)})
+SMALL_GRAPH = graph_checks({"tangled": samples.tangled(300)})
+
+
+@pytest.fixture(scope="module")
+def gates():
+    return Gates(all_checks(samples.matrices(CASES.glob("*.npz"))))
+
+
+def failures(gates, backend):
+    return [gate for gate in gates.run(backend) if not gate.passed]
+
+
+def test_every_backend_passes(gates, backend):
+    assert not failures(gates, backend)
+
+
+def test_an_adapter_without_float64_passes():
+    gates = Gates(SMALL | SMALL_GRAPH | {"solves": solve_check})  # gpu-f32 has had the rest
+    backend = backend_or_skip("gpu", adapter="OpenGL")
+    assert backend.name == "gpu-f32"
+    assert not failures(gates, backend)
+
+
+def test_any_number_of_threads_gives_serials_bits():
+    code = """
+        import ldusolve as ldu
+        from ldusolve.gates import samples
+        from ldusolve.gates.parity import Gates, kernel_checks, solve_check
+        checks = kernel_checks({"tangled": samples.tangled(samples.THREADED_SIZE)})
+        gates = Gates(checks | {"solves": solve_check})
+        for threads in 3, 7:
+            backend = ldu.get_backend("parallel", threads=threads)
+            print(backend, all(gate.passed for gate in gates.run(backend)))
+    """
+    assert run_python(code, NUMBA_NUM_THREADS="7", GOMP_SPINCOUNT="0").splitlines() == [
+        "parallel (up to 3 threads) True",
+        "parallel (up to 7 threads) True",
+    ]
+
+
+def test_every_shader_is_gated_within_webgpus_least_limits(monkeypatch):
+    float64_gpu()
+    read, used = shaders._read, set()
+    monkeypatch.setattr(shaders, "_read", lambda name: used.add(name) or read(name))
+    limits = {
+        "max-storage-buffers-per-shader-stage": 8,
+        "max-compute-workgroup-storage-size": 16384,
+        "max-compute-invocations-per-workgroup": 256,
+    }
+    assert not failures(Gates(SMALL | SMALL_GRAPH), gpu_with_limits(limits))
+    assert used == {file.stem for file in shaders.FOLDER.glob("*.wgsl")}
+
+
+def test_a_vector_past_the_binding_limit_is_refused_in_float64():
+    float64_gpu()
+    backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**27})
+    assert device_of(backend).max_bytes == 2**27
+    with pytest.raises(ldu.BackendError, match=r"limit of .* is 134,217,728"):
+        backend.vector(np.zeros(samples.LONG_SIZE))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "kernel"),
+    [
+        ("Wide(damping) * result", "Wide(damping) * result * Wide(1.0001)", "relax"),
+        ("vec4(row.width));", "vec4(row.width - 1u));", "spmv"),
+        ("width > 0u", "width > 1u", "dot"),
+    ],
+)
+def test_a_planted_error_in_a_shader_fails(monkeypatch, right, wrong, kernel):
+    read = shaders._read
+    monkeypatch.setattr(shaders, "_read", lambda name: read(name).replace(right, wrong))
+    assert kernel in {gate.kernel for gate in failures(Gates(SMALL), gpu_with_limits())}
+
+
+@pytest.mark.parametrize(
+    ("name", "errors", "fault"),
+    [
+        ("parallel", [2.0**-52], "largest"),
+        ("serial", [1e-12], "largest"),
+        ("gpu", [0, 0, 1e-15], "repeat"),
+    ],
+)
+def test_a_planted_error_on_the_cpu_fails(name, errors, fault):
+    planted = itertools.cycle(errors)
+
+    class Faulty(CpuEngine):
+        def read_into(self, array, vector, *, scale=1.0):
+            super().read_into(array, vector, scale=scale * (1 + next(planted)))
+
+    failed = failures(Gates(SMALL), Backend(name, "faulty", lambda: Faulty(Team())))
+    assert any(g.largest > g.limit if fault == "largest" else not g.repeats for g in failed)

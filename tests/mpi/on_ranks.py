@@ -1,0 +1,290 @@
+"""Checks that every rank runs. test_mpi.py starts them, by name, under mpiexec."""
+
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from mpi4py import MPI
+
+import ldusolve as ldu
+from benchmarks.rank_jobs import poisson_block
+from ldusolve.backends.cpu.engine import CpuEngine
+from ldusolve.gates import samples
+from ldusolve.gates.split_checks import Scattered, split_gates
+from ldusolve.mpi import DistributedMatrix, Interface, partition
+from ldusolve.multigrid import hierarchy
+from ldusolve.runtime.team import available_threads
+from ldusolve.runtime.world import world_of
+
+COMM = MPI.COMM_WORLD
+RANK, SIZE, LAST = COMM.rank, COMM.size, COMM.size - 1
+CASES = sorted((Path(__file__).parents[2] / "cases").glob("*.npz"))
+
+
+def is_same_everywhere(value):
+    return all(other == value for other in COMM.allgather(value))
+
+
+def solve_scattered(A, b, x0=None, **options):
+    """The solution, and all of its x."""
+    scattered = Scattered(A if isinstance(A, ldu.LduMatrix) else ldu.LduMatrix.from_scipy(A))
+    guess = None if x0 is None else x0[scattered.cells]
+    solution = ldu.solve(scattered.matrix, b[scattered.cells], guess, check=False, **options)
+    assert is_same_everywhere((solution.message, solution.history.tolist()))
+    return solution, scattered.joined(solution.x)
+
+
+def chain(n=200):
+    """Each rank's n cells of one line, with zero beyond its ends."""
+    local = ldu.gallery.poisson((n,)).matrix
+    ends = (RANK - 1, 0), (RANK + 1, n - 1)
+    return local, [Interface(r, [cell], np.array([-1.0])) for r, cell in ends if 0 <= r < SIZE]
+
+
+def closed_box(side):
+    M = ldu.gallery.poisson((side, side)).matrix.to_scipy()
+    return M - sp.diags_array(M.sum(axis=1))
+
+
+def real_systems(count=None):
+    for path in CASES[: count and int(count)]:
+        A, b, x0 = system = ldu.load(path)
+        part = partition(system if RANK == 0 else None)
+        options = {"norm": "openfoam", "atol": 1e-8, "rtol": 0}
+        solution = ldu.solve(part.matrix, part.source, part.x0, **options)
+        x, product = part.gather(solution.x), part.gather(part.matrix @ part.x0)
+        if RANK:
+            assert x is None
+            continue
+        alone, M = ldu.solve(*system, **options), A.to_scipy()
+        assert (solution.status, solution.method) == (alone.status, alone.method), path
+        assert solution.initial_residual == pytest.approx(alone.initial_residual, rel=1e-6)
+        assert abs(b - M @ x).sum() / abs(b - M @ x0).sum() * alone.initial_residual <= 1.001e-8
+        assert np.all(abs(product - M @ x0) <= 1e-14 * (abs(M) @ abs(x0)))
+
+
+def gates(name):
+    matrices = {f"tangled({size})": samples.tangled(size) for size in (0, 33, 257, 3000)}
+    matrices |= {"box": samples.boxed((43, 9, 7)), "real": ldu.load(CASES[0]).matrix}
+    found = split_gates(matrices, ldu.get_backend(name), with_solves=name == "serial")
+    assert "audit, its sums" in {gate.kernel for gate in found}
+    assert not [gate for gate in found if not gate.passed]
+
+
+def a_lost_message_fails_the_gates():
+    world = world_of(None)
+    post = world.post
+    world.post = lambda outgoing, incoming: post(
+        {rank: a * 0 if a.dtype == np.float32 else a for rank, a in outgoing.items()}, incoming
+    )
+    matrices = {"tangled": samples.tangled(300)}
+    found = split_gates(matrices, ldu.get_backend("serial"), with_solves=False)
+    del world.post
+    assert {gate.precision for gate in found if not gate.passed} == {"float32"}
+
+
+def multigrid_spans_the_ranks():
+    A, b = poisson_block(48)
+    solver = ldu.Solver(A, preconditioner="amg")
+    levels = str(solver).splitlines()[2:-1]
+    assert [line.endswith("gathered") for line in levels[:3]] == [False, False, True]
+    first = solver.solve(b)
+    assert first.iterations <= 20
+    assert np.array_equal(ldu.solve(A, b, preconditioner="amg").x, first.x)
+
+    kept = solver._workspace.preconditioner._cycle
+    for array in A.local.diag, A.local.upper, *(each.coefficients for each in A.interfaces):
+        array *= 3
+    for following in A, DistributedMatrix(A.local.to_scipy(), A.interfaces):
+        solver.update(following)
+        np.testing.assert_allclose(3 * solver.solve(b).x, first.x, rtol=1e-6)
+    assert solver._workspace.preconditioner._cycle is kept
+
+    solver.update(other := DistributedMatrix(*chain()))
+    np.testing.assert_allclose(other @ solver.solve(np.ones(200)).x, 1, atol=1e-6)
+
+
+def a_border_is_reused_only_if_all_ranks_have_it():
+    def matrix(local, cells):
+        return DistributedMatrix(local, [Interface(1 - RANK, cells, [-1.0, -1.0])])
+
+    mesh, other = (ldu.gallery.poisson((4,)).matrix for _ in range(2))
+    first, x = matrix(mesh, [0, 3]), np.arange(4.0)
+    assert matrix(mesh, [0, 3])._border is first._border
+    matrix(*[(mesh, [0, 3]), (other, [3, 0])][RANK])
+    assert np.array_equal(matrix(mesh, [0, 3]) @ x, first @ x)
+
+
+def every_choice_with_every_level_split():
+    hierarchy._GATHERED, gathered = 200, hierarchy._GATHERED
+    A, b, _ = ldu.gallery.convection_diffusion((50, 50), peclet=1)
+    for method, name in itertools.product(["bicgstab", "gmres"], ["none", "jacobi", "dilu", "amg"]):
+        solution, x = solve_scattered(A, b, method=method, preconditioner=name)
+        assert solution.final_residual == pytest.approx(np.linalg.norm(b - A @ x), rel=1e-4)
+        assert solution.success, solution.message
+    hierarchy._GATHERED = gathered
+
+
+def floating_regions(backend="auto"):
+    held = ldu.gallery.poisson((9, 9)).matrix.to_scipy()
+    A = sp.block_diag([closed_box(20), held, closed_box(3), closed_box(15)], "csr")
+    exact = np.random.default_rng(0).standard_normal(A.shape[0])
+    x0 = np.full(len(exact), 5.0)
+    for name in ["jacobi"] * (backend == "auto") + ["amg"]:
+        options = {"preconditioner": name, "backend": backend, "rtol": 1e-11}
+        solution, x = solve_scattered(A, A @ exact, x0, **options)
+        assert solution.status == "converged"
+        np.testing.assert_allclose(x, ldu.solve(A, A @ exact, x0, **options).x, atol=1e-7)
+    solution, _ = solve_scattered(
+        A, A @ exact + (np.arange(len(exact)) == 600), preconditioner="amg", backend=backend
+    )
+    assert solution.status == "inconsistent"
+    assert "imbalance of 1 " in solution.message
+    assert "region of 225 cells" in solution.message
+
+
+def a_face_of_zero_parts_regions():
+    local, interfaces = chain(10)
+    local.diag[[0, -1]] = 1
+    cut = [each._replace(coefficients=[0.0]) for each in interfaces]
+    b = np.linspace(-1, 1, 10)
+    solution = ldu.solve(DistributedMatrix(local, cut), b, np.full(10, float(RANK)))
+    assert solution.x.mean() == pytest.approx(RANK, abs=1e-12)
+
+
+def penalty_rows():
+    A, b, _ = ldu.gallery.poisson((20, 20))
+    A.diag[7], b[7] = 1e30, 3e30
+    solution, x = solve_scattered(A, b)
+    assert solution.success
+    np.testing.assert_allclose(x, ldu.solve(A, b).x, rtol=1e-6)
+
+
+def ranks_without_cells():
+    A, b, _ = ldu.gallery.poisson(12)
+    own = (A, b) if RANK == LAST else (ldu.LduMatrix([], [], [], []), [])
+    for name in "jacobi", "dic", "amg":
+        solution = ldu.solve(
+            DistributedMatrix(own[0], []), own[1], b if RANK == LAST else None, preconditioner=name
+        )
+        assert len(solution.x) == len(own[1])
+        assert solution.iterations == ldu.solve(A, b, b, preconditioner=name).iterations
+    assert ldu.solve(DistributedMatrix(ldu.LduMatrix([], [], [], []), []), []).success
+
+
+def bad_input_raises_everywhere():
+    local, interfaces = chain()
+    first, b = interfaces[0], np.ones(200)
+
+    def only_last(bad, good):
+        return bad if RANK == LAST else good
+
+    for bad, complaint in [
+        ([first._replace(cells=[200])], rf"on rank {LAST}: interfaces\[0\].cells\[0\] = 200"),
+        ([first._replace(rank=SIZE)], f"only {SIZE} ranks"),
+        ([first._replace(rank=LAST)], "this rank itself"),
+        ([first._replace(coefficients=[1, 2])], "coefficients has length 2"),
+        ([tuple(first)], "must be an Interface"),
+        ([], f"but rank {LAST} has none"),
+        ([first._replace(coefficients=[np.nan])], r"non-finite interfaces\[0\].coefficients\[0\]"),
+        ([first._replace(coefficients=[-0.5])], f"not symmetric: in row 199 on rank {LAST - 1}"),
+    ]:
+        with pytest.raises(ValueError, match=complaint):
+            ldu.Solver(DistributedMatrix(local, only_last(bad, interfaces)), method="cg")
+
+    solver = ldu.Solver(A := DistributedMatrix(local, interfaces))
+    before = solver.solve(b).x
+    singular = local.with_coefficients(only_last(0 * local.diag, local.diag), local.upper)
+    for call, complaint in [
+        (lambda: solver.solve(only_last(b * np.inf, b)), rf"on rank {LAST}: non-finite b\[0\]"),
+        (lambda: solver.solve(only_last(b[1:], b)), "b has length 199"),
+        (lambda: solver.solve(b, rtol=only_last(0.1, 0.2)), "rtol must be the same on every rank"),
+        (lambda: solver.update(only_last(local, A)), "the same ranks"),
+        (lambda: solver.update(DistributedMatrix(singular, interfaces)), "zero diagonal in row 0"),
+        (lambda: ldu.Solver(A, backend=only_last("abacus", "auto")), "unknown backend"),
+        (lambda: ldu.aspreconditioner(A), "not DistributedMatrix"),
+        (lambda: partition(None), "rank 0 must pass a System"),
+    ]:
+        with pytest.raises(ValueError, match=complaint):
+            call()
+        assert np.array_equal(solver.solve(b).x, before)
+    with pytest.raises(ldu.ConvergenceError):
+        solver.solve(b, max_iter=1)
+
+
+def an_exception_anywhere_raises_everywhere():
+    A, b = poisson_block(20)
+    expected = ldu.solve(A, b, preconditioner="amg").x
+    with pytest.raises(ZeroDivisionError):
+        ldu.solve(A, b, callback=(lambda i, _: 1 / (i - 3)) if RANK == LAST else None)
+
+    stop = StopIteration()
+
+    def cancel(iteration, _):
+        if iteration == 2:
+            raise stop
+
+    for _ in range(2):
+        with pytest.raises(StopIteration):
+            ldu.solve(A, b, callback=cancel if RANK == 0 else None)
+
+    for method, step in ("run", 7), ("allocate", 5), ("write", 11), ("get", 3):
+        for failing in itertools.count(0, step):
+            calls, original = itertools.count(), getattr(CpuEngine, method)
+
+            def faulty(*args, calls=calls, failing=failing, original=original, **options):
+                if next(calls) == failing and RANK == LAST:
+                    raise MemoryError("planted")
+                return original(*args, **options)
+
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(CpuEngine, method, faulty)
+                try:
+                    ldu.solve(A, b, preconditioner="amg", max_iter=3, check=False)
+                    raised = False
+                except MemoryError:
+                    raised = True
+            assert is_same_everywhere(raised)
+            if not raised:
+                assert failing > 0
+                break
+    assert np.array_equal(ldu.solve(A, b, preconditioner="amg").x, expected)
+
+
+def communicators_and_cores():
+    alone = COMM.Split(RANK)
+    A, b, _ = ldu.gallery.poisson(8)
+    for _ in range(2100):  # more than MPICH has contexts
+        matrix = DistributedMatrix(A, [], alone)
+    assert np.array_equal(ldu.solve(matrix, b).x, ldu.solve(A, b).x)
+    alone.Free()
+    with pytest.raises(ValueError, match="comm was freed"):
+        ldu.solve(matrix, b)
+    with pytest.raises(ValueError, match="comm must be an mpi4py intracommunicator"):
+        DistributedMatrix(A, [], "world")
+    for backend in "parallel", ldu.get_backend("parallel"):
+        solver = ldu.Solver(DistributedMatrix(A, []), backend=backend)
+        assert f"up to {max(1, available_threads() // SIZE)} threads" in str(solver)
+
+
+def only_halos_cross_the_bus():
+    A, b = poisson_block(32)
+    solver = ldu.Solver(A, backend="gpu", preconditioner="jacobi")
+    device, traffic = solver._workspace.engine.local.device, []
+    for iterations in 1, 1, 2:
+        before = device.bytes_up + device.bytes_down
+        solver.solve(b, max_iter=iterations, check=False)
+        traffic.append(device.bytes_up + device.bytes_down - before)
+    halo = 8 * sum(len(each.cells) for each in A.interfaces)
+    assert 2 * halo <= traffic[2] - traffic[1] <= 2 * halo + 2048
+
+
+if __name__ == "__main__":
+    for check in sys.argv[1:]:
+        name, *arguments = check.split()
+        globals()[name](*arguments)
+    if COMM.allreduce(1) and RANK == 0:
+        print("all passed")

@@ -1,0 +1,163 @@
+import gc
+import re
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from support import CASES, GPU_BACKENDS, device_of, relative_residual
+
+import ldusolve as ldu
+from ldusolve import gallery
+from ldusolve.preconditioners import amg
+
+
+def periodic():
+    ring = sp.diags_array([-1.0, -1, 2, -1, -1], offsets=[-11, -1, 0, 1, 11], shape=(12, 12))
+    return sp.kronsum(sp.kronsum(ring, ring), gallery.poisson((12,)).matrix.to_scipy())
+
+
+def with_loners():
+    return sp.block_diag(
+        [sp.eye_array(500), gallery.poisson(12).matrix.to_scipy(), sp.eye_array(9)]
+    )
+
+
+PROBLEMS = {
+    "stretched": lambda: gallery.stretched((12, 12, 24)).matrix,
+    "two phases": lambda: gallery.two_phase(14).matrix,
+    "periodic": periodic,
+    "rows with no neighbours": with_loners,
+    "damBreak": lambda: ldu.load(CASES / "damBreak_p_rgh.npz").matrix,
+    "pitzDaily": lambda: ldu.load(CASES / "pitzDaily_p.npz").matrix,
+}
+
+
+def level_sizes(solver):
+    return [
+        int(cells.replace(",", "")) for cells in re.findall(r"(?m)^ +\d+ +([\d,]+) ", str(solver))
+    ]
+
+
+@pytest.fixture
+def set_ups(monkeypatch):
+    """Grows by one for each hierarchy that is built."""
+    built, build = [], amg.Hierarchy
+    monkeypatch.setattr(amg, "Hierarchy", lambda *args: built.append(1) or build(*args))
+    return built
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_it_needs_no_tuning(name, backend):
+    A = PROBLEMS[name]()
+    b = np.random.default_rng(0).random(A.shape[0])
+    limit = 45 if backend.name == "gpu-f32" else 40  # float32 restarts after five digits
+    solution = ldu.solve(A, b, preconditioner="amg", backend=backend, max_iter=limit)
+    assert relative_residual(A, b, solution.x) <= 1.001e-8
+
+
+@pytest.mark.parametrize("method", ["bicgstab", "gmres"])
+@pytest.mark.parametrize(("peclet", "vortex"), [(0.1, False), (100, False), (10, True)])
+def test_convection_diffusion(backend, method, peclet, vortex):
+    shape = (30, 30) if backend.name in GPU_BACKENDS else (200, 200)
+    A, b, _ = gallery.convection_diffusion(shape, peclet=peclet, vortex=vortex)
+    solution = ldu.solve(A, b, method=method, preconditioner="amg", backend=backend, max_iter=40)
+    assert relative_residual(A, b, solution.x) <= 1.001e-8
+
+
+def test_the_vortex_conserves_mass():
+    M = gallery.convection_diffusion((9, 7, 3), vortex=True).matrix.to_scipy()
+    np.testing.assert_allclose(M.sum(axis=0), M.sum(axis=1), atol=1e-12)
+
+
+def test_iterations_hardly_grow_with_the_mesh():
+    small, large = (ldu.solve(*gallery.poisson(m)).iterations for m in (16, 64))
+    assert large <= min(25, 1.5 * small)
+
+
+def test_update_keeps_the_set_up_for_an_equal_pattern(backend, set_ups):
+    A, b, _ = gallery.two_phase(10)
+    solver = ldu.Solver(A, preconditioner="amg", backend=backend)
+    first = solver.solve(b)
+    solver.update(ldu.LduMatrix(A.owner, A.neighbour, 4 * A.diag, 4 * A.upper))
+    assert np.array_equal(solver.solve(b).x, first.x / 4)
+    assert len(set_ups) == 1
+    solver.update(gallery.two_phase((20, 10, 5)).matrix)
+    assert solver.solve(b).success
+    assert len(set_ups) == 2
+
+
+def test_a_gpu_update_makes_no_buffer_and_no_pipeline(gpu):
+    A, b, _ = gallery.two_phase(10)
+    solver, device = ldu.Solver(A, preconditioner="amg", backend=gpu), device_of(gpu)
+    solver.solve(b)
+    gc.collect()
+    device.bytes_peak = held = device.bytes_held
+    compiled, down = device.kernels_compiled, device.bytes_down
+    solver.update(moved := gallery.two_phase(10, position=0.6).matrix)
+    assert device.bytes_down - down < 4 * A.n_cells  # only the coarsest matrix comes back
+    assert relative_residual(moved, b, solver.solve(b).x) <= 1e-8
+    assert device.bytes_peak == held
+    ldu.solve(*gallery.two_phase(11), preconditioner="amg", backend=gpu)
+    assert device.kernels_compiled == compiled
+
+
+def test_stale_aggregates_are_replaced(set_ups):
+    A, b, _ = gallery.poisson((60, 60))
+    solver = ldu.Solver(A)
+    solver.solve(b)
+    layered, counts = gallery.stretched((60, 60), ratio=1e4).matrix, []
+    for _ in range(3):
+        solver.update(layered)
+        counts.append(solver.solve(b).iterations)
+    assert len(set_ups) == 2
+    assert counts[0] > 1.5 * counts[2]
+    assert counts[2] == ldu.solve(layered, b).iterations
+
+
+def test_rows_that_lose_their_dominance_get_aggregates_at_once():
+    A, b, _ = gallery.poisson((60, 60))
+    solver = ldu.Solver(A.with_coefficients(20 * A.diag, A.upper), preconditioner="amg")
+    solver.update(A)
+    assert solver.solve(b).iterations == ldu.solve(A, b).iterations
+
+
+def test_a_moving_interface_costs_few_iterations_and_few_set_ups(set_ups):
+    systems = [gallery.two_phase((48, 48), position=step / 200) for step in range(201)]
+    solver, updated = ldu.Solver(systems[0].matrix), 0
+    for A, b, _ in systems:
+        solver.update(A)
+        updated += solver.solve(b).iterations
+    assert len(set_ups) < 30
+    assert updated <= 1.3 * sum(ldu.solve(*system).iterations for system in systems)
+
+
+def test_scipy_gets_a_linear_symmetric_cycle(backend):
+    M = ldu.aspreconditioner(gallery.two_phase(10).matrix, preconditioner="amg", backend=backend)
+    x, y = np.random.default_rng(0).random((2, 1000))
+    assert M.dtype == np.float32
+    np.testing.assert_allclose(M @ (x + 3 * y), M @ x + 3 * (M @ y), rtol=1e-4)
+    assert x @ (M @ y) == pytest.approx(y @ (M @ x), rel=1e-5)
+
+
+def test_print_shows_the_choices_and_the_levels():
+    solver = ldu.Solver(gallery.poisson(16).matrix)
+    assert "cg with amg on serial" in str(solver)
+    assert level_sizes(solver) == [4096, 512, 32]
+    assert "Operator complexity: 1.12" in str(solver)
+
+
+def test_auto_follows_the_matrix():
+    A, b, _ = gallery.poisson(16)
+    solver = ldu.Solver(A.with_coefficients(2 * A.diag, A.upper))
+    assert solver.solve(b).preconditioner != "amg"
+    solver.update(A)
+    assert solver.solve(b).preconditioner == "amg"
+
+
+@pytest.mark.parametrize("norm", ["l2", "openfoam"])
+def test_gmres_restarts(backend, norm):
+    A, b, _ = gallery.convection_diffusion((12, 12), peclet=1)
+    options = {"method": "gmres", "preconditioner": "jacobi", "backend": backend, "norm": norm}
+    short, long = (ldu.solve(A, b, restart=restart, **options) for restart in (3, 20))
+    assert short.iterations > long.iterations > 20
+    assert relative_residual(A, b, short.x) < 1e-7

@@ -1,0 +1,57 @@
+"""The examples in the docstrings and the manual run, and the reference is complete."""
+
+import doctest
+import importlib
+import re
+
+import pytest
+from support import ROOT
+
+import ldusolve as ldu
+
+MODULES = (
+    "backends.backend",
+    "gallery",
+    "graph.functions",
+    "matrix.ldu",
+    "operators.functions",
+    "solver.solver",
+)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstring_examples(name):
+    failed, attempted = doctest.testmod(importlib.import_module(f"ldusolve.{name}"))
+    assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/solving.md"])
+def test_examples_in_the_manual(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    scope = {}
+    exec("\n".join(blocks), scope)
+    assert scope["solution"].success
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    names = [*ldu.__all__, *(f"gallery.{name}" for name in ldu.gallery.__all__)]
+    names += [f"graph.{name}" for name in ldu.graph.__all__]
+    names += [f"mpi.{name}" for name in ldu.mpi.__all__]
+    assert [name for name in names if f"`{name}" not in reference] == []
+
+
+def test_the_graph_page():
+    page = (ROOT / "docs/graph.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], scope := {})
+    assert scope["to_wall"].max() == 19
+
+
+@pytest.mark.parametrize("host", ["scipy", "fipy", "skfem"])
+def test_an_integrations_page(host, capsys):
+    pytest.importorskip(host, reason=f"{host} is not installed")
+    page = (ROOT / f"docs/{host}.md").read_text(encoding="utf-8")
+    code, printed = re.search(r"```python\n(.*?  # ([^\n]*)\n)```", page, re.S).groups()
+    exec(code, {})
+    assert capsys.readouterr().out.strip() == printed

@@ -1,0 +1,37 @@
+import json
+
+import pytest
+from support import CASES
+
+from benchmarks import main
+from benchmarks.table import Table, as_html
+from ldusolve.gates import parity, samples
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch):
+    small = parity.kernel_checks({"tangled": samples.tangled(50)})
+    monkeypatch.setattr(main, "all_checks", lambda _: small)
+    options = ["--backends", "serial", "parallel", "--sizes", "6", "9", "--peer-sizes", "9"]
+    options += ["--rounds", "1", "--output", str(tmp_path)]
+    return lambda *more: main.main([CASES / "cavity_p.npz"], [*options, *more])
+
+
+def test_it_writes_json_and_a_self_contained_page(report, tmp_path):
+    assert report() == 0
+    tables = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
+    assert {row["gate"] for row in tables["Parity"]["rows"]} == {"passed"}
+    assert [row["cells"] for row in tables["Solves"]["rows"]] == [216, 216, 729, 729]
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<svg" in page
+    assert not any(link in page for link in (" src=", 'href="http', "<link"))
+
+
+def test_it_exits_1_if_a_gate_fails(report, monkeypatch, capsys):
+    monkeypatch.setattr(parity, "FLOAT64_LIMIT", 1e-20)
+    assert report("--sections", "parity") == 1
+    assert "FAILED" in capsys.readouterr().out
+
+
+def test_a_files_name_stays_text():
+    assert "<script>" not in as_html([Table("Solves", "", [{"system": "<script>"}])])
