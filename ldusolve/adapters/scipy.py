@@ -23,7 +23,7 @@ from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..solver.driver import drive
 from ..solver.solution import Solution, Status
-from ..solver.stopping import Rule
+from ..solver.stopping import Criteria
 from ..solver.workspace import MAX_RESTART, Options, Workspace
 
 __all__ = ["bicgstab", "cg", "gmres"]
@@ -60,7 +60,7 @@ class _Problem:
         self._workspace = Workspace(matrix, options, resolve(backend, matrix.topology.halo))
         penalty = self._workspace.equation.penalty  # such rows are not in the residual either
         scale = scipy.linalg.norm(np.delete(self.b, penalty.rows)) if penalty else self.norm
-        self.rule = Rule(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)
+        self.rule = Criteria(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)
 
     def limit(self, maxiter: int | None) -> int:
         maxiter = 10 * self.size if maxiter is None else maxiter

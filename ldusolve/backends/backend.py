@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..matrix.ldu import MatrixLike, as_matrix
-from ..matrix.snapshot import Surveyor
+from ..matrix.snapshot import RowScanner
 from ..program.engine import Engine, Program, Variables
 from ..program.operations import ZERO, Apply, Combine, Matrix, Operation, Sums, Term, Vector
 from ..runtime import inputs
@@ -80,7 +80,7 @@ class Backend:
         with self._lock:
             engine, _ = self._state
             stored = StoredMatrix(engine, A)
-            snapshot = Surveyor(A.topology, engine.team).take(A, invertible=False)
+            snapshot = RowScanner(A.topology, engine.team).scan(A, invertible=False)
             for name, values in snapshot.coefficients._asdict().items():
                 self._require_range(name, values)
             stored.load(snapshot, 1.0)

@@ -1,6 +1,6 @@
 """An engine that wraps another, and adds halo exchanges and sums over all ranks.
 
-It cuts each program into stretches that the local engine runs, with communication between them.
+It cuts each program into segments that the local engine runs, with communication between them.
 The scalars stay on the host, where the ranks' sums meet, so all ranks halt at the same point.
 """
 
@@ -80,29 +80,29 @@ class DistributedEngine(Engine):
 
     def compile(self, operations: Sequence[ops.Operation]) -> Program:
         steps: list[Step] = []
-        stretch: list[ops.Operation] = []
+        segment: list[ops.Operation] = []
         halved: list[Sums] = []  # whose border rows leave their partials in a second slot
         shared: list[Sums] = []  # that run over all ranks
         communicates = False
 
         def then(*following: Step) -> None:
-            steps.extend([self._stretch(stretch), *following] if stretch else following)
-            stretch.clear()
+            steps.extend([self._segment(segment), *following] if segment else following)
+            segment.clear()
 
         for op in operations:
             communicates |= isinstance(op, ops.Share) or _is_split(op)
             shared += _sums_of(op) if _is_split(op) else []
             match op:
-                case ops.Apply() | ops.Audit() if op.matrix.layout.halo.links:
+                case ops.Apply() | ops.TrueResidual() if op.matrix.layout.halo.links:
                     exchange = self._exchange(op.matrix.layout.halo, op.x.dtype)
-                    stretch.append(ops.Gather(exchange.border, exchange.plan, op.x))
+                    segment.append(ops.Gather(exchange.border, exchange.plan, op.x))
                     then(exchange.start)
                     if isinstance(op, ops.Apply):
                         interior, op = _halves(op)
                         halved += _sums_of(interior)
-                        stretch.append(interior)
+                        segment.append(interior)
                     then(partial(exchange.finish, op.x))
-                    stretch.append(op)
+                    segment.append(op)
                 case ops.Share(vector):
                     then(partial(self._share, vector, np.zeros(vector.size + 1)))
                 case ops.Calculate(totals):
@@ -110,10 +110,10 @@ class DistributedEngine(Engine):
                     slots += [s.slot + WAITING for s in totals if s in halved]
                     if slots:
                         sums = [Sums(slot, self._totals[4 * slot]) for slot in slots]
-                        stretch.append(ops.Calculate(sums, []))
+                        segment.append(ops.Calculate(sums, []))
                     then(self._calculation(op, slots, [s.slot for s in totals if s in shared]))
                 case _:
-                    stretch.append(op)
+                    segment.append(op)
         then()
         return Program(steps, communicates)
 
@@ -125,7 +125,7 @@ class DistributedEngine(Engine):
             except BaseException as error:
                 self._failure = error
 
-    def _stretch(self, operations: list[ops.Operation]) -> Step:
+    def _segment(self, operations: list[ops.Operation]) -> Step:
         local, program = self.local, self.local.compile(operations)
         factors = {register for op in operations for register in _registers_of(op)} - {ONE}
 
@@ -213,7 +213,7 @@ def _halves(op: ops.Apply) -> tuple[ops.Apply, ops.Apply]:
 def _is_split(op: ops.Operation) -> bool:
     """Whether the operation needs other ranks."""
     match op:
-        case ops.Apply() | ops.Audit():
+        case ops.Apply() | ops.TrueResidual():
             return op.matrix.layout.halo.is_split
         case ops.Combine():
             return op.sums is not None and op.result.is_split
@@ -224,7 +224,7 @@ def _sums_of(op: ops.Operation) -> list[Sums]:
     match op:
         case ops.Apply(sums=Sums() as sums) | ops.Combine(sums=Sums() as sums):
             return [sums]
-        case ops.Audit():
+        case ops.TrueResidual():
             return [op.norms, op.scaled]
     return []
 
@@ -233,6 +233,6 @@ def _registers_of(op: ops.Operation) -> list[int]:
     match op:
         case ops.Combine() | ops.Prolong():
             return [term.register for term in op.terms]
-        case ops.Audit():
+        case ops.TrueResidual():
             return [op.mean]
     return []

@@ -9,7 +9,7 @@ import numpy as np
 from ..backends import open_engine, resolve
 from ..io import as_system, load_vector, read
 from ..matrix.ldu import System
-from ..matrix.snapshot import Snapshot, Surveyor
+from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..solver.choice import choose_method, choose_preconditioner
 from ..solver.regions import floating_regions
@@ -30,11 +30,11 @@ def run(arguments: argparse.Namespace) -> int:
     A, source = contents[:2] if isinstance(contents, System) else (contents, None)
     backend = resolve("auto", A.topology.halo)
     engine = open_engine(backend)
-    surveyor = Surveyor(A.topology, engine.team)
+    scanner = RowScanner(A.topology, engine.team)
     print(f"{'Size':<18}{A.n_cells:,} cells, {A.n_faces:,} faces")
     if A.n_cells:
-        _show(_rows(surveyor.take(A, invertible=False)))
-    snapshot = surveyor.take(A)  # refuses a zero diagonal, now that the rest has been said
+        _show(_rows(scanner.scan(A, invertible=False)))
+    snapshot = scanner.scan(A)  # refuses a zero diagonal, now that the rest has been said
     _show(_constraints(snapshot, source))
     method = choose_method("auto", snapshot)
     preconditioner = choose_preconditioner("auto", snapshot, engine)

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from ..backends import Backend, open_engine
 from ..matrix.ldu import LduMatrix
-from ..matrix.snapshot import Surveyor
+from ..matrix.snapshot import RowScanner
 from ..preconditioners import PRECONDITIONERS
 from ..program.operations import NEGATED, Dense, Precision, Vector, Weigh
 from ..program.recorder import Recorder, Scalar
@@ -68,7 +68,7 @@ class Bench:
         self.backend, self.A, self.n, part = backend, A, A.n_cells, part or A
         self.engine = open_engine(backend)
         self.stored = StoredMatrix(self.engine, part)
-        self.snapshot = Surveyor(part.topology, self.engine.team).take(part)
+        self.snapshot = RowScanner(part.topology, self.engine.team).scan(part)
         self.stored.load(self.snapshot, self.snapshot.scale)
         self.M: Any = A.to_scipy() * self.snapshot.scale
         self._variables = self.engine.variables(8)
@@ -94,7 +94,7 @@ class Bench:
             narrow.load(self.snapshot)
             yield from self.products(narrow.matrix)
             yield from self.products(narrow.matrix, wide=widest)
-            yield from self.audit()
+            yield from self.true_residual()
 
     def random(self, seed: int, dtype: Precision, size: int | None = None) -> tuple[Floats, Vector]:
         values = np.random.default_rng(seed).uniform(-1, 1, self.n if size is None else size)
@@ -250,13 +250,13 @@ class Bench:
         expected = np.append([2, -1.4 * 1.7, np.sqrt(0.3 / 1.7), 0, 1.7, 0, 1, 0], np.zeros(self.n))
         yield Outcome("calculate", dtype, False, value, expected, abs(expected))
 
-    def audit(self) -> Iterator[Outcome]:
+    def true_residual(self) -> Iterator[Outcome]:
         M, d = self.M, self.M.diagonal()
         (x, on_x), (b, on_b), (w, on_w), (_, out) = (self.random(s, np.float64) for s in range(4))
         self.write(on_w, keep := (w > -0.8) * 1.0)
-        sums = self.run(lambda k: k.audit(out, self.stored.matrix, on_x, on_b, on_w, k.one))
+        sums = self.run(lambda k: k.true_residual(out, self.stored.matrix, on_x, on_b, on_w, k.one))
         r, terms, m = b - M @ x, abs(b) + abs(M) @ abs(x), M @ np.ones(self.n)
-        yield Outcome("audit", np.float64, True, self.read(out), keep * r, terms)
+        yield Outcome("true_residual", np.float64, True, self.read(out), keep * r, terms)
         factor = keep * (abs(M @ x - m) + abs(b - m))
         expected = [
             factor,
@@ -268,7 +268,7 @@ class Bench:
         ]
         scale = [terms + 2 * abs(d), terms**2, terms, *[(terms / d) ** 2] * 3]
         yield Outcome(
-            "audit, its sums", np.float64, True, sums, np.sum(expected, 1), np.sum(scale, 1)
+            "true_residual, its sums", np.float64, True, sums, np.sum(expected, 1), np.sum(scale, 1)
         )
 
     def substitute(self) -> Iterator[Outcome]:

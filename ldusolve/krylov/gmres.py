@@ -11,7 +11,7 @@ from ..program.engine import Program
 from ..program.operations import Vector
 from ..program.recorder import Recorder
 from .method import Method
-from .monitor import Course, Ending
+from .monitor import Ending, IterationControl
 
 _PROGRESS = 0.999  # a cycle that leaves more of its residual than this has stalled
 
@@ -30,7 +30,7 @@ class Gmres(Method):
     def forget_programs(self) -> None:
         self._programs.pop(("_precondition",), None)
 
-    def solve(self, course: Course) -> Ending:
+    def solve(self, control: IterationControl) -> Ending:
         self._run(self._start)
         last = math.inf
         while True:
@@ -38,10 +38,10 @@ class Gmres(Method):
             beta = float(self.engine.get(self.norm)[0])
             if beta > _PROGRESS * last:
                 return Ending.STALLED
-            if ending := self._cycle(course, last := beta):
+            if ending := self._cycle(control, last := beta):
                 return ending
 
-    def _cycle(self, course: Course, beta: float) -> Ending | None:
+    def _cycle(self, control: IterationControl, beta: float) -> Ending | None:
         engine, problem, ending = self.engine, _LeastSquares(beta), None
         while problem.size < self.restart and not ending:
             self._run(self._precondition)
@@ -49,8 +49,8 @@ class Gmres(Method):
             column = engine.get(self.column)[: problem.size + 2].tolist()
             engine.set(self.factors, problem.add(column))
             self._run(self._follow_residual)
-            residual = problem.residual if course.norm == "l2" else engine.get(self.norm)[0]
-            ending = course.extend([float(residual)]) or (None if column[-1] else Ending.BREAKDOWN)
+            residual = problem.residual if control.norm == "l2" else engine.get(self.norm)[0]
+            ending = control.extend([float(residual)]) or (None if column[-1] else Ending.BREAKDOWN)
         engine.set(self.factors, problem.solve())
         for first in range(0, problem.size, 2):
             self._run(self._advance, first, min(2, problem.size - first))

@@ -8,7 +8,7 @@ from ..preconditioners import Preconditioner
 from ..program.engine import Program
 from ..program.operations import Vector
 from ..program.recorder import Recorder, Scalar
-from .monitor import Course, Ending, Monitor
+from .monitor import Ending, IterationControl, Monitor
 
 Norm = Callable[[Recorder, Vector], Scalar]
 NORMS: dict[str, Norm] = {"l2": Recorder.norm_l2, "openfoam": Recorder.norm_l1}
@@ -27,8 +27,8 @@ class Method(ABC):
         """Make the method's own vectors and variables."""
 
     @abstractmethod
-    def solve(self, course: Course) -> Ending:
-        """Iterate until the course is over."""
+    def solve(self, control: IterationControl) -> Ending:
+        """Iterate until the control ends the pass."""
 
     @abstractmethod
     def forget_programs(self) -> None:
@@ -53,12 +53,12 @@ class Recurrence(Method):
     @abstractmethod
     def step(self, k: Recorder, norm: Norm) -> None: ...
 
-    def solve(self, course: Course) -> Ending:
-        if course.norm not in self._steps:
-            step = partial(self.step, norm=NORMS[course.norm])
-            self._steps[course.norm] = self.engine.record(step)
+    def solve(self, control: IterationControl) -> Ending:
+        if control.norm not in self._steps:
+            step = partial(self.step, norm=NORMS[control.norm])
+            self._steps[control.norm] = self.engine.record(step)
         self.engine.run(self._start)
-        return self.monitor.iterate(self._steps[course.norm], course)
+        return self.monitor.iterate(self._steps[control.norm], control)
 
     def forget_programs(self) -> None:
         self._steps.clear()

@@ -26,7 +26,7 @@ class Ending(Enum):
 
 
 @dataclass
-class Course:
+class IterationControl:
     """What one run of a method must do, and the residuals that it has had so far."""
 
     norm: str
@@ -92,40 +92,40 @@ class Monitor:
     def halt_if(self, k: Recorder, low: Scalar, high: Scalar) -> None:
         k.halt_if(low, high, flag=self._state[_HALTED])
 
-    def iterate(self, step: Program, course: Course) -> Ending:
-        """Repeat `step`, which calls `count` and then `check`, until the course is over."""
+    def iterate(self, step: Program, control: IterationControl) -> Ending:
+        """Repeat `step`, which calls `count` and then `check`, until the control ends the pass."""
         engine, ending = self._engine, None
         while ending is None:
             started = time.perf_counter()
-            engine.set(self._state, [course.present_target, DIVERGENCE * course.initial, 0, 0])
-            engine.run(step, self._batch(course))
+            engine.set(self._state, [control.present_target, DIVERGENCE * control.initial, 0, 0])
+            engine.run(step, self._batch(control))
             state = engine.get(self._state)
             count = int(state[_COUNT])
             self._seconds = (time.perf_counter() - started) / count
-            ending = course.extend(state[_LOG + 1 : _LOG + 1 + count].tolist())
+            ending = control.extend(state[_LOG + 1 : _LOG + 1 + count].tolist())
             if state[_HALTED] and ending in (None, Ending.STALLED):
                 ending = Ending.BREAKDOWN
-        if ending is Ending.REACHED and course.residuals[-1] > 0:
-            self._rate = math.log(course.initial / course.residuals[-1]) / len(course.residuals)
+        if ending is Ending.REACHED and control.residuals[-1] > 0:
+            self._rate = math.log(control.initial / control.residuals[-1]) / len(control.residuals)
         return ending
 
-    def _batch(self, course: Course) -> int:
+    def _batch(self, control: IterationControl) -> int:
         """How many iterations to run before the next readback. It never changes a result."""
-        done = len(course.residuals)
-        room = min(course.most - done, _WINDOW - done % _WINDOW)
-        if done + 1 < course.least:
-            room = min(room, course.least - done - 1)
-        if course.stepwise or not self._engine.queues:
-            return 1 if course.report else room
-        return max(1, min(room, self._expected(course), int(_BATCH_SECONDS / self._seconds)))
+        done = len(control.residuals)
+        room = min(control.most - done, _WINDOW - done % _WINDOW)
+        if done + 1 < control.least:
+            room = min(room, control.least - done - 1)
+        if control.stepwise or not self._engine.queues:
+            return 1 if control.report else room
+        return max(1, min(room, self._expected(control), int(_BATCH_SECONDS / self._seconds)))
 
-    def _expected(self, course: Course) -> int:
+    def _expected(self, control: IterationControl) -> int:
         """A guess at the iterations to go, from the recent rate or from the last solve's."""
-        recent = [course.initial, *course.residuals][-9:]
+        recent = [control.initial, *control.residuals][-9:]
         rate = (
             math.log(recent[0] / recent[-1]) / (len(recent) - 1) if len(recent) > 2 else self._rate
         )
         if rate <= 0:
-            return max(8, len(course.residuals))
-        guess = math.ceil(math.log(recent[-1] / course.target) / rate)
-        return min(guess, max(8, len(course.residuals))) if course.residuals else guess
+            return max(8, len(control.residuals))
+        guess = math.ceil(math.log(recent[-1] / control.target) / rate)
+        return min(guess, max(8, len(control.residuals))) if control.residuals else guess

@@ -59,7 +59,7 @@ class Snapshot:
         return bool(self.any_flags & POSITIVE and self.any_flags & NEGATIVE)
 
 
-class Surveyor:
+class RowScanner:
     """Takes snapshots of the matrices on one topology, in arrays that it keeps."""
 
     def __init__(self, topology: Topology, team: Team) -> None:
@@ -67,14 +67,14 @@ class Surveyor:
         self._row_sums = np.empty(topology.n_cells)
         self._flags = np.empty(topology.n_cells, np.uint8)
 
-    def take(self, A: LduMatrix, *, invertible: bool = True) -> Snapshot:
+    def scan(self, A: LduMatrix, *, invertible: bool = True) -> Snapshot:
         """Refuses non-finite values. If `invertible`, also a zero diagonal, and caps penalties."""
         n, (pattern, sides, _, _) = A.n_cells, self.topology.rows
         with np.errstate(invalid="ignore", over="ignore"):
             coefficients = self.topology.fold(*values_of(A))
         blocks = np.empty((-(-n // _BLOCK), 6))
         self._team.run(
-            _survey, len(blocks), pattern.offsets, sides, *coefficients,
+            _scan, len(blocks), pattern.offsets, sides, *coefficients,
             coefficients.shares_lower, epsilon_of(A), self._row_sums, self._flags, blocks, rows=n,
         )  # fmt: skip
         own_flags = int(np.bitwise_or.reduce(blocks[:, _ANY].astype(np.uint8)))
@@ -114,7 +114,7 @@ class Surveyor:
 
 
 @Ranged
-def _survey(
+def _scan(
     first: int,
     last: int,
     offsets: Indices,

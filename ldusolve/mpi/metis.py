@@ -11,7 +11,7 @@ import numpy as np
 from ..matrix.halo import Halo
 from ..matrix.ldu import LduMatrix
 from ..matrix.pattern import group
-from ..matrix.snapshot import Surveyor
+from ..matrix.snapshot import RowScanner
 from ..multigrid.aggregation import aggregate
 from ..multigrid.graph import Graph, Groups, contract, graph_of
 from ..runtime.errors import BackendError
@@ -25,7 +25,7 @@ _PLENTY = 4000  # vertices for each part, which may be coarsened and still balan
 def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     """It also refuses a bad matrix, while its rows still have the user's numbers."""
     team = Team()
-    snapshot = Surveyor(A.topology, team).take(A)
+    snapshot = RowScanner(A.topology, team).scan(A)
     n_parts = min(n_parts, A.n_cells // _FEWEST)
     if n_parts < 2:
         return np.zeros(A.n_cells, np.uint32)

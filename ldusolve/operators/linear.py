@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from ..backends import Backend, open_engine, resolve
 from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix
-from ..matrix.snapshot import Snapshot, Surveyor
+from ..matrix.snapshot import RowScanner, Snapshot
 from ..preconditioners import PRECONDITIONERS
 from ..program.engine import Engine
 from ..program.operations import Precision, Vector
@@ -64,7 +64,7 @@ class MatrixOperator(LinearOperator):
 
     def _store(self, A: LduMatrix) -> tuple[_Map, int]:
         stored = StoredMatrix(self._engine, A)
-        snapshot = Surveyor(A.topology, self._engine.team).take(A, invertible=False)
+        snapshot = RowScanner(A.topology, self._engine.team).scan(A, invertible=False)
         stored.load(snapshot, snapshot.scale)
         product = _Map(self._engine, A.n_cells, lambda k, y, x: k.apply(y, stored.matrix, x))
         return product, snapshot.exponent
@@ -89,9 +89,9 @@ class PreconditionerOperator(LinearOperator):
     def _set_up(self, A: LduMatrix) -> None:
         engine = open_engine(resolve(self._backend, A.topology.halo))
         require_available(self._wanted, engine)
-        surveyor = Surveyor(A.topology, engine.team)
-        snapshot = surveyor.take(A)
-        self._surveyor, self._stored = surveyor, StoredMatrix(engine, A)
+        scanner = RowScanner(A.topology, engine.team)
+        snapshot = scanner.scan(A)
+        self._scanner, self._stored = scanner, StoredMatrix(engine, A)
         kind = PRECONDITIONERS[choose_preconditioner(self._wanted, snapshot, engine)]
         self._preconditioner = kind(self._stored, linear=True)
         super().__init__(self._preconditioner.dtype, A.shape)  # type: ignore[call-arg]
@@ -101,7 +101,7 @@ class PreconditionerOperator(LinearOperator):
         """Take the next matrix. An equal pattern keeps the set-up."""
         A = as_matrix(A)
         if self._stored.fits(A):
-            self._load(self._surveyor.take(A), record=False)
+            self._load(self._scanner.scan(A), record=False)
         else:
             self._set_up(A)
 

@@ -197,7 +197,7 @@ class Weigh:
 
 
 @dataclass(eq=False)
-class Audit:
+class TrueResidual:
     """`out = keep (b − Ax)` in float64, with all that the stopping rule needs.
 
     With `m = mean A1` and `d` the diagonal, `norms` gets `Σ keep (|Ax − m| + |b − m|)`, 0,
@@ -265,5 +265,5 @@ class Calculate:
 
 
 Operation: TypeAlias = (
-    Apply | Combine | Gather | Prolong | Dense | Weigh | Audit | Substitute | Call | Share
+    Apply | Combine | Gather | Prolong | Dense | Weigh | TrueResidual | Substitute | Call | Share
 ) | Calculate

@@ -16,7 +16,6 @@ from .operations import (
     WAITING,
     ZERO,
     Apply,
-    Audit,
     Calculate,
     Code,
     Combination,
@@ -25,6 +24,7 @@ from .operations import (
     Operation,
     Sums,
     Term,
+    TrueResidual,
     Vector,
 )
 
@@ -95,13 +95,13 @@ class Recorder:
         """`out = x + weight (b − Ax)`."""
         self.emit(Apply(out, A, x, b, weight))
 
-    def audit(
+    def true_residual(
         self, out: Vector, A: Matrix, x: Vector, b: Vector, keep: Vector | None, mean: Scalar
     ) -> list[Scalar]:
-        """The six sums of `Audit`, in the order in which it lists them."""
+        """The six sums of `TrueResidual`, in the order in which it lists them."""
         self._flush()
         norms, scaled = self._new_sums(), self._new_sums()
-        self._operations.append(Audit(out, A, x, b, keep, mean.register, norms, scaled))
+        self._operations.append(TrueResidual(out, A, x, b, keep, mean.register, norms, scaled))
         places = (norms, 0), (norms, 2), (norms, 3), (scaled, 0), (scaled, 1), (scaled, 2)
         return [Scalar(self, sums.register + place) for sums, place in places]
 

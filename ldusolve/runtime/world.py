@@ -1,6 +1,6 @@
 """The ranks of an MPI communicator. Only this module talks to mpi4py.
 
-Every stretch of communication begins with `largest`, a reduction of one fixed shape that also
+Every round of communication begins with `largest`, a reduction of one fixed shape that also
 carries a failure flag. A rank that fails unwinds to its `together` and joins that reduction,
 wherever the others have got to. So all of them hear of it, and no message is left under way.
 """

@@ -6,7 +6,7 @@ from ..runtime.inputs import Floats
 from .refinement import Refinement
 from .regions import Regions
 from .solution import Solution, Status
-from .stopping import Judge, Rule, Size
+from .stopping import Criteria, Size, StoppingTest
 from .workspace import Workspace
 
 _ADVICE = {
@@ -17,7 +17,9 @@ _ADVICE = {
 }
 
 
-def drive(workspace: Workspace, rule: Rule, b: Floats, x0: Floats | None, out: Floats) -> Solution:
+def drive(
+    workspace: Workspace, rule: Criteria, b: Floats, x0: Floats | None, out: Floats
+) -> Solution:
     equation = workspace.equation
     regions, penalty = equation.regions, equation.penalty
     if penalty:
@@ -25,7 +27,7 @@ def drive(workspace: Workspace, rule: Rule, b: Floats, x0: Floats | None, out: F
     first = equation.pose(b, x0, needs_mean=rule.norm == "openfoam")
     if not first.is_finite:
         raise ValueError("b - A x0 overflows float64: the scales of A, b and x0 are too far apart")
-    judge = Judge(rule, first, equation.b_scale, floats=regions is not None)
+    judge = StoppingTest(rule, first, equation.b_scale, floats=regions is not None)
     refinement = Refinement(workspace, judge, first)
 
     if equation.b_is_zero:

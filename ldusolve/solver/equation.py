@@ -15,7 +15,7 @@ from ..runtime.arrays import largest_magnitude
 from ..runtime.inputs import EPSILON, Floats
 from ..storage.stored import StoredMatrix
 from .regions import MeanRemover, Regions, floating_regions
-from .stopping import Evidence, Size
+from .stopping import ResidualNorms, Size
 
 _MAX_EXPONENT = 1000
 _ORDINARY = 1e30  # sizes within this factor of 1 need no scaling
@@ -73,7 +73,7 @@ class Equation:
             self._record()
 
     def _record(self) -> None:
-        self._examine_x = self.engine.record(partial(self._audit, x=self.x))
+        self._examine_x = self.engine.record(partial(self._true_residual, x=self.x))
         self._try = self.engine.record(self._correct)
 
     def _correct(self, k: Recorder) -> None:
@@ -81,22 +81,22 @@ class Equation:
         if self._remover:
             self._remover.apply(k, trial)
         k.assign(trial, self.x + k.load(self._stretch[1]) * trial)
-        self._audit(k, trial)
+        self._true_residual(k, trial)
 
-    def _audit(self, k: Recorder, x: Vector) -> None:
+    def _true_residual(self, k: Recorder, x: Vector) -> None:
         A, b, r = self.stored.matrix, self.b, self.r
         weights, keep = self._settling or (None, None)
         if weights:
             for out, source in [(r, x), (x, r)] * (SETTLING_SWEEPS // 2):
                 k.relax(out, A, source, b, weights)
-        findings = k.audit(r, A, x, b, keep, k.load(self._mean[0]))
+        findings = k.true_residual(r, A, x, b, keep, k.load(self._mean[0]))
         if self._remover:
             self._remover.apply(k, r)
             findings += [k.dot(r, r), k.norm_l1(r)]
         for index, finding in enumerate(findings):
             k.store(self._findings[index], finding)
 
-    def pose(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> Evidence:
+    def pose(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> ResidualNorms:
         """Check and load a right-hand side and a guess, and examine that.
 
         They are first taken as they are. Only if the evidence is extreme are they read again.
@@ -126,7 +126,7 @@ class Equation:
         self._must_be_nonzero = of_b is not None and -950 < of_b < self._exponent - _MAX_EXPONENT
         return self._load(b, x0, exponent, needs_mean)
 
-    def _load(self, b: Floats, x0: Floats | None, exponent: int, needs_mean: bool) -> Evidence:
+    def _load(self, b: Floats, x0: Floats | None, exponent: int, needs_mean: bool) -> ResidualNorms:
         self.b_scale, self.x_scale = 2.0**-exponent, 2.0 ** (self._exponent - exponent)
         self.load_b(b)
         self.load_x(x0)
@@ -152,7 +152,7 @@ class Equation:
         if self._must_be_nonzero and self.halo.ranks.all(np.all(np.abs(out) < _TINY)):
             raise ValueError("x underflows float64: scale b up, or A down")
 
-    def examine(self) -> Evidence:
+    def examine(self) -> ResidualNorms:
         """Put the residual of `x` into `r`."""
         self.engine.run(self._examine_x)
         return self._evidence()
@@ -162,7 +162,7 @@ class Equation:
         self.engine.set(self._stretch, [factor, 1 / factor])
         self.engine.run(self._stretch_residual)
 
-    def try_correction(self) -> Evidence:
+    def try_correction(self) -> ResidualNorms:
         """Add `x` to `correction`, and put that trial's residual into `r`."""
         self.engine.run(self._try)
         return self._evidence()
@@ -170,8 +170,8 @@ class Equation:
     def accept(self) -> None:
         self.engine.run(self._accept)
 
-    def _evidence(self) -> Evidence:
+    def _evidence(self) -> ResidualNorms:
         findings = self.engine.get(self._findings).tolist()
         residual = Size.of(*findings[1:3])
         reducible = Size.of(*findings[6:8]) if self._remover else residual
-        return Evidence(residual, reducible, findings[0], *map(math.sqrt, findings[3:6]))
+        return ResidualNorms(residual, reducible, findings[0], *map(math.sqrt, findings[3:6]))

@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from ..krylov.monitor import Course, Ending
+from ..krylov.monitor import Ending, IterationControl
 from ..runtime.inputs import EPSILON, Floats
 from .solution import Status
-from .stopping import Evidence, Judge
+from .stopping import ResidualNorms, StoppingTest
 from .workspace import Workspace
 
 _DEPTH = 0.75  # the share of a type's digits that one pass is trusted to gain
@@ -24,7 +24,7 @@ _PATIENCE = 150  # iterations without a new best, after which `auto` gives BiCGS
 
 
 class Refinement:
-    def __init__(self, workspace: Workspace, judge: Judge, evidence: Evidence) -> None:
+    def __init__(self, workspace: Workspace, judge: StoppingTest, evidence: ResidualNorms) -> None:
         self.workspace, self.judge = workspace, judge
         self.evidence = evidence  # of the equation's x
         self.method = workspace.method
@@ -107,7 +107,7 @@ class Refinement:
             for residual in residuals[self.iterations - done :]:
                 self._log(residual / stretch, stretch)
 
-        course = Course(
+        control = IterationControl(
             norm=self._rule.norm,
             initial=initial,
             target=max(aim * stretch, floor),
@@ -119,9 +119,9 @@ class Refinement:
             stepwise=self._rule.watch is not None,
         )
         self._equation.stretch_residual(stretch)
-        ending = self.workspace.correct(self.method, course)
-        log(course.residuals[:-1])
-        return ending, course.residuals[-1] / stretch
+        ending = self.workspace.correct(self.method, control)
+        log(control.residuals[:-1])
+        return ending, control.residuals[-1] / stretch
 
     def _depth(self) -> float:
         """The least share of its residual that a pass should try to leave."""
@@ -133,11 +133,11 @@ class Refinement:
         margin = 1.0 if self.iterations else 0.1
         return max(math.pow(epsilon, _DEPTH), margin * min(to_roundoff, 0.1))
 
-    def _measures(self, evidence: Evidence) -> Floats:
+    def _measures(self, evidence: ResidualNorms) -> Floats:
         """The residual as it is, and scaled by the diagonal. Progress in either counts."""
         return np.array([self.judge.size(evidence.reducible), evidence.error])
 
-    def _below(self, evidence: Evidence, factor: float, best: Floats) -> bool:
+    def _below(self, evidence: ResidualNorms, factor: float, best: Floats) -> bool:
         return bool(np.any(self._measures(evidence) < factor * best))
 
     def _log(self, residual: float, stretch: float | None = None) -> None:

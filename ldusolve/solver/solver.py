@@ -16,7 +16,7 @@ from ..runtime import inputs
 from ..runtime.inputs import Floats
 from .driver import drive
 from .solution import ConvergenceError, Solution
-from .stopping import Rule
+from .stopping import Criteria
 from .workspace import Options, Workspace
 
 
@@ -74,7 +74,7 @@ class Solver:
         """
         with self._ranks.together(), self._claim():
             workspace = self._open_workspace()
-            rule = Rule(rtol, atol, norm, min_iter, max_iter, callback)
+            rule = Criteria(rtol, atol, norm, min_iter, max_iter, callback)
             self._ranks.require_same(
                 rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter, check=check
             )

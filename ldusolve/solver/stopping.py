@@ -16,7 +16,7 @@ _UNDERFLOW = 1e-140  # below this, a sum of squares has lost terms
 
 
 @dataclass(frozen=True)
-class Rule:
+class Criteria:
     """The options of one solve."""
 
     rtol: float
@@ -49,7 +49,7 @@ class Size(NamedTuple):
         return cls(magnitudes if l2 < _UNDERFLOW else l2, magnitudes)
 
 
-class Evidence(NamedTuple):
+class ResidualNorms(NamedTuple):
     """What the true residual `r = b − Ax` says of an `x`, in the equation's scaled units."""
 
     residual: Size
@@ -64,10 +64,12 @@ class Evidence(NamedTuple):
         return math.isfinite(self.residual.l2 + self.error + self.bound)
 
 
-class Judge:
+class StoppingTest:
     """Holds evidence against the rule of one solve, which began with the evidence `first`."""
 
-    def __init__(self, rule: Rule, first: Evidence, b_scale: float, *, floats: bool) -> None:
+    def __init__(
+        self, rule: Criteria, first: ResidualNorms, b_scale: float, *, floats: bool
+    ) -> None:
         self.rule = rule
         # What a residual in the equation's units is divided by, to be in the caller's.
         self.unit = b_scale if rule.norm == "l2" else first.norm_factor + 1e-20 * b_scale
@@ -78,10 +80,10 @@ class Judge:
     def size(self, size: Size) -> float:
         return size.l2 if self.rule.norm == "l2" else size.l1
 
-    def is_met(self, evidence: Evidence) -> bool:
+    def is_met(self, evidence: ResidualNorms) -> bool:
         return self.size(evidence.residual) <= self.tolerance
 
-    def at_roundoff(self, evidence: Evidence, epsilon: float = EPSILON) -> bool:
+    def at_roundoff(self, evidence: ResidualNorms, epsilon: float = EPSILON) -> bool:
         """Whether the residual is only rounding, and not because `x` has run away.
 
         Any `x` that is large enough drowns `b` in its own rounding. That is an answer only

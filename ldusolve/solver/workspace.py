@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from ..backends import Backend, float64_engine, open_engine
 from ..krylov import METHODS, Method
-from ..krylov.monitor import Course, Ending
+from ..krylov.monitor import Ending, IterationControl
 from ..matrix.ldu import LduMatrix
-from ..matrix.snapshot import Snapshot, Surveyor
+from ..matrix.snapshot import RowScanner, Snapshot
 from ..preconditioners import PRECONDITIONERS, Preconditioner
 from ..runtime import inputs
 from ..runtime.inputs import Floats
@@ -41,8 +41,8 @@ class Workspace:
         self.engine = engine = open_engine(backend)
         require_available(options.preconditioner, engine)
         self._stored = StoredMatrix(engine, A)
-        self._surveyor = Surveyor(A.topology, engine.team)
-        snapshot = self._surveyor.take(A)
+        self._scanner = RowScanner(A.topology, engine.team)
+        snapshot = self._scanner.scan(A)
         self.method = choose_method(options.method, snapshot)
 
         precise = float64_engine(engine)
@@ -62,7 +62,7 @@ class Workspace:
 
     def refresh(self, A: LduMatrix) -> None:
         """Take new coefficients. If they are refused, the old ones stay."""
-        snapshot = self._surveyor.take(A)
+        snapshot = self._scanner.scan(A)
         self.method = choose_method(self.options.method, snapshot)
         self._load(snapshot)
 
@@ -84,17 +84,17 @@ class Workspace:
                 method.forget_programs()
         self.is_whole = True
 
-    def correct(self, name: str, course: Course) -> Ending:
+    def correct(self, name: str, control: IterationControl) -> Ending:
         """Run a method on the equation's `r`, and leave its result in `correction`."""
         if name not in self._methods:
             arguments = self.preconditioner, self._x, self._r, self.options.restart
             self._methods[name] = METHODS[name](*arguments)
         engine, equation = self.engine, self.equation
         if equation.engine is engine:
-            return self._methods[name].solve(course)
+            return self._methods[name].solve(control)
         r, correction = (each.data[: each.size] for each in (equation.r, equation.correction))
         engine.write(self._r, r)
-        ending = self._methods[name].solve(course)
+        ending = self._methods[name].solve(control)
         engine.read_into(correction, self._x, scale=self._rescale)
         return ending
 

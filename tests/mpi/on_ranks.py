@@ -70,7 +70,7 @@ def gates(name):
     matrices = {f"tangled({size})": samples.tangled(size) for size in (0, 33, 257, 3000)}
     matrices |= {"box": samples.boxed((43, 9, 7)), "real": ldu.load(CASES[0]).matrix}
     found = split_gates(matrices, ldu.get_backend(name), with_solves=name == "serial")
-    assert "audit, its sums" in {gate.kernel for gate in found}
+    assert "true_residual, its sums" in {gate.kernel for gate in found}
     assert not [gate for gate in found if not gate.passed]
 
 

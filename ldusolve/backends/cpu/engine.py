@@ -89,8 +89,8 @@ class CpuEngine(Engine):
                 return self._apply(op)
             case ops.Combine():
                 return self._combine(op)
-            case ops.Audit():
-                return self._audit(op)
+            case ops.TrueResidual():
+                return self._true_residual(op)
             case ops.Gather():
                 return self._gather(op)
             case ops.Prolong():
@@ -147,10 +147,10 @@ class CpuEngine(Engine):
             self._partials_for(op.sums, count), rows=size,
         )  # fmt: skip
 
-    def _audit(self, op: ops.Audit) -> Launch:
+    def _true_residual(self, op: ops.TrueResidual) -> Launch:
         count, span = _blocks(op.out.size)
         return self.team.bind(
-            streams.audit, count, span, padded(op.out.size, LANES),
+            streams.true_residual, count, span, padded(op.out.size, LANES),
             op.matrix.pattern, op.matrix.values.data, op.x.data,
             op.b.data, _data(op.keep, np.float64), self._registers[op.mean :], op.out.data,
             self._partials_for(op.norms, count), self._partials_for(op.scaled, count),

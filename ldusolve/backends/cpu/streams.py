@@ -138,7 +138,7 @@ def combine(
 
 
 @Ranged
-def audit(
+def true_residual(
     first: int,
     last: int,
     span: int,

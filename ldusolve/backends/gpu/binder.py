@@ -45,8 +45,8 @@ class Binder:
                 return self._apply(op)
             case ops.Combine():
                 return self._combine(op)
-            case ops.Audit():
-                return self._audit(op)
+            case ops.TrueResidual():
+                return self._true_residual(op)
             case ops.Gather():
                 return self._gather(op)
             case ops.Prolong():
@@ -128,12 +128,12 @@ class Binder:
             v=_data(v), out=_data(op.out) or self._device.unwritten,
         )  # fmt: skip
 
-    def _audit(self, op: ops.Audit) -> Dispatch:
+    def _true_residual(self, op: ops.TrueResidual) -> Dispatch:
         groups = summing_groups(op.out.size)
         threads, matrix = self._rows(op.matrix, groups)
         firsts = (self._first_partial(sums, groups) for sums in (op.norms, op.scaled))
         return self._kernel(
-            "audit", groups, (threads, op.keep is not None, op.mean, *firsts), np.float64,
+            "true_residual", groups, (threads, op.keep is not None, op.mean, *firsts), np.float64,
             x=op.x.data, b=op.b.data, keep=_data(op.keep), out=op.out.data, **matrix,
         )  # fmt: skip
 
