@@ -45,7 +45,7 @@ def bandwidth(run: Run) -> Iterator[Table]:
 
 def _bytes_of_an_iteration(solver: Solver) -> int:
     workspace, recorder = solver._open_workspace(), Recorder()
-    method = workspace._methods[workspace.method]
+    method = workspace._methods[workspace.method.name]
     assert isinstance(method, Recurrence)
     method.step(recorder, Recorder.norm_l2)
     return sum(map(_bytes_of, recorder.finish()))

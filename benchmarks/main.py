@@ -14,6 +14,7 @@ from ldusolve.cli.solve import adapter
 from ldusolve.gates import samples
 from ldusolve.gates.parity import Gates, all_checks
 from ldusolve.runtime.errors import BackendError
+from ldusolve.runtime.names import BackendName
 
 from .bandwidth import bandwidth
 from .graph_speed import graph_kernels
@@ -124,7 +125,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _backends(names: list[str] | None, wanted: int | str | None, console: Console) -> list[Backend]:
+def _backends(
+    names: list[BackendName] | None, wanted: int | str | None, console: Console
+) -> list[Backend]:
     backends: dict[str, Backend] = {}  # by what really runs: gpu may be gpu-f32
     for name in names or BACKENDS[1:]:
         try:

@@ -5,11 +5,13 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import cast
 
 import psutil
 
 from ldusolve import gallery
 from ldusolve.backends import Backend, get_backend, open_engine
+from ldusolve.runtime.names import BackendName
 from ldusolve.solver.solver import Solver, solve
 
 from .table import Cell, Table
@@ -44,11 +46,15 @@ def scaling(run: Run) -> Iterator[Table]:
     for m in run.sizes:
         for backend in run.backends_for(m**3):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                table.rows.append(process.submit(_measure, m, backend.name, run.adapter).result())
+                table.rows.append(
+                    process.submit(
+                        _measure, m, cast(BackendName, backend.name), run.adapter
+                    ).result()
+                )
     yield table
 
 
-def _measure(m: int, name: str, adapter: int | str | None) -> dict[str, Cell]:
+def _measure(m: int, name: BackendName, adapter: int | str | None) -> dict[str, Cell]:
     backend = get_backend(name, adapter=adapter if name.startswith("gpu") else None)
     solve(*gallery.poisson(32), backend=backend)
     idle = host_bytes()

@@ -18,6 +18,7 @@ from ldusolve.matrix.ldu import LduMatrix, System
 from ldusolve.mpi import DistributedMatrix, Interface, partition
 from ldusolve.runtime.inputs import Floats
 from ldusolve.runtime.jit import kernel
+from ldusolve.runtime.names import BackendName
 from ldusolve.runtime.world import world_of
 from ldusolve.solver.solver import Solver
 
@@ -28,11 +29,11 @@ from .timing import race
 _TRIAD = 2**25  # elements, over all ranks
 
 
-def _backend(name: str, adapter: int | str | None) -> Backend:
+def _backend(name: BackendName, adapter: int | str | None) -> Backend:
     return get_backend(name, adapter=adapter if name.startswith("gpu") else None)
 
 
-def parity(name: str, adapter: int | str | None, files: list[str]) -> list[dict[str, Cell]]:
+def parity(name: BackendName, adapter: int | str | None, files: list[str]) -> list[dict[str, Cell]]:
     backend, size = _backend(name, adapter), world_of(None).size
     gates = split_gates(samples.matrices(map(Path, files)), backend)
     return [{"ranks": size} | gate.row(backend) for gate in gates]
@@ -70,7 +71,7 @@ def _problem(system: int | str, is_split: bool) -> tuple[LduMatrix | Distributed
 
 
 def scaling(
-    system: int | str, name: str, adapter: int | str | None, rounds: int, is_split: bool
+    system: int | str, name: BackendName, adapter: int | str | None, rounds: int, is_split: bool
 ) -> dict[str, Cell]:
     world, (A, b) = world_of(None), _problem(system, is_split)
     solver, x = Solver(A, backend=_backend(name, adapter)), np.empty(len(b))

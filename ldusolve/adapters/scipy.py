@@ -60,7 +60,7 @@ class _Problem:
         self._workspace = Workspace(matrix, options, resolve(backend, matrix.topology.halo))
         penalty = self._workspace.equation.penalty  # such rows are not in the residual either
         scale = scipy.linalg.norm(np.delete(self.b, penalty.rows)) if penalty else self.norm
-        self.rule = Criteria(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)
+        self.criteria = Criteria(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)
 
     def limit(self, maxiter: int | None) -> int:
         maxiter = 10 * self.size if maxiter is None else maxiter
@@ -68,8 +68,8 @@ class _Problem:
         return maxiter
 
     def advance(self, iterations: int, **hooks: Any) -> Solution:
-        rule = replace(self.rule, max_iter=iterations, **hooks)
-        solution = drive(self._workspace, rule, self.b, self.x, np.empty(self.size))
+        criteria = replace(self.criteria, max_iter=iterations, **hooks)
+        solution = drive(self._workspace, criteria, self.b, self.x, np.empty(self.size))
         self.x = inputs.frozen(solution.x)
         return solution
 

@@ -2,13 +2,18 @@
 
 import warnings
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
 from ..matrix.halo import Halo
 from ..program.engine import Engine
+from ..program.operations import Vector
 from ..runtime import inputs
 from ..runtime.errors import BackendError
+from ..runtime.inputs import Floats
+from ..runtime.log import logger
+from ..runtime.names import BackendName
 from ..runtime.ranks import Ranks, Seat
 from ..runtime.team import MIN_SHARE, Team, available_threads
 from .backend import Backend, Request, open_engine
@@ -21,15 +26,16 @@ __all__ = [
     "distribute",
     "float64_engine",
     "get_backend",
+    "host_array",
     "open_engine",
     "resolve",
 ]
 
-BACKENDS = ("auto", "serial", "parallel", "gpu", "gpu-f32")
+BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
 
 
 def get_backend(
-    name: str = "auto",
+    name: BackendName = "auto",
     *,
     threads: int | None = None,
     adapter: int | str | None = None,
@@ -54,7 +60,14 @@ def resolve(backend: str | Backend, halo: Halo) -> Backend:
         is_small = backend == "auto" and halo.total < 4 * MIN_SHARE * ranks.size
         inputs.require_choice("backend", backend, BACKENDS)
         request = Request("serial" if is_small else backend, None, None, False)
-        backend = _select(request, ranks.seat)
+        wanted, backend = backend, _select(request, ranks.seat)
+        if wanted == "auto":
+            reason = (
+                "the system is too small for threads"
+                if is_small
+                else "it takes the cores that this process has"
+            )
+            logger.info("auto chose the backend %r: %s", backend, reason)
     elif halo.is_split and backend._request:
         backend = _select(backend._request, ranks.seat)
     return distribute(backend, ranks) if halo.is_split else backend
@@ -73,6 +86,11 @@ def float64_engine(engine: Engine) -> Engine:
         return engine
     cpu = CpuEngine(engine.team)
     return DistributedEngine(cpu, engine.ranks) if isinstance(engine, DistributedEngine) else cpu
+
+
+def host_array(vector: Vector) -> Floats:
+    """The very memory of a vector on the CPU."""
+    return np.asarray(vector.data[: vector.size])
 
 
 def _select(request: Request, seat: Seat) -> Backend:

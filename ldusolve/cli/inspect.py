@@ -36,8 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
         _show(_rows(scanner.scan(A, invertible=False)))
     snapshot = scanner.scan(A)  # refuses a zero diagonal, now that the rest has been said
     _show(_constraints(snapshot, source))
-    method = choose_method("auto", snapshot)
-    preconditioner = choose_preconditioner("auto", snapshot, engine)
+    method = choose_method("auto", snapshot).name
+    preconditioner = choose_preconditioner("auto", snapshot, engine).name
     print(f"{'auto chooses':<18}{method} with {preconditioner} on {backend.name}")
     if A.n_cells and (arguments.x or isinstance(contents, System)):
         _, b, x0 = as_system(contents)

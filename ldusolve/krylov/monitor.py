@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum
 
 import numpy as np
 
@@ -19,10 +19,12 @@ _TARGET, _CEILING, _HALTED, _COUNT, _LOG = range(5)
 
 
 class Ending(Enum):
-    REACHED = auto()  # the method's own residual met the target
-    LIMIT = auto()
-    BREAKDOWN = auto()
-    STALLED = auto()
+    """Why a pass ended."""
+
+    REACHED = "the method's own residual met its target"
+    LIMIT = "it ran out of iterations"
+    BREAKDOWN = "the method broke down or diverged"
+    STALLED = "the residual had stopped falling"
 
 
 @dataclass

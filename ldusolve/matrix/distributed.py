@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..runtime import inputs
 from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import ALONE, Ranks
-from .halo import Halo, Link, cut
+from .halo import Halo, cut, number_ghosts
 from .ldu import LduMatrix, MatrixLike, as_matrix, epsilon_of, on_topology
 from .topology import Topology
 
@@ -119,12 +119,9 @@ class _Border:
         self._ranks, self._lengths, self.serial = ranks, _lengths(interfaces), serial
         _require_partners(interfaces, ranks)
         self.cells = _by_rank(interfaces, "cells", np.uint32)
-        self.ghosts, links, first = self.swap(self.cells), {}, local.n_cells
-        ours = cut(self.cells, self._lengths)
-        for rank, ghosts in cut(self.ghosts, self._lengths).items():
-            theirs, places = np.unique(ghosts, return_inverse=True)
-            ghosts[:] = first + places
-            links[rank], first = Link(np.unique(ours[rank]), theirs), first + len(theirs)
+        self.ghosts = self.swap(self.cells)
+        ours, theirs = cut(self.cells, self._lengths), cut(self.ghosts, self._lengths)
+        links = number_ghosts(ours, theirs, local.n_cells)
         self.order = np.lexsort((self.cells, self.ghosts))  # in which rows need no sorting
         self.topology = Topology(
             np.concatenate([local.owner, self.cells[self.order]]),

@@ -68,13 +68,9 @@ class Halo:
 
     def coarsened(self, parents: Indices, count: int) -> tuple["Halo", Indices]:
         """The halo of `count` groups of own cells, and each cell's and each ghost's group."""
-        parents, links, first = self.extend(parents), {}, count
-        for rank, ghosts in self.incoming(parents[self.n_cells :]).items():
-            ours, placed = np.unique(parents[self.links[rank].ours]), ghosts != NOWHERE
-            theirs, places = np.unique(ghosts[placed], return_inverse=True)
-            ghosts[placed] = first + places
-            links[rank], first = Link(ours[ours != NOWHERE], theirs), first + len(theirs)
-        return Halo(count, self.ranks, links), parents
+        parents = self.extend(parents)
+        ours, theirs = self.outgoing(parents[self.border]), self.incoming(parents[self.n_cells :])
+        return Halo(count, self.ranks, number_ghosts(ours, theirs, count)), parents
 
     def numbers(self, cells: NDArray[np.integer]) -> NDArray[np.int64]:
         """The numbers of cells and ghosts among all ranks' cells, which count rank by rank."""
@@ -89,6 +85,20 @@ class Halo:
         """How to tell a user of the cell with that number."""
         rank = np.searchsorted(self._firsts, number, side="right") - 1
         return f"{number - self._firsts[rank]} on rank {rank}" if self.is_split else str(number)
+
+
+def number_ghosts(ours: Parcels, theirs: Parcels, n_cells: int) -> dict[int, Link]:
+    """The links that these cells make, on our side and on each neighbour's, in ascending ranks.
+
+    Both may repeat a cell, or hold NOWHERE. `theirs` is overwritten with the ghosts' numbers.
+    """
+    links, first = {}, n_cells
+    for rank, ghosts in theirs.items():
+        own, placed = np.unique(ours[rank]), ghosts != NOWHERE
+        remote, places = np.unique(ghosts[placed], return_inverse=True)
+        ghosts[placed] = first + places
+        links[rank], first = Link(own[own != NOWHERE], remote), first + len(remote)
+    return links
 
 
 def cut(values: NDArray[Any], lengths: Mapping[int, int]) -> Parcels:

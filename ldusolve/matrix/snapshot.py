@@ -1,7 +1,7 @@
 """One pass over a matrix's rows, which checks it and finds what a solver must know."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -57,6 +57,19 @@ class Snapshot:
     @property
     def has_mixed_signs(self) -> bool:
         return bool(self.any_flags & POSITIVE and self.any_flags & NEGATIVE)
+
+    def kept(self) -> "Snapshot":
+        """A copy whose coefficients and row sums outlast the caller's next change."""
+        coefficients = Coefficients(*(frozen(array.copy()) for array in self.coefficients))
+        return replace(self, coefficients=coefficients, row_sums=self.row_sums.copy())
+
+    def transposed(self) -> "Snapshot":
+        """The coefficients and row sums of `Aᵀ`, with this one's scale and penalty rows."""
+        (pattern, sides, _, _), (diag, upper, lower) = self.topology.rows, self.coefficients
+        rows = np.repeat(np.arange(pattern.n_rows), np.diff(pattern.offsets))
+        gains = (lower - upper)[sides >> 1] * np.where(sides & 1, -1, 1)
+        column_sums = self.row_sums + np.bincount(rows, gains, pattern.n_rows)
+        return replace(self, coefficients=Coefficients(diag, lower, upper), row_sums=column_sums)
 
 
 class RowScanner:

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from ..backends import Backend, open_engine, resolve
-from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix
+from ..matrix.ldu import MatrixLike, as_matrix
 from ..matrix.snapshot import RowScanner, Snapshot
-from ..preconditioners import PRECONDITIONERS
+from ..preconditioners import PRECONDITIONERS, Preconditioner
 from ..program.engine import Engine
 from ..program.operations import Precision, Vector
 from ..program.recorder import Recorder
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude
-from ..solver.choice import choose_preconditioner, require_available
+from ..solver.set_up import SetUp
 from ..storage.stored import StoredMatrix
 
 
@@ -51,68 +51,96 @@ def _typed(result: NDArray[Any], x: NDArray[Any], dtype: Precision) -> NDArray[A
     return result.astype(np.result_type(dtype, x.dtype), copy=False)
 
 
+def _for_transpose(snapshot: Snapshot) -> Snapshot | None:
+    """What to make the transpose from, when it is first asked for. None if there is no need."""
+    return None if snapshot.coefficients.shares_lower else snapshot.kept()
+
+
 class MatrixOperator(LinearOperator):
+    """A snapshot of a matrix that multiplies on a backend. `aslinearoperator` makes one."""
+
     def __init__(self, A: MatrixLike, backend: str | Backend) -> None:
         A = as_matrix(A)
-        self._engine = open_engine(resolve(backend, A.topology.halo))
-        super().__init__(self._engine.dtype, A.shape)  # type: ignore[call-arg]
-        self._forward = self._backward = self._store(A)
-        # The transpose is stored when it is first asked for, from today's values.
-        self._transpose = None
-        if A.lower is not A.upper:
-            self._transpose = A.with_coefficients(A.diag.copy(), A.lower.copy(), A.upper.copy())
+        self._engine = engine = open_engine(resolve(backend, A.topology.halo))
+        super().__init__(engine.dtype, A.shape)  # type: ignore[call-arg]
+        stored = StoredMatrix(engine, A)
+        snapshot = RowScanner(A.topology, engine.team).scan(A, invertible=False)
+        self._forward = self._backward = self._product(stored, snapshot)
+        self._exponent, self._pending = snapshot.exponent, _for_transpose(snapshot)
 
-    def _store(self, A: LduMatrix) -> tuple[_Map, int]:
-        stored = StoredMatrix(self._engine, A)
-        snapshot = RowScanner(A.topology, self._engine.team).scan(A, invertible=False)
+    def _product(self, stored: StoredMatrix, snapshot: Snapshot) -> _Map:
         stored.load(snapshot, snapshot.scale)
-        product = _Map(self._engine, A.n_cells, lambda k, y, x: k.apply(y, stored.matrix, x))
-        return product, snapshot.exponent
+        return _Map(self._engine, self.shape[0], lambda k, y, x: k.apply(y, stored.matrix, x))
 
     def _matvec(self, x: NDArray[Any]) -> NDArray[Any]:
-        product, exponent = self._forward
-        return _typed(product(x, exponent), x, self._engine.dtype)
+        return _typed(self._forward(x, self._exponent), x, self._engine.dtype)
 
     def _rmatvec(self, x: NDArray[Any]) -> NDArray[Any]:
-        if self._transpose is not None:
-            self._backward, self._transpose = self._store(self._transpose), None
-        product, exponent = self._backward
-        return _typed(product(x, exponent), x, self._engine.dtype)
+        if self._pending:
+            stored = StoredMatrix(self._engine, self._pending.matrix)
+            self._backward, self._pending = self._product(stored, self._pending.transposed()), None
+        return _typed(self._backward(x, self._exponent), x, self._engine.dtype)
 
 
 class PreconditionerOperator(LinearOperator):
+    """An approximate inverse of a matrix. `aspreconditioner` makes one."""
+
     def __init__(self, A: MatrixLike, preconditioner: str, backend: str | Backend) -> None:
         inputs.require_choice("preconditioner", preconditioner, ("auto", *PRECONDITIONERS))
         self._wanted, self._backend = preconditioner, backend
-        self._set_up(as_matrix(A))
-
-    def _set_up(self, A: LduMatrix) -> None:
-        engine = open_engine(resolve(self._backend, A.topology.halo))
-        require_available(self._wanted, engine)
-        scanner = RowScanner(A.topology, engine.team)
-        snapshot = scanner.scan(A)
-        self._scanner, self._stored = scanner, StoredMatrix(engine, A)
-        kind = PRECONDITIONERS[choose_preconditioner(self._wanted, snapshot, engine)]
-        self._preconditioner = kind(self._stored, linear=True)
-        super().__init__(self._preconditioner.dtype, A.shape)  # type: ignore[call-arg]
-        self._load(snapshot, record=True)
+        self._set_up: SetUp | None = None
+        self._transposed: tuple[Preconditioner, _Map] | None = None
+        self.update(A)
 
     def update(self, A: MatrixLike) -> None:
-        """Take the next matrix. An equal pattern keeps the set-up."""
-        A = as_matrix(A)
-        if self._stored.fits(A):
-            self._load(self._scanner.scan(A), record=False)
-        else:
-            self._set_up(A)
+        """Take the next matrix. An equal pattern keeps the set-up.
 
-    def _load(self, snapshot: Snapshot, *, record: bool) -> None:
-        self._stored.load(snapshot, snapshot.scale)
-        if self._preconditioner.refresh(snapshot) or record:
-            self._map = _Map(self._stored.engine, self.shape[0], self._preconditioner.apply)
+        Args:
+            A: An `LduMatrix`, or a square SciPy sparse matrix.
+
+        Raises:
+            ValueError: `A` has a value that is not finite, or a zero diagonal.
+
+        >>> import ldusolve as ldu
+        >>> A = ldu.LduMatrix([0], [1], diag=[2, 4], upper=[-1])
+        >>> M = ldu.aspreconditioner(A, preconditioner="jacobi")
+        >>> M.update(A.with_coefficients([4, 8], [-1]))
+        >>> M @ [1, 1]
+        array([0.25 , 0.125])
+        """
+        A, set_up = as_matrix(A), self._set_up
+        if not (set_up and set_up.stored.fits(A)):
+            engine = open_engine(resolve(self._backend, A.topology.halo))
+            set_up = SetUp(engine, A, self._wanted, linear=True)
+        snapshot = set_up.scanner.scan(A)
+        if set_up.load(snapshot, snapshot.scale):
+            self._forward = _Map(set_up.stored.engine, A.n_cells, set_up.preconditioner.apply)
+            self._transposed = None
+        super().__init__(set_up.preconditioner.dtype, A.shape)  # type: ignore[call-arg]
+        self._set_up, self._preconditioner = set_up, set_up.preconditioner
+        self._backward, self._pending = self._forward, _for_transpose(snapshot)
         inverts = self._wanted != "none"
         self._exponent = -snapshot.exponent if inverts else 0
         self._penalty = snapshot.penalty if inverts else None
 
+    def _capped(self, x: NDArray[Any]) -> NDArray[Any]:
+        return self._penalty.cap(np.ravel(x) * 1.0) if self._penalty else x
+
     def _matvec(self, x: NDArray[Any]) -> NDArray[Any]:
-        r = self._penalty.cap(np.ravel(x) * 1.0) if self._penalty else x
-        return _typed(self._map(r, self._exponent), x, self._preconditioner.dtype)
+        result = self._forward(self._capped(x), self._exponent)
+        return _typed(result, x, self._preconditioner.dtype)
+
+    def _rmatvec(self, x: NDArray[Any]) -> NDArray[Any]:
+        if self._pending:
+            self._backward, self._pending = self._load_transpose(self._pending.transposed()), None
+        result = self._capped(self._backward(x, self._exponent))
+        return _typed(result, x, self._preconditioner.dtype)
+
+    def _load_transpose(self, snapshot: Snapshot) -> _Map:
+        engine, (M, product) = self._preconditioner.engine, self._transposed or (None, None)
+        M = M or self._preconditioner.transposed(StoredMatrix(engine, snapshot.matrix))
+        M.stored.load(snapshot, snapshot.scale)
+        if M.refresh(snapshot) or not product:
+            product = _Map(engine, self.shape[0], M.apply)
+        self._transposed = M, product
+        return product

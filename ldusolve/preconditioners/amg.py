@@ -1,4 +1,4 @@
-"""The preconditioner: it keeps its aggregates until they have gone stale."""
+"""Multigrid as a preconditioner. It keeps its aggregates until they have gone stale."""
 
 import math
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from ..matrix.snapshot import Snapshot
 from ..multigrid.cycle import Cycle
-from ..multigrid.hierarchy import Hierarchy, Level
+from ..multigrid.hierarchy import build_hierarchy
+from ..multigrid.level import Level
 from ..program.operations import Vector
 from ..program.recorder import Recorder
 from ..storage.stored import NarrowCopy, StoredMatrix
@@ -35,8 +36,7 @@ class Multigrid(Preconditioner):
         if cycle and suits and self._surplus < _SET_UP_COST:
             cycle.hierarchy.refresh()
             return False
-        passes = 3 if symmetric else 2  # aggregates of up to 8 or 4 cells
-        hierarchy = Hierarchy(self.engine, self._finest, self.stored.placed, snapshot, passes)
+        hierarchy = build_hierarchy(self.engine, self._finest, self.stored.placed, snapshot)
         hierarchy.refresh()
         self._cycle = Cycle(hierarchy, symmetric=symmetric, linear=not self.varies)
         self._symmetric, self._weak_share = symmetric, snapshot.weak_share
@@ -55,6 +55,32 @@ class Multigrid(Preconditioner):
         assert self._cycle
         self._cycle.apply(k, z, r)
 
+    def transposed(self, stored: StoredMatrix) -> Preconditioner:
+        return _Transposed(stored, self)
+
     def describe(self) -> list[str]:
         assert self._cycle
         return self._cycle.hierarchy.describe()
+
+
+class _Transposed(Preconditioner):
+    """The transpose of a V-cycle is the one on `Aᵀ` with the same aggregates and weights."""
+
+    def __init__(self, stored: StoredMatrix, original: Multigrid) -> None:
+        super().__init__(stored)
+        self.dtype, self._original, self._narrow = np.float32, original, NarrowCopy(stored)
+        self._followed: Cycle | None = None
+
+    def refresh(self, snapshot: Snapshot) -> bool:
+        self._narrow.load(snapshot)
+        original = self._original
+        assert original._cycle
+        if is_new := self._followed is not original._cycle:
+            hierarchy = original._cycle.hierarchy.sharing_with(self._narrow.matrix)
+            self._cycle = Cycle(hierarchy, symmetric=original._symmetric, linear=True)
+            self._followed = original._cycle
+        self._cycle.hierarchy.refresh()
+        return is_new
+
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        self._cycle.apply(k, z, r)

@@ -26,14 +26,14 @@ class DiagonalIncompleteLU(Preconditioner):
         rows = np.repeat(np.arange(pattern.n_rows, dtype=np.uint32), np.diff(pattern.offsets))
         above = (rows < pattern.columns) & (pattern.columns < pattern.n_rows)
         self._rows, self._columns, self._sides = rows[above], pattern.columns[above], sides[above]
-        self._lower, self._upper = (self.engine.vector(len(self._rows)) for _ in range(2))
-        self._pivots = self.engine.vector(pattern.n_rows)
+        self._lower, self._upper = np.zeros((2, len(self._rows)))
+        self._pivots = np.zeros(pattern.n_rows)
 
     def refresh(self, snapshot: Snapshot) -> bool:
         diag, upper, lower = snapshot.coefficients
         mended = _factorise(
             self._rows, self._columns, self._sides, diag, upper, lower, snapshot.scale,
-            self._pivots.data, self._lower.data, self._upper.data,
+            self._pivots, self._lower, self._upper,
         )  # fmt: skip
         mended = int(snapshot.topology.halo.ranks.total(np.array([float(mended)]))[0])
         self.remark = f"Bad pivots replaced by the diagonal: {mended}." if mended else ""

@@ -29,6 +29,10 @@ class Preconditioner(ABC):
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
         """Record `z = M⁻¹r`."""
 
+    def transposed(self, stored: StoredMatrix) -> "Preconditioner":
+        """The transpose of a linear one. `stored` is for `Aᵀ`, and is refreshed after this."""
+        return type(self)(stored, linear=True)
+
     def observe(self, iterations: int, reduction: float) -> None:  # noqa: B027
         """Hear how a solve went: its iterations divided the residual by `reduction`."""
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..runtime.inputs import Floats
+from ..runtime.inputs import Floats, Indices
 from .layout import Layout
 
 Precision: TypeAlias = type[np.float32] | type[np.float64]
@@ -221,11 +221,11 @@ class Substitute:
 
     out: Vector
     b: Vector
-    pivots: Vector
-    rows: Any  # of U's entries, ascending; they are the columns of L's
-    columns: Any
-    lower: Vector
-    upper: Vector
+    pivots: Floats
+    rows: Indices  # of U's entries, ascending; they are the columns of L's
+    columns: Indices
+    lower: Floats
+    upper: Floats
 
 
 @dataclass(eq=False)

@@ -74,7 +74,7 @@ class Solver:
         """
         with self._ranks.together(), self._claim():
             workspace = self._open_workspace()
-            rule = Criteria(rtol, atol, norm, min_iter, max_iter, callback)
+            criteria = Criteria(rtol, atol, norm, min_iter, max_iter, callback)
             self._ranks.require_same(
                 rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter, check=check
             )
@@ -84,7 +84,7 @@ class Solver:
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
             if self._ranks.any(x0 is not None) and x0 is None:
                 x0 = np.zeros(n)
-            solution = drive(workspace, rule, b, x0, _output(out, n))
+            solution = drive(workspace, criteria, b, x0, _output(out, n))
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution
@@ -114,8 +114,8 @@ class Solver:
         if (workspace := self._workspace) is None:
             return "Solver, closed"
         title = (
-            f"Solver for {workspace.equation.halo.total:,} cells: {workspace.method} with"
-            f" {workspace.preconditioner_name} on {workspace.backend}"
+            f"Solver for {workspace.equation.halo.total:,} cells: {workspace.method.name} with"
+            f" {workspace.set_up.name} on {workspace.backend}"
         )
         return "\n".join([title, *workspace.preconditioner.describe()])
 

@@ -1,18 +1,21 @@
-"""When a solve is over: the tolerances, and the evidence that they are held against."""
+"""The stopping test. `StoppingTest.decide` is the one place where a solve is ended."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 from ..krylov.method import NORMS
+from ..krylov.monitor import Ending
 from ..runtime import inputs
 from ..runtime.inputs import EPSILON, Floats
+from .equation import Equation, Norms, ResidualNorms
+from .solution import Status
 
 ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
 
 _MEANINGFUL = 1e-3  # the share of b that rounding may reach before x has lost its meaning
-_UNDERFLOW = 1e-140  # below this, a sum of squares has lost terms
+_IDLE_PASSES = 3  # in a row without progress, after which a method has failed
 
 
 @dataclass(frozen=True)
@@ -36,60 +39,140 @@ class Criteria:
         if self.callback is not None and not callable(self.callback):
             raise ValueError(f"callback must be callable, not {self.callback!r}")
 
-
-class Size(NamedTuple):
-    """A vector's size in both norms."""
-
-    l2: float
-    l1: float
-
-    @classmethod
-    def of(cls, squares: float, magnitudes: float) -> "Size":
-        l2 = math.sqrt(squares)
-        return cls(magnitudes if l2 < _UNDERFLOW else l2, magnitudes)
-
-
-class ResidualNorms(NamedTuple):
-    """What the true residual `r = b − Ax` says of an `x`, in the equation's scaled units."""
-
-    residual: Size
-    reducible: Size  # r without its means in floating regions
-    norm_factor: float  # OpenFOAM's, without its 1e-20
-    error: float  # ‖r / d‖₂, with d the diagonal
-    bound: float  # ‖(|A||x| + |b|) / d‖₂
-    source: float  # ‖b / d‖₂
-
     @property
-    def is_finite(self) -> bool:
-        return math.isfinite(self.residual.l2 + self.error + self.bound)
+    def most_iterations(self) -> int:
+        """As in OpenFOAM, `min_iter` beats `max_iter`."""
+        return max(self.max_iter, self.min_iter)
+
+
+class Decision(Enum):
+    """What follows a true residual: a status, or None to go on, and what the user is told."""
+
+    ITERATE = None, "Run a pass of the present method."
+    FALL_BACK = None, "Run a pass of the next method."
+    TOLERANCE_MET = Status.CONVERGED, ""
+    AT_ROUNDOFF = (
+        Status.ROUNDOFF,
+        "The tolerance is below round-off, and x is as good as rounding allows.",
+    )
+    AT_INPUT_ROUNDOFF = (
+        Status.ROUNDOFF,
+        "The tolerance is below round-off: in float32, a floating region's rows do not sum to zero"
+        " exactly.",
+    )
+    OUT_OF_ITERATIONS = (
+        Status.MAX_ITERATIONS,
+        "Raise max_iter, or choose a stronger preconditioner.",
+    )
+    NO_PROGRESS = (
+        Status.STAGNATED,
+        "Restarts made no progress: the matrix may be singular or indefinite.",
+    )
+    BROKE_DOWN = Status.BREAKDOWN, "The method broke down or diverged, and restarts did not help."
+    UNBALANCED = Status.INCONSISTENT, ""
+
+    def __init__(self, status: Status | None, explanation: str) -> None:
+        self.status, self.explanation = status, explanation
+
+
+class Pass(NamedTuple):
+    """How one run of a Krylov method went."""
+
+    ending: Ending  # by the method's own residual
+    kept: bool  # its correction was added to x
+    progressed: bool  # the true residual fell clearly below its best
+
+
+def idle_passes(passes: Sequence[Pass]) -> int:
+    """How many of the last passes in a row made no progress."""
+    return next((n for n, each in enumerate(reversed(passes)) if each.progressed), len(passes))
 
 
 class StoppingTest:
-    """Holds evidence against the rule of one solve, which began with the evidence `first`."""
+    """Holds true residuals against the criteria of a solve that began with `first`.
 
-    def __init__(
-        self, rule: Criteria, first: ResidualNorms, b_scale: float, *, floats: bool
-    ) -> None:
-        self.rule = rule
-        # What a residual in the equation's units is divided by, to be in the caller's.
-        self.unit = b_scale if rule.norm == "l2" else first.norm_factor + 1e-20 * b_scale
-        relative = float(rule.rtol) * self.size(first.residual)
-        self.tolerance = max(float(rule.atol) * self.unit, relative)
-        self._offset_bound = first.bound if floats else 0.0
+    It works in the equation's scaled units. `reported` gives the caller's.
+    """
 
-    def size(self, size: Size) -> float:
-        return size.l2 if self.rule.norm == "l2" else size.l1
+    def __init__(self, criteria: Criteria, equation: Equation, first: ResidualNorms) -> None:
+        self.criteria = criteria
+        self._unit = equation.scaling.of_residual(criteria.norm, first.norm_factor)
+        relative = float(criteria.rtol) * self.norm(first.residual)
+        self.tolerance = max(float(criteria.atol) * self._unit, relative)
+        self._input_epsilon = equation.epsilon if equation.regions else None
+        self._offset_bound = first.bound if equation.regions else 0.0
 
-    def is_met(self, evidence: ResidualNorms) -> bool:
-        return self.size(evidence.residual) <= self.tolerance
+    def norm(self, norms: Norms) -> float:
+        return norms.l2 if self.criteria.norm == "l2" else norms.l1
 
-    def at_roundoff(self, evidence: ResidualNorms, epsilon: float = EPSILON) -> bool:
+    def reported(self, residual: float) -> float:
+        return residual / self._unit
+
+    def decide(
+        self,
+        true: ResidualNorms,
+        iterations: int,
+        passes: Sequence[Pass],
+        target: float,
+        *,
+        has_fallback: bool,
+    ) -> Decision:
+        """`passes` are the present method's, and `target` is what it aims at."""
+        at_roundoff, reducible = self.at_roundoff(true), self.norm(true.reducible)
+        has_failed = _has_failed(passes, has_fallback)
+        may_stop = iterations >= self.criteria.min_iter or has_failed or not reducible
+
+        if self.norm(true.residual) <= self.tolerance:
+            return Decision.TOLERANCE_MET if may_stop or at_roundoff else Decision.ITERATE
+        if at_roundoff:
+            return Decision.AT_ROUNDOFF
+        is_done = may_stop and (reducible <= target or has_failed)
+        if is_done and self._input_epsilon and self.at_roundoff(true, self._input_epsilon):
+            return Decision.AT_INPUT_ROUNDOFF
+        if iterations >= self.criteria.most_iterations:
+            # More iterations are no remedy once a pass has reached its target without progress.
+            if any(each.ending is Ending.REACHED and not each.progressed for each in passes):
+                return Decision.NO_PROGRESS
+            return Decision.OUT_OF_ITERATIONS
+        if not reducible:
+            return Decision.NO_PROGRESS
+        if not has_failed:
+            return Decision.ITERATE
+        if has_fallback:
+            return Decision.FALL_BACK
+        broke_down = passes[-1].ending is Ending.BREAKDOWN
+        return Decision.BROKE_DOWN if broke_down else Decision.NO_PROGRESS
+
+    def decide_zero_source(self, true: ResidualNorms) -> Decision:
+        """With `b = 0`, `x` was written down and not iterated for. What is left is rounding."""
+        is_met = self.norm(true.residual) <= self.tolerance
+        return Decision.TOLERANCE_MET if is_met else Decision.AT_ROUNDOFF
+
+    def decide_unbalanced(
+        self, balanced: Decision, left: ResidualNorms, true: ResidualNorms, imbalance: float
+    ) -> Decision:
+        """After a solve without the source's imbalance, which ended as `balanced` with `left`."""
+        if balanced.status not in (Status.CONVERGED, Status.ROUNDOFF):
+            return balanced
+        if balanced.status is Status.ROUNDOFF and imbalance <= self.norm(left.residual):
+            return balanced
+        return Decision.AT_ROUNDOFF if self.at_roundoff(true) else Decision.UNBALANCED
+
+    def at_roundoff(self, true: ResidualNorms, epsilon: float = EPSILON) -> bool:
         """Whether the residual is only rounding, and not because `x` has run away.
 
         Any `x` that is large enough drowns `b` in its own rounding. That is an answer only
         where the caller's `x0` set the offset of a floating region.
         """
-        _, _, _, error, bound, source = evidence
-        meaningful = epsilon * bound <= _MEANINGFUL * source or bound <= 2 * self._offset_bound
-        only_noise = bound > _UNDERFLOW and error <= ROUNDOFF_MULTIPLE * epsilon * bound
-        return evidence.residual.l1 == 0 or (meaningful and only_noise)
+        rounding = epsilon * true.bound
+        meaningful = rounding <= _MEANINGFUL * true.source or true.bound <= 2 * self._offset_bound
+        only_noise = true.bound > Norms.UNDERFLOW and true.error <= ROUNDOFF_MULTIPLE * rounding
+        return true.residual.l1 == 0 or (meaningful and only_noise)
+
+
+def _has_failed(passes: Sequence[Pass], has_fallback: bool) -> bool:
+    """Whether another restart of the method is useless, or a worse bet than the next method."""
+    if not passes:
+        return False
+    stalled = has_fallback and passes[-1].ending is Ending.STALLED
+    return stalled or not passes[-1].kept or idle_passes(passes) >= _IDLE_PASSES

@@ -15,7 +15,7 @@ from ldusolve.backends.cpu.engine import CpuEngine
 from ldusolve.gates import samples
 from ldusolve.gates.split_checks import Scattered, split_gates
 from ldusolve.mpi import DistributedMatrix, Interface, partition
-from ldusolve.multigrid import hierarchy
+from ldusolve.multigrid import coarsening
 from ldusolve.runtime.team import available_threads
 from ldusolve.runtime.world import world_of
 
@@ -119,13 +119,13 @@ def a_border_is_reused_only_if_all_ranks_have_it():
 
 
 def every_choice_with_every_level_split():
-    hierarchy._GATHERED, gathered = 200, hierarchy._GATHERED
+    coarsening._GATHERED, gathered = 200, coarsening._GATHERED
     A, b, _ = ldu.gallery.convection_diffusion((50, 50), peclet=1)
     for method, name in itertools.product(["bicgstab", "gmres"], ["none", "jacobi", "dilu", "amg"]):
         solution, x = solve_scattered(A, b, method=method, preconditioner=name)
         assert solution.final_residual == pytest.approx(np.linalg.norm(b - A @ x), rel=1e-4)
         assert solution.success, solution.message
-    hierarchy._GATHERED = gathered
+    coarsening._GATHERED = gathered
 
 
 def floating_regions(backend="auto"):

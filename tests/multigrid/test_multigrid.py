@@ -41,8 +41,8 @@ def level_sizes(solver):
 @pytest.fixture
 def set_ups(monkeypatch):
     """Grows by one for each hierarchy that is built."""
-    built, build = [], amg.Hierarchy
-    monkeypatch.setattr(amg, "Hierarchy", lambda *args: built.append(1) or build(*args))
+    built, build = [], amg.build_hierarchy
+    monkeypatch.setattr(amg, "build_hierarchy", lambda *args: built.append(1) or build(*args))
     return built
 
 

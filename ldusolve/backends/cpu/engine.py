@@ -103,7 +103,7 @@ class CpuEngine(Engine):
                     streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size
                 )
             case ops.Substitute(out, b, pivots, rows, columns, lower, upper):
-                arrays = b.data, pivots.data, rows, columns, lower.data, upper.data, out.data
+                arrays = b.data, pivots, rows, columns, lower, upper, out.data
                 return partial(indexed.substitute, *arrays)
             case ops.Call(out, b, function):
                 target, source = out.data[: out.size], b.data[: b.size]
