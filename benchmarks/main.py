@@ -9,12 +9,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ldusolve.backends import BACKENDS, Backend, get_backend
+from ldusolve.backends import BACKENDS, available_backends
 from ldusolve.cli.solve import adapter
 from ldusolve.gates import samples
 from ldusolve.gates.parity import Gates, all_checks
 from ldusolve.runtime.errors import BackendError
-from ldusolve.runtime.names import BackendName
 
 from .bandwidth import bandwidth
 from .graph_speed import graph_kernels
@@ -88,7 +87,7 @@ def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
     console = Console(markup=False, highlight=False, emoji=False)
     console.width = console.width if console.is_terminal else 160
     try:
-        backends = _backends(arguments.backends, arguments.adapter, console)
+        backends = available_backends(arguments.backends, arguments.adapter, console.print)
         run = Run(
             backends, arguments.sizes, arguments.peer_sizes, arguments.systems, list(cases),
             arguments.rounds, arguments.adapter, arguments.output, arguments.ranks,
@@ -123,18 +122,3 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="of each timing")
     add("--output", type=Path, default=Path("report"), metavar="FOLDER", help="for JSON and HTML")
     return parser
-
-
-def _backends(
-    names: list[BackendName] | None, wanted: int | str | None, console: Console
-) -> list[Backend]:
-    backends: dict[str, Backend] = {}  # by what really runs: gpu may be gpu-f32
-    for name in names or BACKENDS[1:]:
-        try:
-            backend = get_backend(name, adapter=wanted if name.startswith("gpu") else None)
-            backends[backend.name] = backend
-        except BackendError as error:
-            if names or wanted is not None:
-                raise
-            console.print(f"Skipping {name}: {error}")
-    return list(backends.values())

@@ -8,6 +8,7 @@ from ldusolve import gallery
 from ldusolve.backends import Backend
 from ldusolve.matrix.ldu import LduMatrix
 from ldusolve.runtime.inputs import Floats
+from ldusolve.runtime.names import MethodName
 from ldusolve.solver.solver import Solver, solve
 
 from .memory import device_bytes, host_bytes
@@ -16,12 +17,13 @@ from .table import Cell, Table
 from .timing import METHOD, Run, race
 
 _STEPS = 200
+_METHODS: tuple[MethodName, ...] = "cg", "bicgstab", "gmres"
 
 
 def iterations(run: Run) -> Iterator[Table]:
     table = Table("Iterations", "With multigrid, from zero to a relative residual of 1e-8.")
     for name, A, b in _problems(run):
-        for method in ["cg"] if A.is_symmetric else ["bicgstab", "gmres"]:
+        for method in _METHODS[:1] if A.is_symmetric else _METHODS[1:]:
             row: dict[str, Cell] = {"system": name, "cells": A.n_cells, "method": method}
             for backend in run.backends_for(A.n_cells):
                 solution = solve(
@@ -73,7 +75,7 @@ def auto(run: Run) -> Iterator[Table]:
 
 def _rivals(A: LduMatrix, b: Floats, budget: float) -> Iterator[tuple[str, Contender]]:
     """The explicit choices, without those whose solve alone overruns the budget."""
-    for method in ["cg"] * A.is_symmetric + ["bicgstab", "gmres"]:
+    for method in _METHODS if A.is_symmetric else _METHODS[1:]:
         for preconditioner in "none", "jacobi", "dic" if A.is_symmetric else "dilu", "amg":
             for backend in "serial", "parallel":
                 solver = Solver(A, method=method, preconditioner=preconditioner, backend=backend)

@@ -24,7 +24,7 @@ from ldusolve.solver.solver import Solver
 
 from .memory import peak_host_bytes
 from .table import Cell
-from .timing import race
+from .timing import pause_of, race
 
 _TRIAD = 2**25  # elements, over all ranks
 
@@ -74,7 +74,8 @@ def scaling(
     system: int | str, name: BackendName, adapter: int | str | None, rounds: int, is_split: bool
 ) -> dict[str, Cell]:
     world, (A, b) = world_of(None), _problem(system, is_split)
-    solver, x = Solver(A, backend=_backend(name, adapter)), np.empty(len(b))
+    backend = _backend(name, adapter)
+    solver, x = Solver(A, backend=backend), np.empty(len(b))
 
     def traffic(iterations: int) -> Floats:
         world.messages = world.bytes_sent = world.sums = world.bytes_summed = 0
@@ -86,7 +87,9 @@ def scaling(
         solver.solve(b, out=x)
 
     iterations = solver.solve(b, out=x).iterations
-    seconds = race({"solve": lambda: solver.solve(b, out=x), "step": step}, rounds)
+    seconds = race(
+        {"solve": lambda: solver.solve(b, out=x), "step": step}, rounds, pause=pause_of(backend)
+    )
     counts = world.largest(*(traffic(2) - traffic(1)), peak_host_bytes() / 1e6)
     columns = "messages", "bytes sent", "sums", "bytes summed", "peak MB"
     row: dict[str, Cell] = {"iterations": iterations, "triad": _triads_a_second(rounds)}

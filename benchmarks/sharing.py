@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from threading import Barrier
+from typing import Final
 
 from ldusolve import gallery
 from ldusolve.solver.solver import Solver
@@ -12,7 +13,7 @@ from ldusolve.solver.solver import Solver
 from .table import Table
 from .timing import Run
 
-_BACKENDS = "serial", "parallel"
+_BACKENDS: Final = "serial", "parallel"
 
 
 def sharing(run: Run) -> Iterator[Table]:
@@ -32,7 +33,7 @@ def sharing(run: Run) -> Iterator[Table]:
 def _compete(m: int, rounds: int, barrier: Barrier) -> dict[str, float]:
     A, b, x = gallery.poisson(m)
     solvers = {name: Solver(A, backend=name) for name in _BACKENDS}
-    seconds = dict.fromkeys(_BACKENDS, 0.0)
+    seconds: dict[str, float] = dict.fromkeys(_BACKENDS, 0.0)
     for name, solver in list(solvers.items()) * rounds:
         solver.solve(b, out=x)
         barrier.wait()

@@ -11,11 +11,12 @@ from ldusolve.backends import Backend
 from ldusolve.matrix.ldu import LduMatrix
 from ldusolve.program.operations import Matrix
 from ldusolve.runtime.inputs import Floats
+from ldusolve.runtime.names import BackendName
 from ldusolve.solver.solution import Solution
 from ldusolve.solver.solver import Solver
 
 from .table import Cell, Plot, Table
-from .timing import METHOD, Run, perturbed, race, repeated, waiter, warm_up_of
+from .timing import METHOD, PAUSE, Run, pause_of, perturbed, race, repeated, waiter
 
 
 def kernels(run: Run) -> Iterator[Table]:
@@ -61,7 +62,9 @@ def _time_kernels(backend: Backend, A: LduMatrix, b: Floats, rounds: int) -> dic
 class Contender:
     """The three timings of one solver on one system, each from NumPy arrays to a NumPy answer."""
 
-    def __init__(self, A: LduMatrix, b: Floats, backend: Backend | str, **options: Any) -> None:
+    def __init__(
+        self, A: LduMatrix, b: Floats, backend: Backend | BackendName, **options: Any
+    ) -> None:
         self._A, self._b, self._out = A, b, np.empty(A.n_cells)
         self._options: dict[str, Any] = options | {"backend": backend}
         self._solver, self._stepper = self._make(A), self._make(A)
@@ -95,15 +98,16 @@ def solves(run: Run) -> Iterator[Table]:
         "Solves",
         "From zero to a relative residual of 1e-8, with the default method and preconditioner."
         " solve is Solver.solve; step is update with every coefficient changed, then solve; first"
-        f" is a new matrix, Solver and solve. {METHOD}",
+        f" is a new matrix, Solver and solve. A GPU is left idle for {PAUSE} s before each."
+        f" {METHOD}",
         plot=Plot("cells", ("solve ms", "step ms", "first ms"), "backend"),
     )
     for name, A, b in run.problems(run.sizes):
         for backend in run.backends_for(A.n_cells):
             contender = Contender(A, b, backend)
             tasks = {"solve": contender.solve, "step": contender.step}
-            seconds = race(tasks, run.rounds, warm_up_of(backend))
-            seconds |= race({"first": contender.first}, min(run.rounds, 3))
+            seconds = race(tasks, run.rounds, pause=pause_of(backend))
+            seconds |= race({"first": contender.first}, min(run.rounds, 3), pause=pause_of(backend))
             solution = contender.solution
             table.rows.append(
                 {

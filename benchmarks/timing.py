@@ -19,6 +19,7 @@ from ldusolve.runtime.inputs import Floats
 Key = TypeVar("Key")
 
 METHOD = "Medians of warm runs that take turns."
+PAUSE = 0.3  # seconds
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,22 @@ class Run:
             yield path.stem, A, source - A @ x0
 
 
+def is_card(backend: Backend) -> bool:
+    return backend.name.startswith("gpu") and not is_software(backend)
+
+
 def warm_up_of(backend: Backend) -> float:
-    """Seconds. A card that has been idle runs small kernels at half speed."""
-    return 2.0 if backend.name.startswith("gpu") and not is_software(backend) else 0.0
+    """Seconds, for a kernel's peak rate. A card that has been idle runs at half speed."""
+    return 2.0 * is_card(backend)
+
+
+def pause_of(backend: Backend) -> float:
+    """Seconds before each solve. A CFD code leaves the card idle while it assembles."""
+    return PAUSE * is_card(backend)
 
 
 def race(
-    tasks: Mapping[Key, Callable[[], object]], rounds: int, warm_up: float = 0
+    tasks: Mapping[Key, Callable[[], object]], rounds: int, warm_up: float = 0, pause: float = 0
 ) -> dict[Key, float]:
     """The median seconds of each task. They take turns, so that noise hits all alike."""
     times: dict[Key, list[float]] = {name: [] for name in tasks}
@@ -64,6 +74,7 @@ def race(
             break
     for _ in range(rounds):
         for name, task in tasks.items():
+            time.sleep(pause)
             start = time.perf_counter()
             task()
             times[name].append(time.perf_counter() - start)

@@ -38,7 +38,9 @@ def laplacian(nx: int, ny: int) -> ldu.LduMatrix:
 class Momentum:
     """The equation for the velocity along the first axis. Transposed, it serves the other."""
 
-    def __init__(self, n: int, viscosity: float, dt: float, lid: float, backend: str) -> None:
+    def __init__(
+        self, n: int, viscosity: float, dt: float, lid: float, backend: ldu.Backend
+    ) -> None:
         self.h, self.diffusion, self.dt, self.lid = 1 / n, viscosity * n**2, dt, lid
         self.mesh = laplacian(n - 1, n)  # for its faces, which all later matrices share
         self.solver = ldu.Solver(self.mesh, preconditioner="jacobi", backend=backend)
@@ -58,7 +60,7 @@ class Momentum:
         return np.pad(solution.x.reshape(diag.shape), [(1, 1), (0, 0)])
 
 
-def simulate(n: int, reynolds: float, steps: int, backend: str) -> tuple[Field, Field]:
+def simulate(n: int, reynolds: float, steps: int, backend: ldu.Backend) -> tuple[Field, Field]:
     h, dt = 1 / n, 0.05
     u: Field = np.zeros((n + 1, n))
     v: Field = np.zeros((n, n + 1))
@@ -85,7 +87,7 @@ def main() -> None:
     parser.add_argument("--picture", default="cavity.png")
     options = parser.parse_args()
     n = options.cells
-    u, v = simulate(n, options.reynolds, options.steps, options.backend)
+    u, v = simulate(n, options.reynolds, options.steps, ldu.get_backend(options.backend))
 
     centres, line = (np.arange(n) + 0.5) / n, (u[(n - 1) // 2] + u[n // 2]) / 2
     figure = Figure(figsize=(9, 4.2), layout="constrained")

@@ -13,6 +13,8 @@ from .runtime.errors import BackendError
 from .solver.solution import ConvergenceError, Solution, Status
 from .solver.solver import Solver, solve
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Backend",
     "BackendError",

@@ -14,10 +14,18 @@ __all__ = ["convection_diffusion", "poisson", "stretched", "two_phase"]
 
 
 def poisson(shape: int | Sequence[int]) -> System:
-    """The Laplacian on a box of cells, with zero beyond its walls and a random source.
+    """The Laplacian on a box of cells, with zero beyond its walls.
 
-    `shape` is `(nx, ny, nz)`, `(nx, ny)`, `(nx,)`, or `m` for a cube. Off-diagonals are −1,
-    and the diagonal is twice the number of dimensions.
+    Off-diagonals are −1, and the diagonal is twice the number of dimensions.
+
+    Args:
+        shape: `(nx, ny, nz)`, `(nx, ny)`, `(nx,)`, or `m` for a cube.
+
+    Returns:
+        A `System`, with a random source and a guess of zero.
+
+    Raises:
+        ValueError: A length is not a positive integer.
 
     >>> poisson((4, 3, 2)).matrix
     <LduMatrix: 24 cells, 46 faces>
@@ -28,9 +36,22 @@ def poisson(shape: int | Sequence[int]) -> System:
 
 
 def stretched(shape: int | Sequence[int], *, ratio: float = 1000.0) -> System:
-    """The Laplacian on cells that thin geometrically, by `ratio` in all, towards one wall.
+    """The Laplacian on cells that thin geometrically towards one wall.
 
     The value is fixed on that wall and the opposite one, which lie across the last axis.
+
+    Args:
+        shape: `(nx, ny, nz)`, `(nx, ny)`, `(nx,)`, or `m` for a cube.
+        ratio: By how much the cells thin, from one wall to the other.
+
+    Returns:
+        A `System`, with a random source and a guess of zero.
+
+    Raises:
+        ValueError: A length is not a positive integer, or `ratio` is not positive.
+
+    >>> stretched((4, 3), ratio=100).matrix.is_symmetric
+    True
     """
     inputs.require_positive("ratio", ratio)
     box = _Box(shape)
@@ -44,10 +65,24 @@ def stretched(shape: int | Sequence[int], *, ratio: float = 1000.0) -> System:
 def two_phase(
     shape: int | Sequence[int], *, ratio: float = 1000.0, position: float = 0.5
 ) -> System:
-    """The pressure equation around a drop that is `ratio` times denser than its surroundings.
+    """The pressure equation around a dense drop.
 
-    The drop's centre lies at `position`, from 0 to 1, along the box's diagonal. The diagonal is
-    negative, as in OpenFOAM, and the pressure is fixed on the two walls across the last axis.
+    The diagonal is negative, as in OpenFOAM, and the pressure is fixed on the two walls across
+    the last axis.
+
+    Args:
+        shape: `(nx, ny, nz)`, `(nx, ny)`, `(nx,)`, or `m` for a cube.
+        ratio: The drop's density over that of its surroundings.
+        position: Where its centre lies along the box's diagonal, from 0 to 1.
+
+    Returns:
+        A `System`, with a random source and a guess of zero.
+
+    Raises:
+        ValueError: A length is not a positive integer, or `ratio` is not positive.
+
+    >>> print(two_phase((8, 8)).matrix.diag.max() < 0)
+    True
     """
     inputs.require_positive("ratio", ratio)
     box = _Box(shape)
@@ -62,8 +97,20 @@ def convection_diffusion(
 ) -> System:
     """Steady upwind convection with diffusion, and zero beyond the walls.
 
-    `peclet` is the cell Péclet number of the fastest flow. The flow is uniform and oblique, or
-    with `vortex` it circles in the x-y plane.
+    Args:
+        shape: `(nx, ny, nz)`, `(nx, ny)`, `(nx,)`, or `m` for a cube.
+        peclet: The cell Péclet number of the fastest flow.
+        vortex: Whether the flow circles in the x-y plane. Otherwise it is uniform and oblique.
+
+    Returns:
+        A `System`, with a random source and a guess of zero.
+
+    Raises:
+        ValueError: A length is not a positive integer, `peclet` is negative, or a vortex has
+            only one dimension.
+
+    >>> convection_diffusion((8, 8), vortex=True).matrix.is_symmetric
+    False
     """
     inputs.require_tolerance("peclet", peclet)
     box = _Box(shape)

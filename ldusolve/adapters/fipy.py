@@ -1,6 +1,6 @@
 """A linear solver for FiPy."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from fipy.solvers.convergence import Convergence, Divergence
@@ -9,13 +9,14 @@ from fipy.solvers.scipy.scipySolver import ScipySolver
 from ..backends import Backend
 from ..runtime import inputs
 from ..runtime.inputs import Floats
+from ..runtime.names import BackendName, MethodName, PreconditionerName
 from ..solver.solution import Status
 from ._kept import KeptSolver
 
 __all__ = ["LduSolver"]
 
 _SUITE = "ldusolve"
-_CRITERIA = "default", "initial", "RHS", "matrix", "unscaled"
+_Criterion: TypeAlias = Literal["default", "initial", "RHS", "matrix", "unscaled"]
 _CODES = {status: code for code, status in enumerate(Status)}
 
 # FiPy finds an outcome's class in a registry, which a class joins by being defined.
@@ -27,10 +28,30 @@ for _status, _code in _CODES.items():
 
 
 class LduSolver(ScipySolver):  # type: ignore[misc]
-    """For `eq.solve(var, solver=LduSolver())` and `sweep`. It keeps its set-up between steps.
+    """For FiPy's `eq.solve(var, solver=...)` and `sweep`. It keeps its set-up between steps.
 
-    By default `tolerance` is relative to the initial residual. FiPy's own default, ‖b‖, lets a
-    small change on a large value pass unsolved. As in FiPy, a failure is a `DivergenceWarning`.
+    As in FiPy, a failed solve gives a `DivergenceWarning`.
+
+    Args:
+        tolerance: The tolerance, relative to what `criterion` names.
+        absolute_tolerance: A residual that is always small enough.
+        criterion: "initial" or "default" for the initial residual, or FiPy's "RHS", "matrix" or
+            "unscaled". FiPy's own default, "RHS", lets a small change on a large value pass.
+        iterations: The most iterations.
+        method: As in `Solver`.
+        preconditioner: As in `Solver`.
+        backend: As in `Solver`.
+
+    Raises:
+        ValueError: An option is unknown, at the latest in the first solve.
+
+    >>> import fipy
+    >>> mesh = fipy.Grid1D(nx=4)
+    >>> heat = fipy.CellVariable(mesh)
+    >>> heat.constrain(1.0, mesh.facesLeft)
+    >>> fipy.DiffusionTerm().solve(heat, solver=LduSolver())
+    >>> heat.value.round(6)
+    array([1., 1., 1., 1.])
     """
 
     def __init__(
@@ -38,13 +59,13 @@ class LduSolver(ScipySolver):  # type: ignore[misc]
         *,
         tolerance: float = 1e-8,
         absolute_tolerance: float = 0.0,
-        criterion: str = "initial",
+        criterion: _Criterion = "initial",
         iterations: int = 1000,
-        method: str = "auto",
-        preconditioner: str = "auto",
-        backend: str | Backend = "auto",
+        method: MethodName = "auto",
+        preconditioner: PreconditionerName = "auto",
+        backend: BackendName | Backend = "auto",
     ) -> None:
-        inputs.require_choice("criterion", criterion, _CRITERIA)
+        inputs.require_choice("criterion", criterion, get_args(_Criterion))
         criterion = "initial" if criterion == "default" else criterion
         super().__init__(tolerance, absolute_tolerance, criterion, iterations)
         self._kept = KeptSolver(method, preconditioner, backend)

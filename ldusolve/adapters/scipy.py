@@ -1,14 +1,12 @@
 """`cg`, `bicgstab` and `gmres` with the signatures and the results of SciPy's.
 
-They keep SciPy's rule, `‖b − Ax‖₂ <= max(rtol ‖b‖₂, atol)`. That is weaker than `Solver`'s: a
-good `x0` can meet it without a step. `info` is 0 on success, −10 on a breakdown, and else the
-number of iterations. `backend` and `preconditioner` are ours.
+They keep SciPy's rule, which is weaker than `Solver`'s: a good `x0` can meet it without a step.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.linalg
@@ -21,6 +19,7 @@ from ..matrix.ldu import LduMatrix, as_matrix
 from ..preconditioners.foreign import Foreign
 from ..runtime import inputs
 from ..runtime.inputs import Floats
+from ..runtime.names import BackendName, PreconditionerName
 from ..solver.driver import drive
 from ..solver.solution import Solution, Status
 from ..solver.stopping import Criteria
@@ -90,15 +89,41 @@ def _recurrence(method: str) -> Callable[..., tuple[Floats, int]]:
         maxiter: int | None = None,
         M: Any = None,
         callback: Callable[[Floats], object] | None = None,
-        preconditioner: str = "auto",
-        backend: str | Backend = "auto",
+        preconditioner: PreconditionerName = "auto",
+        backend: BackendName | Backend = "auto",
     ) -> tuple[Floats, int]:
+        """As `scipy.sparse.linalg.{method}`, until `‖b − Ax‖₂ <= max(rtol ‖b‖₂, atol)`.
+
+        Args:
+            A: A sparse or dense matrix, or an `LduMatrix`.
+            b: The right-hand side.
+            x0: The first guess, or "Mb". By default, zero.
+            rtol: The tolerance, relative to `b`.
+            atol: The absolute tolerance.
+            maxiter: The most iterations. By default, ten for each cell.
+            callback: Called with `x` after each iteration.
+            M: Your own preconditioner, on a CPU backend.
+            preconditioner: Ours, as in `Solver`, if there is no `M`.
+            backend: As in `Solver`.
+
+        Returns:
+            `(x, info)`, with an `info` of 0 on success, −10 on a breakdown, and else the count.
+
+        Raises:
+            TypeError: `A` is matrix-free.
+            ValueError: An argument is bad.
+
+        >>> from ldusolve.adapters.scipy import {method}
+        >>> x, info = {method}(np.array([[2.0, -1.0], [-1.0, 2.0]]), [1, 1])
+        >>> x.round(4), info
+        (array([1., 1.]), 0)
+        """
         problem = _Problem(A, b, x0, rtol, atol, M, Options(method, preconditioner, 1), backend)
         solution = problem.advance(problem.limit(maxiter), watch=callback)
         return _result(solution, solution.iterations)
 
     solve.__name__ = solve.__qualname__ = method
-    solve.__doc__ = f"As `scipy.sparse.linalg.{method}`. Returns `(x, info)`."
+    solve.__doc__ = solve.__doc__ and solve.__doc__.format(method=method)
     return solve
 
 
@@ -116,14 +141,38 @@ def gmres(
     maxiter: int | None = None,
     M: Any = None,
     callback: Callable[[Any], object] | None = None,
-    callback_type: str | None = None,
-    preconditioner: str = "auto",
-    backend: str | Backend = "auto",
+    callback_type: Literal["x", "pr_norm", "legacy"] | None = None,
+    preconditioner: PreconditionerName = "auto",
+    backend: BackendName | Backend = "auto",
 ) -> tuple[Floats, int]:
-    """As `scipy.sparse.linalg.gmres`. Returns `(x, info)`.
+    """As `scipy.sparse.linalg.gmres`, until `‖b − Ax‖₂ <= max(rtol ‖b‖₂, atol)`.
 
-    `maxiter` counts restart cycles, or iterations with a `"legacy"` callback. The preconditioner
-    acts from the right, so `"pr_norm"` is the relative residual itself.
+    Args:
+        A: A sparse or dense matrix, or an `LduMatrix`.
+        b: The right-hand side.
+        x0: The first guess, or "Mb". By default, zero.
+        rtol: The tolerance, relative to `b`.
+        atol: The absolute tolerance.
+        restart: Iterations in a cycle: 20 by default, and at most 500.
+        maxiter: The most cycles, or iterations with a "legacy" callback.
+        callback: Called as `callback_type` says.
+        callback_type: "x" gives it `x` after each cycle. "pr_norm" and "legacy" give it the
+            relative residual after each iteration, as `M` acts from the right.
+        M: Your own preconditioner, on a CPU backend.
+        preconditioner: Ours, as in `Solver`, if there is no `M`.
+        backend: As in `Solver`.
+
+    Returns:
+        `(x, info)`, with an `info` of 0 on success, −10 on a breakdown, and else that count.
+
+    Raises:
+        TypeError: `A` is matrix-free.
+        ValueError: An argument is bad.
+
+    >>> from ldusolve.adapters.scipy import gmres
+    >>> x, info = gmres(np.array([[2.0, -1.0], [-1.0, 2.0]]), [1, 1])
+    >>> x.round(4), info
+    (array([1., 1.]), 0)
     """
     kind = "legacy" if callback_type is None else callback_type
     inputs.require_choice("callback_type", kind, ("x", "pr_norm", "legacy"))

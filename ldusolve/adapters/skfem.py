@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
 from ..runtime.inputs import Floats
+from ..runtime.names import BackendName, MethodName, PreconditionerName
 from ._kept import KeptSolver
 
 __all__ = ["solver"]
@@ -15,15 +16,30 @@ __all__ = ["solver"]
 
 def solver(
     *,
-    method: str = "auto",
-    preconditioner: str = "auto",
-    backend: str | Backend = "auto",
+    method: MethodName = "auto",
+    preconditioner: PreconditionerName = "auto",
+    backend: BackendName | Backend = "auto",
     rtol: float = 1e-10,
     **options: Any,
 ) -> Callable[..., Floats]:
-    """For `skfem.solve(..., solver=solver())`. Other options are those of `Solver.solve`.
+    """Make a solver for `skfem.solve(..., solver=...)`.
 
-    It keeps its set-up from one call to the next. A failed solve raises `ConvergenceError`.
+    Args:
+        method: As in `Solver`.
+        preconditioner: As in `Solver`.
+        backend: As in `Solver`.
+        rtol: The tolerance, relative to the initial residual.
+        options: Others of `Solver.solve`.
+
+    Returns:
+        A function of `A` and `b` that returns `x`, and keeps its set-up between calls.
+
+    Raises:
+        ConvergenceError: From that function, if a solve does not succeed.
+
+    >>> from scipy.sparse import csr_array
+    >>> solver()(csr_array([[2.0, -1.0], [-1.0, 2.0]]), [1, 1]).round(6)
+    array([1., 1.])
     """
     kept = KeptSolver(method, preconditioner, backend)
 

@@ -1,6 +1,7 @@
 """The backends, by name."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import get_args
 
@@ -23,6 +24,7 @@ from .distributed import DistributedEngine
 __all__ = [
     "BACKENDS",
     "Backend",
+    "available_backends",
     "distribute",
     "float64_engine",
     "get_backend",
@@ -41,16 +43,44 @@ def get_backend(
     adapter: int | str | None = None,
     fallback: bool = False,
 ) -> Backend:
-    """A backend, to pass as `backend=` or to compute with.
+    """Choose where to compute.
 
-    `threads` is the most CPU threads to use. `adapter` picks a GPU by its number in
-    `ldusolve devices`, or by part of its name. With `fallback`, a missing GPU gives a
-    warning and the CPU.
+    Args:
+        name: "serial", "parallel", "gpu", "gpu-f32", or "auto", which is never a GPU.
+        threads: The most CPU threads to use. By default, one for each core.
+        adapter: A GPU's number in `ldusolve devices`, or part of its name. By default, the best.
+        fallback: Whether a missing GPU gives a warning and the CPU.
+
+    Returns:
+        A `Backend`, to pass as `backend=` or to compute with.
+
+    Raises:
+        BackendError: No GPU, or none that matches `adapter`, can be opened.
+        ValueError: An argument is bad.
+
+    >>> get_backend("serial")
+    serial (1 thread)
     """
     inputs.require_choice("backend", name, BACKENDS)
     if threads is not None:
         inputs.require_count("threads", threads, least=1)
     return _select(Request(name, threads, adapter, fallback), Seat())
+
+
+def available_backends(
+    names: Sequence[BackendName] | None, adapter: int | str | None, tell: Callable[[str], object]
+) -> list[Backend]:
+    """Those named. Without names, all that can run here, and `tell` hears of the others."""
+    backends: dict[str, Backend] = {}  # by what really runs: gpu may be gpu-f32
+    for name in names or BACKENDS[1:]:
+        try:
+            backend = get_backend(name, adapter=adapter if name.startswith("gpu") else None)
+            backends[backend.name] = backend
+        except BackendError as error:
+            if names or adapter is not None:
+                raise
+            tell(f"Skipping {name}: {error}")
+    return list(backends.values())
 
 
 def resolve(backend: str | Backend, halo: Halo) -> Backend:

@@ -44,10 +44,13 @@ class Handle:
 
 
 class Backend:
-    """Where solves run. `get_backend` makes one.
+    """Where solves run, with eight operations on opaque handles. `get_backend` makes one.
 
-    >>> from ldusolve import get_backend
-    >>> backend = get_backend("serial")
+    Attributes:
+        name: What it really is: "serial", "parallel", "gpu" or "gpu-f32".
+
+    >>> import ldusolve as ldu
+    >>> backend = ldu.get_backend("serial")
     >>> x, y = backend.vector([1, 2]), backend.vector([3, -4])
     >>> backend.axpy(2, x, y)
     >>> backend.to_numpy(y), backend.dot(x, y)
@@ -75,7 +78,21 @@ class Backend:
         return engine, engine.variables(1)
 
     def matrix(self, A: MatrixLike) -> Handle:
-        """A copy of `A` on the backend."""
+        """Copy a matrix to the backend.
+
+        Args:
+            A: An `LduMatrix`, or a square SciPy sparse matrix.
+
+        Returns:
+            A handle, for `spmv`.
+
+        Raises:
+            ValueError: A value is not finite, or does not fit the backend's type.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> M = backend.matrix(ldu.gallery.poisson(2).matrix)
+        """
         A = as_matrix(A)
         with self._lock:
             engine, _ = self._state
@@ -87,7 +104,21 @@ class Backend:
             return Handle(engine, stored.matrix)
 
     def vector(self, array: ArrayLike) -> Handle:
-        """A copy of `array` on the backend."""
+        """Copy a vector to the backend.
+
+        Args:
+            array: Real numbers.
+
+        Returns:
+            A handle, for the other operations.
+
+        Raises:
+            ValueError: A value is not finite, or does not fit the backend's type.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> x = backend.vector([1, 2])
+        """
         values = inputs.floats("array", array)
         with self._lock:
             engine, _ = self._state
@@ -97,13 +128,44 @@ class Backend:
             return Handle(engine, vector)
 
     def to_numpy(self, x: Handle) -> Floats:
-        """A copy of `x` on the host, in the type that the backend computes in."""
+        """Copy a vector to the host.
+
+        Args:
+            x: A handle from `vector`.
+
+        Returns:
+            A new array, in the type that the backend computes in.
+
+        Raises:
+            ValueError: A handle is not this backend's.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> backend.to_numpy(backend.vector([1, 2]))
+        array([1., 2.])
+        """
         with self._lock:
             (vector,) = self._vectors(x=x)
             return x.engine.read(vector).astype(vector.dtype, copy=False)
 
     def spmv(self, M: Handle, x: Handle, y: Handle) -> None:
-        """`y = Mx`."""
+        """`y = Mx`.
+
+        Args:
+            M: A handle from `matrix`.
+            x: A handle from `vector`.
+            y: Another of the same length, which is overwritten.
+
+        Raises:
+            ValueError: A handle is not this backend's, sizes differ, or `y` is `x`.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> x, y = backend.vector([1, 2]), backend.vector([3, -4])
+        >>> backend.spmv(backend.matrix(ldu.gallery.poisson((2,)).matrix), x, y)
+        >>> backend.to_numpy(y)
+        array([0., 3.])
+        """
         with self._lock:
             source, out = self._vectors(x=x, y=y)
             matrix = M.held if self._owns(M) else None
@@ -116,7 +178,23 @@ class Backend:
             self._run("spmv", Apply(out, matrix, source), y, x, M)
 
     def axpy(self, alpha: float, x: Handle, y: Handle) -> None:
-        """`y += alpha x`."""
+        """`y += alpha x`.
+
+        Args:
+            alpha: A number.
+            x: A handle from `vector`.
+            y: Another of the same length, which is changed.
+
+        Raises:
+            ValueError: A handle is not this backend's, lengths differ, or `alpha` is not finite.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> x, y = backend.vector([1, 2]), backend.vector([3, -4])
+        >>> backend.axpy(2, x, y)
+        >>> backend.to_numpy(y)
+        array([5., 0.])
+        """
         with self._lock:
             source, out = self._vectors(x=x, y=y)
             if x is y:
@@ -127,20 +205,66 @@ class Backend:
                 self._run("axpy", Combine(out, terms), y, x)
 
     def scale(self, alpha: float, x: Handle) -> None:
-        """`x *= alpha`."""
+        """`x *= alpha`.
+
+        Args:
+            alpha: A number.
+            x: A handle from `vector`.
+
+        Raises:
+            ValueError: A handle is not this backend's, or `alpha` is not finite.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> backend.scale(2, x := backend.vector([1, 2]))
+        >>> backend.to_numpy(x)
+        array([2., 4.])
+        """
         with self._lock:
             (out,) = self._vectors(x=x)
             self._run("scale", Combine(out, (Term(out, register=self._factor(alpha)),)), x)
 
     def dot(self, x: Handle, y: Handle) -> float:
-        """`x·y`."""
+        """The dot product, summed in a fixed order.
+
+        Args:
+            x: A handle from `vector`.
+            y: Another of the same length.
+
+        Returns:
+            `x·y`.
+
+        Raises:
+            ValueError: A handle is not this backend's, or lengths differ.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> x, y = backend.vector([1, 2]), backend.vector([3, -4])
+        >>> backend.dot(x, y)
+        -5.0
+        """
         with self._lock:
             left, right = self._vectors(x=x, y=y)
             self._run("dot", Combine(None, (Term(left),), sums=Sums(0, ZERO, [right, None])), x, y)
             return self._total(left, 0)
 
     def norm_l1(self, x: Handle) -> float:
-        """`Σ|x|`."""
+        """The sum of magnitudes, in a fixed order.
+
+        Args:
+            x: A handle from `vector`.
+
+        Returns:
+            `Σ|x|`.
+
+        Raises:
+            ValueError: A handle is not this backend's.
+
+        >>> import ldusolve as ldu
+        >>> backend = ldu.get_backend("serial")
+        >>> backend.norm_l1(backend.vector([3, -4]))
+        7.0
+        """
         with self._lock:
             (vector,) = self._vectors(x=x)
             self._run("norm_l1", Combine(None, (Term(vector),), sums=Sums(0, ZERO)), x)

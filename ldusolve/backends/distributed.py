@@ -18,6 +18,7 @@ from ..program import operations as ops
 from ..program.engine import Engine, Variables
 from ..program.layout import first_ghost
 from ..program.operations import ONE, REGISTERS, SLOTS, WAITING, Precision, Sums, Vector
+from ..program.registers import registers_of
 from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import Ranks
 from .cpu.calculator import calculate
@@ -58,7 +59,8 @@ class DistributedEngine(Engine):
         self.local.read_into(array, vector, scale=scale)
 
     def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
-        self._registers[variables.first : variables.first + len(values)] = values
+        first = variables.first_for(values)
+        self._registers[first : first + len(values)] = values
 
     def get(self, variables: Variables) -> Floats:
         return self._registers[variables.first : variables.first + variables.count].copy()
@@ -127,7 +129,8 @@ class DistributedEngine(Engine):
 
     def _segment(self, operations: list[ops.Operation]) -> Step:
         local, program = self.local, self.local.compile(operations)
-        factors = {register for op in operations for register in _registers_of(op)} - {ONE}
+        kernels = [op for op in operations if not isinstance(op, ops.Calculate)]
+        factors = {register for op in kernels for register in registers_of(op)} - {ONE}
 
         def run() -> None:
             for register in factors:
@@ -226,13 +229,4 @@ def _sums_of(op: ops.Operation) -> list[Sums]:
             return [sums]
         case ops.TrueResidual():
             return [op.norms, op.scaled]
-    return []
-
-
-def _registers_of(op: ops.Operation) -> list[int]:
-    match op:
-        case ops.Combine() | ops.Prolong():
-            return [term.register for term in op.terms]
-        case ops.TrueResidual():
-            return [op.mean]
     return []

@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.core import event
 
-from . import devices, inspect, openfoam, solve
+from . import check, devices, inspect, openfoam, solve
 from .exits import BAD_INPUT, INTERRUPTED, REFUSALS
 
 
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="ldusolve", description="A sparse linear solver for CFD codes.", allow_abbrev=False
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in solve, inspect, devices, openfoam:
+    for command in solve, inspect, devices, check, openfoam:
         name, summary = command.__name__.rpartition(".")[2], command.__doc__
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_arguments(subparser)

@@ -17,6 +17,7 @@ from ..matrix.ldu import LduMatrix, System
 from ..mpi import DistributedMatrix, partition
 from ..preconditioners import PRECONDITIONERS
 from ..runtime.inputs import Floats
+from ..runtime.names import BackendName
 from ..solver.solution import Solution
 from ..solver.solver import solve
 from .exits import BAD_INPUT, REFUSALS
@@ -107,7 +108,7 @@ def _solve(
     A: LduMatrix | DistributedMatrix,
     b: Floats,
     x0: Floats,
-    backend: str | Backend,
+    backend: BackendName | Backend,
     *,
     shows: bool,
 ) -> Solution:
@@ -142,7 +143,7 @@ def _report(
         print(f"ldusolve: the solve failed, so {arguments.output} was not written", file=sys.stderr)
 
 
-def _backend(arguments: argparse.Namespace) -> str | Backend:
+def _backend(arguments: argparse.Namespace) -> BackendName | Backend:
     name, threads, adapter = arguments.backend, arguments.threads, arguments.adapter
     if (name, threads, adapter) == ("auto", None, None):
         return "auto"  # the solver chooses by the matrix's size

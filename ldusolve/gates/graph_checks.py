@@ -69,7 +69,8 @@ class GraphBench:
             for fold in Fold:
                 identity = fold.identity(array.dtype)
                 expected = fold.ufunc.reduce(columns, -1, columns.dtype, initial=identity)
-                value = graph.reduce(array, fold.name.lower(), backend=self.backend)
+                op: Any = fold.name.lower()
+                value = graph.reduce(array, op, backend=self.backend)
                 scale = abs(columns).sum(axis=-1) if fold is Fold.SUM else abs(expected)
                 yield _outcome(self.backend, "reduce", dtype, value, expected, scale)
 
@@ -88,7 +89,7 @@ class GraphBench:
             (Fold.MIN, indirect | {"combine": "add"}, values + across, abs(values) + abs(across)),
         ]
         for fold, options, terms, sizes in cases:
-            op = fold.name.lower()
+            op: Any = fold.name.lower()
             value = graph.segmented_reduce(
                 self.offsets, values, op, backend=self.backend, **options
             )

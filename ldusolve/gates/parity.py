@@ -55,13 +55,15 @@ class Gate:
     def passed(self) -> bool:
         return self.repeats and self.largest <= self.limit
 
-    def row(self, backend: Backend) -> dict[str, str | int | float]:
+    @property
+    def verdict(self) -> str:
         fault = f"FAILED on {self.worst_input}" if self.repeats else "FAILED to repeat"
-        return (
-            {"backend": backend.name, "kernel": self.kernel, "type": self.precision}
-            | {"largest": self.largest, "RMS": self.rms, "limit": self.limit}
-            | {"gate": "passed" if self.passed else fault}
-        )
+        return "passed" if self.passed else fault
+
+    def row(self, backend: Backend) -> dict[str, str | int | float]:
+        names = {"backend": backend.name, "kernel": self.kernel, "type": self.precision}
+        figures = {"largest": self.largest, "RMS": self.rms, "limit": self.limit}
+        return {**names, **figures, "gate": self.verdict}
 
     def add(self, sample: str, outcome: Outcome, again: Outcome, reference: ArrayLike) -> None:
         value = np.ravel(outcome.value)

@@ -1,7 +1,7 @@
 """The public graph functions."""
 
 from collections.abc import Set
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,14 +11,29 @@ from ..matrix.pattern import group
 from ..matrix.topology import Topology
 from ..runtime import inputs
 from ..runtime.inputs import MAX_ENTRIES, Floats, frozen
+from ..runtime.names import BackendName
 from . import arguments
 from .arguments import kernels_for
 from .edges import edges_of
 from .kernels import INFINITY, Combine, Fold, Routes, Values
 
+_Op: TypeAlias = Literal["sum", "min", "max"]
 
-def reduce(values: ArrayLike, op: str, *, backend: str | Backend = "auto") -> Any:
-    """The `"sum"`, `"min"` or `"max"` of a vector, or of each column of rows of four.
+
+def reduce(values: ArrayLike, op: _Op, *, backend: BackendName | Backend = "auto") -> Any:
+    """Fold a vector into one value.
+
+    Args:
+        values: A vector, or rows of four. float32 and uint32 keep their type.
+        op: "sum", "min" or "max".
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        A scalar, or one for each of four columns. No values give the fold's identity.
+
+    Raises:
+        ValueError: `values` has another shape, or holds NaN.
+        BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> reduce([3.0, 1.0, 2.0], "min")
     np.float64(1.0)
@@ -35,18 +50,32 @@ def reduce(values: ArrayLike, op: str, *, backend: str | Backend = "auto") -> An
 def segmented_reduce(
     offsets: ArrayLike,
     values: ArrayLike,
-    op: str,
+    op: _Op,
     *,
     columns: ArrayLike | None = None,
     x: ArrayLike | None = None,
-    combine: str = "multiply",
+    combine: Literal["multiply", "add"] = "multiply",
     out: Values | None = None,
-    backend: str | Backend = "auto",
+    backend: BackendName | Backend = "auto",
 ) -> Values:
-    """Fold `values[offsets[i]:offsets[i + 1]]` for each row `i`.
+    """Fold each row of values that lie in compressed rows.
 
-    With `columns` and `x` the terms are `values * x[columns]`, or with `combine="add"` their sum.
-    The results are folded into `out`, if it is given.
+    Args:
+        offsets: Row `i` is `values[offsets[i]:offsets[i + 1]]`.
+        values: A vector. float32 and uint32 keep their type.
+        op: "sum", "min" or "max".
+        columns: For each value, an index into `x`.
+        x: With it, the terms are `values * x[columns]`.
+        combine: "add" makes them `values + x[columns]` instead.
+        out: An array that the results are folded into.
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        One value for each row, in `out` if that is given.
+
+    Raises:
+        ValueError: Offsets fall, an index is out of range, or a term is NaN.
+        BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> segmented_reduce([0, 2, 2, 3], [1.0, 2.0, 5.0], "sum")
     array([3., 0., 5.])
@@ -83,11 +112,24 @@ def edge_softmax(
     beta: float = 1.0,
     threshold: float | None = None,
     *,
-    backend: str | Backend = "auto",
+    backend: BackendName | Backend = "auto",
 ) -> Floats:
-    """Each edge's `exp(-beta * energy)`, over the sum of those that leave its source.
+    """Weigh each edge by `exp(-beta * energy)`, over the sum of those that leave its source.
 
-    An edge whose energy is above the threshold gets exactly 0, and is not in the sum.
+    Args:
+        source: For each edge, the node that it leaves.
+        energy: For each edge, a finite number.
+        n_nodes: How many nodes there are.
+        beta: The inverse temperature, of either sign.
+        threshold: An edge whose energy is above it gets exactly 0, and is not in the sum.
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        A weight for each edge.
+
+    Raises:
+        ValueError: A node is out of range, or a number is not finite.
+        BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> edge_softmax([0, 0, 1, 1], [2.0, 2.0, 1.0, 9.0], 2, threshold=5)
     array([0.5, 0.5, 1. , 0. ])
@@ -113,11 +155,25 @@ def route(
     thresholds: ArrayLike,
     high: float,
     *,
-    backend: str | Backend = "auto",
+    backend: BackendName | Backend = "auto",
 ) -> Routes:
     """Send each item to the lane that counts the thresholds which its node's energy reaches.
 
-    Node `i` has the edges `edge_energy[offsets[i]:offsets[i + 1]]`. One above `high` is high.
+    Args:
+        nodes: For each item, its node.
+        node_energy: For each node, a finite number.
+        offsets: Node `i` has the edges `edge_energy[offsets[i]:offsets[i + 1]]`.
+        edge_energy: For each edge, a finite number.
+        thresholds: Three numbers that do not fall.
+        high: An edge whose energy is above it is high.
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        The `Routes`.
+
+    Raises:
+        ValueError: An index is out of range, an energy is not finite, or thresholds fall.
+        BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> route([1, 0], [0.0, 2.0], [0, 0, 1], [9.0], thresholds=[1, 2, 3], high=5).lane
     array([2, 0], dtype=uint32)
@@ -134,8 +190,22 @@ def route(
     return kernels.route(nodes, node_energy, offsets, edge_energy, thresholds, high)()
 
 
-def minplus(a: ArrayLike, b: ArrayLike, *, backend: str | Backend = "auto") -> NDArray[np.uint32]:
-    """`c[i, j] = min(a[i, :] + b[:, j])` in uint32. 0xFFFFFFFF is infinity, and sums saturate.
+def minplus(
+    a: ArrayLike, b: ArrayLike, *, backend: BackendName | Backend = "auto"
+) -> NDArray[np.uint32]:
+    """The tropical product, `c[i, j] = min(a[i, :] + b[:, j])`.
+
+    Args:
+        a: A matrix of integers that fit uint32. 0xFFFFFFFF is infinity.
+        b: Another, with a row for each column of `a`.
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        `c` in uint32. Sums saturate at infinity.
+
+    Raises:
+        ValueError: The shapes do not match, or a value does not fit uint32.
+        BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> minplus([[1, 5]], [[7], [2]])
     array([[7]], dtype=uint32)
@@ -155,9 +225,22 @@ def distance(
     lengths: ArrayLike,
     seeds: ArrayLike | Set[int],
     *,
-    backend: str | Backend = "auto",
+    backend: BackendName | Backend = "auto",
 ) -> Values:
-    """Each cell's shortest path to any seed cell, given a length for each face.
+    """Each cell's shortest path to any seed cell.
+
+    Args:
+        topology: A matrix's `.topology`.
+        lengths: For each face, a length of at least 0.
+        seeds: The numbers of the cells to start from.
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        A distance for each cell, which is infinite out of reach.
+
+    Raises:
+        ValueError: A length is negative or NaN, or a seed is out of range.
+        BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> from ldusolve import gallery
     >>> distance(gallery.poisson((4,)).matrix.topology, [1.0, 2.0, 4.0], seeds=[1])

@@ -43,7 +43,22 @@ class Combine(IntEnum):
 
 
 class Routes(NamedTuple):
-    """Five values for each item, then two for each of the four lanes."""
+    """What `route` finds.
+
+    Attributes:
+        lane: For each item, how many thresholds its node's energy reaches.
+        confidence: For each item, ten times its distance to the nearest threshold, at most 1.
+        high_edges: For each item, how many of its node's edges are high.
+        largest_energy: For each item, that of its node's edges, or 0.
+        reason: For each item, 1 if more than two edges are high, else 2 if `largest_energy`
+            exceeds the top threshold, else 0.
+        lane_counts: For each of the four lanes, its items.
+        lane_energy: For each lane, the sum of its items' energies.
+
+    >>> import ldusolve as ldu
+    >>> ldu.graph.route([0, 0], [2.5], [0, 0], [], [1, 2, 3], high=5).lane_counts.tolist()
+    [0, 0, 2, 0]
+    """
 
     lane: NDArray[np.uint32]
     confidence: NDArray[np.float64]

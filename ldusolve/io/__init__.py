@@ -22,9 +22,24 @@ _DAMAGE = EOFError, OverflowError, NotImplementedError, zipfile.BadZipFile, zlib
 
 
 def load(path: str | os.PathLike[str]) -> System:
-    """Read the project's .npz, SciPy's .npz, or Matrix Market, plain or gzipped.
+    """Read a system from a file, whose first bytes say what it is.
 
-    Without a guess in the file, `x0` is zero. Without a source, that is all ones.
+    Args:
+        path: The project's .npz, SciPy's .npz, or Matrix Market, plain or gzipped.
+
+    Returns:
+        A `System`. Without a guess in the file, `x0` is zero. Without a source, that is all ones.
+
+    Raises:
+        ValueError: The file is damaged, or holds no system. The message says where.
+        OSError: It cannot be opened.
+
+    >>> import ldusolve as ldu
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ldu.save(f"{folder}/box.npz", *ldu.gallery.poisson(2))
+    ...     ldu.load(f"{folder}/box.npz").matrix
+    <LduMatrix: 8 cells, 12 faces>
     """
     return as_system(read(path))
 

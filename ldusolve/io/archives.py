@@ -24,7 +24,25 @@ _DEFLATE_LIMIT = 1100  # no stream inflates by more
 def save(
     path: str | os.PathLike[str], matrix: MatrixLike, source: ArrayLike, x0: ArrayLike | None = None
 ) -> None:
-    """Write a system to exactly `path`. A failure leaves an earlier file there as it was."""
+    """Write a system in the project's .npz format, which every later release reads.
+
+    Args:
+        path: Exactly where to write. A failure leaves an earlier file there as it was.
+        matrix: An `LduMatrix`, or a square SciPy sparse matrix.
+        source: The right-hand side.
+        x0: The guess. By default, zero.
+
+    Raises:
+        ValueError: A vector does not fit the matrix, or `path` is not a regular file.
+        OSError: It cannot be written.
+
+    >>> import ldusolve as ldu
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ldu.save(f"{folder}/box.npz", *ldu.gallery.poisson(2))
+    ...     ldu.load(f"{folder}/box.npz").matrix
+    <LduMatrix: 8 cells, 12 faces>
+    """
     A = as_matrix(matrix)
     arrays: dict[str, Any] = {"diag": A.diag, "upper": A.upper}
     if A.lower is not A.upper:

@@ -25,7 +25,14 @@ _MIRRORED = 1e-9  # two ranks compute a face's sides apart, so equal ones may di
 class Interface(NamedTuple):
     """Faces between this rank and another, in the same order on both.
 
-    Face `f` adds `coefficients[f]` to the row `cells[f]`, in the column of the other rank's cell.
+    Attributes:
+        rank: The rank on the other side.
+        cells: For each face, this rank's cell.
+        coefficients: For each face, the entry in that cell's row and the other cell's column.
+            That is minus OpenFOAM's `interfaceBouCoeffs`.
+
+    >>> Interface(1, cells=[0, 4], coefficients=[-1.0, -1.0]).rank
+    1
     """
 
     rank: int
@@ -34,11 +41,28 @@ class Interface(NamedTuple):
 
 
 class DistributedMatrix:
-    """One rank's rows of a matrix: a local matrix, and its interfaces with other ranks.
+    """One rank's rows of a matrix, for `Solver` and `solve`.
 
-    Making one is collective, and so is all that is done with it. Several interfaces with one rank
-    pair up in the order in which they are listed. Coefficients are shared with the caller, as
-    in `LduMatrix`.
+    Making one is collective, and so is all that is done with it. `A @ x` takes and gives this
+    rank's part of a vector. Coefficients are shared with the caller, as in `LduMatrix`.
+
+    Args:
+        local: The matrix among this rank's cells. Its diagonal includes the interfaces' share.
+        interfaces: Its `Interface`s. Several with one rank pair up in the order of their listing.
+        comm: An mpi4py communicator, which must outlive the result. By default, the world.
+
+    Raises:
+        ValueError: On every rank, if one's interfaces are bad or do not match its neighbours'.
+        BackendError: MPI is not available.
+
+    >>> import ldusolve as ldu
+    >>> from mpi4py import MPI
+    >>> rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+    >>> ends = [Interface(rank - 1, [0], [-1.0]), Interface(rank + 1, [9], [-1.0])]
+    >>> line = ldu.gallery.poisson((10,)).matrix
+    >>> A = DistributedMatrix(line, [end for end in ends if 0 <= end.rank < size])
+    >>> ldu.solve(A, [1] * 10).success
+    True
     """
 
     def __init__(
@@ -69,10 +93,12 @@ class DistributedMatrix:
 
     @property
     def local(self) -> LduMatrix:
+        """The matrix among this rank's cells."""
         return self._local
 
     @property
     def interfaces(self) -> tuple[Interface, ...]:
+        """This rank's interfaces, in the order in which they were given."""
         return self._interfaces
 
     def __matmul__(self, x: ArrayLike) -> Floats:

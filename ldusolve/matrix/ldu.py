@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NewType, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +15,9 @@ from .topology import Topology
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
 
-MatrixLike: TypeAlias = "LduMatrix | sparray[Any, Any] | spmatrix[Any]"
+    SciPyMatrix: TypeAlias = sparray[Any, Any] | spmatrix[Any]
+else:  # SciPy takes long to import
+    SciPyMatrix = NewType("SciPyMatrix", object)
 
 SYMMETRY_SLACK = 16  # roundings by which the two sides of a face may differ
 
@@ -24,11 +26,21 @@ class LduMatrix:
     """A diagonal, and an upper and a lower coefficient for each face.
 
     Face `f` adds `upper[f]` to `A[owner[f], neighbour[f]]` and `lower[f]` to
-    `A[neighbour[f], owner[f]]`. Without `lower` the matrix is symmetric. Faces may come in
-    any order, reversed, repeated, or join a cell to itself.
+    `A[neighbour[f], owner[f]]`. Faces may come in any order, reversed, repeated, or join a cell
+    to itself. `A @ x` multiplies a vector, or each column of an array.
 
     Indices are copied. Contiguous float64 coefficients are shared with the caller, and any
     others become read-only copies.
+
+    Args:
+        owner: For each face, the number of its first cell.
+        neighbour: For each face, the number of its second cell.
+        diag: The diagonal, with a value for each cell.
+        upper: For each face, the entry in its owner's row.
+        lower: For each face, the entry in its neighbour's row. None makes the matrix symmetric.
+
+    Raises:
+        ValueError: An array has the wrong length or type, or an index is out of range.
 
     >>> A = LduMatrix([0, 1], [1, 2], diag=[2, 2, 2], upper=[-1, -1])
     >>> A @ [1, 1, 1]
@@ -65,39 +77,63 @@ class LduMatrix:
     def with_coefficients(
         self, diag: ArrayLike, upper: ArrayLike, lower: ArrayLike | None = None
     ) -> LduMatrix:
-        """Another matrix on the same mesh. It shares this one's topology."""
+        """Another matrix on the same mesh.
+
+        Args:
+            diag: The diagonal, with a value for each cell.
+            upper: For each face, the entry in its owner's row.
+            lower: For each face, the entry in its neighbour's row. None makes the matrix symmetric.
+
+        Returns:
+            An `LduMatrix` that shares this one's topology.
+
+        Raises:
+            ValueError: An array has the wrong length or type.
+
+        >>> A = LduMatrix([0], [1], diag=[2, 2], upper=[-1])
+        >>> A.with_coefficients([3, 3], [-1], [-2]) @ [1, 1]
+        array([2., 1.])
+        """
         return on_topology(self._topology, diag, upper, lower)
 
     @property
     def topology(self) -> Topology:
+        """Which cells each face joins. It is opaque, and shared by the matrices on one mesh."""
         return self._topology
 
     @property
     def n_cells(self) -> int:
+        """The number of rows."""
         return self._topology.n_cells
 
     @property
     def n_faces(self) -> int:
+        """The number of faces, each of which holds two entries."""
         return self._topology.n_faces
 
     @property
     def shape(self) -> tuple[int, int]:
+        """`(n_cells, n_cells)`."""
         return self.n_cells, self.n_cells
 
     @property
     def owner(self) -> NDArray[np.int32]:
+        """Each face's first cell, read-only."""
         return self._topology.owner.view(np.int32)
 
     @property
     def neighbour(self) -> NDArray[np.int32]:
+        """Each face's second cell, read-only."""
         return self._topology.neighbour.view(np.int32)
 
     @property
     def diag(self) -> Floats:
+        """The diagonal."""
         return self._diag
 
     @property
     def upper(self) -> Floats:
+        """Each face's entry in its owner's row."""
         return self._upper
 
     @property
@@ -122,7 +158,15 @@ class LduMatrix:
         return f"<LduMatrix: {self.n_cells:,} cells, {self.n_faces:,} faces>"
 
     def to_scipy(self) -> csr_array[np.float64]:
-        """A copy as a SciPy CSR array, with repeated faces summed."""
+        """Copy the matrix to SciPy.
+
+        Returns:
+            A CSR array, with repeated faces summed.
+
+        >>> A = LduMatrix([0], [1], diag=[2, 2], upper=[-1])
+        >>> A.to_scipy().toarray().tolist()
+        [[2.0, -1.0], [-1.0, 2.0]]
+        """
         from scipy.sparse import csr_array
 
         cells = np.arange(self.n_cells, dtype=np.int32)
@@ -133,10 +177,23 @@ class LduMatrix:
 
     @classmethod
     def from_scipy(cls, M: Any) -> LduMatrix:
-        """A copy of a square SciPy sparse matrix or array, in any format.
+        """Copy a matrix from SciPy.
 
         Duplicates are summed. Explicit zeros stay as faces, so the pattern does not change
         with the values.
+
+        Args:
+            M: A square sparse matrix or array, in any format.
+
+        Returns:
+            An `LduMatrix`, without a `lower` of its own if `M` is exactly symmetric.
+
+        Raises:
+            ValueError: `M` is dense, complex, damaged or not square.
+
+        >>> from scipy.sparse import csr_array
+        >>> LduMatrix.from_scipy(csr_array([[2, -1], [-1, 2]]))
+        <LduMatrix: 2 cells, 1 faces>
         """
         from .sparse import to_faces
 
@@ -146,8 +203,22 @@ class LduMatrix:
         return matrix
 
 
+MatrixLike: TypeAlias = LduMatrix | SciPyMatrix
+
+
 class System(NamedTuple):
-    """A linear system `matrix @ x = source`, with an initial guess."""
+    """A linear system `matrix @ x = source`, with an initial guess.
+
+    Attributes:
+        matrix: An `LduMatrix`.
+        source: The right-hand side.
+        x0: The guess.
+
+    >>> import ldusolve as ldu
+    >>> system = ldu.gallery.poisson(4)
+    >>> ldu.solve(*system).success
+    True
+    """
 
     matrix: LduMatrix
     source: Floats

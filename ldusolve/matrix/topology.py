@@ -64,6 +64,11 @@ class Topology:
         self.neighbour = frozen(inputs.indices("neighbour", neighbour, n_cells + n_ghosts))
         self._derived: dict[Hashable, Any] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its faces alone, without all that solvers have derived from them."""
+        cells = self.halo if self.halo.is_split else self.n_cells
+        return Topology, (self.owner, self.neighbour, cells)
+
     def matches(self, other: "Topology") -> bool:
         return self is other or (
             self.halo.matches(other.halo)

@@ -26,7 +26,19 @@ Piece: TypeAlias = tuple[Indices, tuple[Any, ...], list[Interface]]
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One rank's share of a system. `cells` are its cells' numbers in the whole."""
+    """One rank's share of a system. `partition` makes one.
+
+    Attributes:
+        matrix: Its `DistributedMatrix`.
+        source: Its part of the right-hand side.
+        x0: Its part of the guess.
+        cells: Its cells' numbers in the whole system.
+
+    >>> import ldusolve as ldu
+    >>> part = ldu.mpi.partition(ldu.gallery.poisson(4))
+    >>> len(part.cells) == len(part.source)
+    True
+    """
 
     matrix: DistributedMatrix
     source: Floats
@@ -34,7 +46,23 @@ class Part:
     cells: NDArray[np.int32]
 
     def gather(self, x: ArrayLike) -> Floats | None:
-        """The ranks' parts of a vector, joined in the whole system's order. None but on rank 0."""
+        """Join the ranks' parts of a vector. This is collective.
+
+        Args:
+            x: This rank's part.
+
+        Returns:
+            On rank 0 the whole vector, in the whole system's order. None on the others.
+
+        Raises:
+            ValueError: On every rank, if one's `x` has the wrong length.
+
+        >>> import ldusolve as ldu
+        >>> part = ldu.mpi.partition(ldu.gallery.poisson(4))
+        >>> x = part.gather(part.x0)
+        >>> x is None or len(x) == 64
+        True
+        """
         world, whole = self.matrix._ranks, None
         with world.together():
             parts = world.collect((self.cells, inputs.floats("x", x, len(self.cells))))
@@ -46,7 +74,24 @@ class Part:
 
 
 def partition(system: System | None, comm: MPI.Intracomm | None = None) -> Part:
-    """Divide rank 0's system with METIS, and send each rank its part. Others may pass None."""
+    """Divide rank 0's system with METIS, and send each rank its part. This is collective.
+
+    Args:
+        system: On rank 0, a `System`. The others may pass None.
+        comm: An mpi4py communicator, which must outlive the result. By default, the world.
+
+    Returns:
+        This rank's `Part`.
+
+    Raises:
+        ValueError: On every rank, if the system is bad.
+        BackendError: MPI or pymetis is not available.
+
+    >>> import ldusolve as ldu
+    >>> part = ldu.mpi.partition(ldu.gallery.poisson(4))
+    >>> ldu.solve(part.matrix, part.source, part.x0).success
+    True
+    """
     from ..runtime.world import world_of
 
     world, shares = world_of(comm), []

@@ -6,27 +6,60 @@ from typing import TYPE_CHECKING
 
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
+from ..runtime.names import BackendName, PreconditionerName
 
 if TYPE_CHECKING:  # SciPy's solvers take long to import, so they wait until they are needed
     from .linear import MatrixOperator, PreconditionerOperator
 
 
-def aslinearoperator(A: MatrixLike, *, backend: str | Backend = "auto") -> MatrixOperator:
-    """A snapshot of `A` that multiplies on the backend: `matvec`, `rmatvec` and `matmat`."""
+def aslinearoperator(A: MatrixLike, *, backend: BackendName | Backend = "auto") -> MatrixOperator:
+    """A snapshot of a matrix that multiplies on a backend.
+
+    Args:
+        A: An `LduMatrix`, or a square SciPy sparse matrix.
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        A SciPy `LinearOperator`, with its transpose.
+
+    Raises:
+        ValueError: `A` has a value that is not finite.
+        BackendError: The backend cannot run here, or cannot hold the problem.
+
+    >>> import ldusolve as ldu
+    >>> A = ldu.LduMatrix([0], [1], diag=[2, 2], upper=[-1], lower=[-2])
+    >>> ldu.aslinearoperator(A).T @ [1, 1]
+    array([0., 1.])
+    """
     from .linear import MatrixOperator
 
     return MatrixOperator(A, backend)
 
 
 def aspreconditioner(
-    A: MatrixLike, *, preconditioner: str = "auto", backend: str | Backend = "auto"
+    A: MatrixLike,
+    *,
+    preconditioner: PreconditionerName = "auto",
+    backend: BackendName | Backend = "auto",
 ) -> PreconditionerOperator:
-    """An approximate inverse of `A`, for the `M` of SciPy's solvers. It has `update(A)` too.
+    """An approximate inverse of a matrix, for the `M` of SciPy's solvers.
 
+    Args:
+        A: An `LduMatrix`, or a square SciPy sparse matrix.
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", or "auto".
+        backend: Where to compute: a name, or a backend from `get_backend`.
+
+    Returns:
+        A SciPy `LinearOperator`, with its transpose. Its `update(A)` takes the next matrix.
+
+    Raises:
+        ValueError: An option is unknown, or `A` has a value that is not finite or a zero diagonal.
+        BackendError: The backend cannot run here, or cannot hold the problem.
+
+    >>> import ldusolve as ldu
     >>> from scipy.sparse.linalg import cg
-    >>> from ldusolve import gallery
-    >>> A, b, _ = gallery.poisson((8, 8, 8))
-    >>> x, info = cg(aslinearoperator(A), b, M=aspreconditioner(A))
+    >>> A, b, _ = ldu.gallery.poisson((8, 8, 8))
+    >>> x, info = cg(ldu.aslinearoperator(A), b, M=ldu.aspreconditioner(A))
     >>> info
     0
     """

@@ -5,7 +5,7 @@ operations in `operations`, bound once to their arguments and replayed many time
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ import numpy as np
 from ..runtime.inputs import Floats, Indices
 from ..runtime.team import Team
 from .layout import Layout, first_ghost
-from .operations import ONE, Matrix, Operation, Precision, Vector
+from .operations import FIRST_TEMPORARY, ONE, Matrix, Operation, Precision, Vector, require
 from .recorder import Recorder
 
 Program: TypeAlias = Any  # the engine's own
@@ -29,6 +29,11 @@ class Variables:
 
     def __getitem__(self, index: int) -> int:
         return range(self.first, self.first + self.count)[index]
+
+    def first_for(self, values: Sized) -> int:
+        """Where these values go, if the variables can hold them."""
+        require(len(values) <= self.count, "there are more values than variables")
+        return self.first
 
 
 class Engine(ABC):
@@ -102,6 +107,7 @@ class Engine(ABC):
         return array
 
     def variables(self, count: int) -> Variables:
+        require(self._free_register + count <= FIRST_TEMPORARY, "it has too many variables")
         self._free_register += count
         return Variables(self._free_register - count, count)
 

@@ -1,11 +1,12 @@
 """The closed set of operations that every engine runs, and the data that they work on.
 
-Algorithms do not build these by hand: `Recorder` does, and fuses sums into them.
+Algorithms do not build these by hand: `Recorder` does, and fuses sums into them. Kernels check
+nothing, so an operation refuses, when it is made, any operand that one would misread.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
@@ -18,11 +19,28 @@ from .layout import Layout
 Precision: TypeAlias = type[np.float32] | type[np.float64]
 
 REGISTERS = 8192  # scalars that an engine holds
+FIRST_TEMPORARY = 4096  # variables lie below it, and a program's own scalars from it on
 ZERO, ONE = 0, 1  # registers that never change
 WAITING = 8  # operations whose partial sums can wait to be added up
 SLOTS = 2 * WAITING  # for those sums: an operation that runs in two parts takes two
 MAX_PARTIALS = 4096  # for each slot; a partial is four sums
+MAX_TERMS = 2  # other vectors that one kernel adds to its result
 NEGATED = 1 << 31  # marks an index of a `Plan` whose value is subtracted
+
+
+def require(holds: object, rule: str) -> None:
+    if not holds:
+        raise ValueError(f"an engine cannot run this operation: {rule}")
+
+
+def require_alike(size: int, dtype: Precision, *vectors: Vector | None) -> None:
+    for vector in filter(None, vectors):
+        require(vector.size == size, "its operands differ in size")
+        require(vector.dtype is dtype, "its operands differ in precision")
+
+
+def _require_terms(vectors: Sequence[Vector]) -> None:
+    require(len(vectors) <= MAX_TERMS, f"a kernel adds at most {MAX_TERMS} vectors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +62,13 @@ class Vector:
         return Combination.of(self) - other
 
     def __rmul__(self, constant: float) -> Combination:
+        with np.errstate(over="ignore"):
+            require(float(np.float32(constant)) == constant, "a constant must be exact in float32")
         return Combination((Term(self, constant),))
 
 
 class Term(NamedTuple):
-    """`constant * registers[register] * vector`. The constant must be exact in float32."""
+    """`constant * registers[register] * vector`."""
 
     vector: Vector
     constant: float = 1.0
@@ -116,6 +136,13 @@ class Sums:
     partners: list[Vector | None] = field(default_factory=lambda: [None, None])
 
 
+def _require_product(out: Vector, matrix: Matrix, x: Vector) -> None:
+    require_alike(matrix.size, matrix.dtype, x)
+    require_alike(matrix.size, out.dtype, out)
+    require(out is not x, "a product cannot be made in place")
+    require(x.is_split == matrix.layout.halo.is_split, "x has no room for the matrix's ghosts")
+
+
 @dataclass(eq=False)
 class Apply:
     """`out = Ax`; with `b`, `b − Ax`; with `weight` too, `x + weight (b − Ax)`.
@@ -130,6 +157,12 @@ class Apply:
     weight: Vector | None = None
     sums: Sums | None = None
     part: range | None = None  # only these slices
+
+    def __post_init__(self) -> None:
+        _require_product(self.out, self.matrix, self.x)
+        require_alike(self.x.size, self.x.dtype, self.weight)
+        require_alike(self.x.size, (self.b or self.x).dtype, self.b)
+        require(self.out is not self.b and self.out is not self.weight, "out is also an operand")
 
     @property
     def slices(self) -> range:
@@ -147,6 +180,12 @@ class Combine:
     terms: tuple[Term, ...]
     weight: Vector | None = None
     sums: Sums | None = None
+
+    def __post_init__(self) -> None:
+        _require_terms(others := [term.vector for term in self.split()[1]])
+        require_alike(self.result.size, self.result.dtype, self.weight)
+        require_alike(self.result.size, (others or [self.result])[0].dtype, *others)
+        require(not self.out or self.out not in (*others, self.weight), "out is read twice")
 
     @property
     def result(self) -> Vector:
@@ -168,6 +207,12 @@ class Gather:
     weight: Vector | None = None
     weighted: Vector | None = None
 
+    def __post_init__(self) -> None:
+        require_alike(self.source.size, self.out.dtype, self.source)
+        require_alike(self.out.size, self.out.dtype, self.weight, self.weighted)
+        is_weighted = self.weight and self.plan.offsets is not None
+        require(is_weighted or not self.weighted, "weighted sums need segments and a weight")
+
 
 @dataclass(eq=False)
 class Prolong:
@@ -176,6 +221,10 @@ class Prolong:
     out: Vector
     parents: Any
     terms: tuple[Term, ...]
+
+    def __post_init__(self) -> None:
+        _require_terms(sources := [term.vector for term in self.terms])
+        require_alike(sources[0].size, self.out.dtype, *sources)
 
 
 @dataclass(eq=False)
@@ -186,6 +235,10 @@ class Dense:
     matrix: Vector
     b: Vector
 
+    def __post_init__(self) -> None:
+        require_alike(self.b.size, self.b.dtype, self.out)
+        require(self.matrix.size == self.b.size**2, "its operands differ in size")
+
 
 @dataclass(eq=False)
 class Weigh:
@@ -194,6 +247,9 @@ class Weigh:
     out: Vector
     matrix: Matrix
     damping: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_alike(self.matrix.size, self.matrix.dtype, self.out)
 
 
 @dataclass(eq=False)
@@ -213,6 +269,10 @@ class TrueResidual:
     mean: int  # a register
     norms: Sums
     scaled: Sums
+
+    def __post_init__(self) -> None:
+        _require_product(self.out, self.matrix, self.x)
+        require_alike(self.x.size, np.float64, self.out, self.x, self.b, self.keep)
 
 
 @dataclass(eq=False)

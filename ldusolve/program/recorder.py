@@ -7,10 +7,13 @@ the engine. So an iteration needs no scalar on the host.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import overload
+from typing import Any, overload
 
 from .operations import (
+    MAX_TERMS,
     ONE,
     REGISTERS,
     WAITING,
@@ -22,13 +25,17 @@ from .operations import (
     Combine,
     Matrix,
     Operation,
+    Prolong,
     Sums,
     Term,
     TrueResidual,
     Vector,
+    require_alike,
 )
+from .registers import BLOCK, assign_registers, registers_of
 
 _SQUARES, _MAGNITUDES = 2, 3  # places among an operation's four sums
+_blocks = itertools.count(REGISTERS, BLOCK)  # one count for all, so that a stray scalar shows
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Recorder:
         self._waiting = Calculate([], [])
         self._unready: set[int] = set()  # registers that the waiting calculation writes
         self._halts = False
-        self._lowest = REGISTERS  # temporaries grow down, and last for one program
+        self._temporary: set[int] = set()
 
     # Vectors
 
@@ -78,7 +85,17 @@ class Recorder:
     ) -> None:
         """`out = value`, multiplied element by element with `weight` if there is one."""
         terms = Combination.of(value).terms
-        self.emit(Combine(out, terms, weight), *(term.register for term in terms))
+        own = tuple(term for term in terms if term.vector is out)
+        *earlier, last = _pieces([term for term in terms if term.vector is not out])
+        for piece in earlier:
+            self.emit(Combine(out, own + piece))
+            own = (Term(out),)
+        self.emit(Combine(out, own + last, weight))
+
+    def prolong(self, out: Vector, parents: Any, value: Combination) -> None:
+        """`out[i] += value[parents[i]]`."""
+        for piece in _pieces(value.terms):
+            self.emit(Prolong(out, parents, piece))
 
     def clear(self, out: Vector) -> None:
         self.emit(Combine(out, ()))
@@ -105,10 +122,10 @@ class Recorder:
         places = (norms, 0), (norms, 2), (norms, 3), (scaled, 0), (scaled, 1), (scaled, 2)
         return [Scalar(self, sums.register + place) for sums, place in places]
 
-    def emit(self, operation: Operation, *registers: int) -> None:
-        """Record an operation that reads `registers`."""
+    def emit(self, operation: Operation) -> None:
+        """Record an operation, after the scalars that it needs."""
         full = len(self._waiting.totals) >= WAITING - 1
-        if self._halts or full or self._unready.intersection(registers):
+        if self._halts or full or self._unready.intersection(registers_of(operation)):
             self._flush()
         self._operations.append(operation)
 
@@ -117,6 +134,7 @@ class Recorder:
     def dot(self, x: Vector, y: Vector) -> Scalar:
         if x is y:
             return Scalar(self, self._sums_of(x).register + _SQUARES)
+        require_alike(x.size, y.dtype, y)
         if self._producer(y):
             x, y = y, x
         sums = self._sums_of(x, partner=y)
@@ -141,10 +159,10 @@ class Recorder:
 
     def _sums_of(self, x: Vector, partner: Vector | None = None) -> Sums:
         producer = self._producer(x)
-        if producer and producer.sums and partner:
-            partners = producer.sums.partners
-            producer = producer if partner in partners or None in partners else None
+        if producer and partner and not _has_room(producer, partner):
+            producer = None
         if producer is None:
+            require_alike(x.size, x.dtype, partner)
             self.emit(producer := Combine(None, (Term(x),)))
         if producer.sums is None:
             producer.sums = self._new_sums()
@@ -152,7 +170,7 @@ class Recorder:
         return producer.sums
 
     def _new_sums(self) -> Sums:
-        sums = Sums(len(self._waiting.totals), self._temporaries(4))
+        sums = Sums(len(self._waiting.totals), self._temporaries())
         self._waiting.totals.append(sums)
         return sums
 
@@ -184,14 +202,16 @@ class Recorder:
         self._halts = True
 
     def calculate(self, code: Code, a: int, b: int) -> Scalar:
-        target = self._temporaries(1)
+        target = self._temporaries()
         self._waiting.instructions.append((code, target, a, b))
         return Scalar(self, target)
 
-    def _temporaries(self, count: int) -> int:
-        self._lowest -= count
-        self._unready.update(range(self._lowest, self._lowest + count))
-        return self._lowest
+    def _temporaries(self) -> int:
+        """The first of a new block."""
+        first = next(_blocks)
+        self._temporary.add(first // BLOCK)
+        self._unready.update(range(first, first + BLOCK))
+        return first
 
     def _flush(self) -> None:
         if self._waiting.totals or self._waiting.instructions:
@@ -200,4 +220,17 @@ class Recorder:
 
     def finish(self) -> list[Operation]:
         self._flush()
+        assign_registers(self._operations, self._temporary)
         return self._operations
+
+
+def _pieces(terms: Sequence[Term]) -> list[tuple[Term, ...]]:
+    """As many terms as one kernel adds. There is always a piece, if only an empty one."""
+    return [tuple(terms[i : i + MAX_TERMS]) for i in range(0, len(terms) or 1, MAX_TERMS)]
+
+
+def _has_room(producer: Apply | Combine, partner: Vector) -> bool:
+    """Whether the kernel can also multiply its result with `partner`."""
+    like = (producer.b or producer.x) if isinstance(producer, Apply) else producer.result
+    partners = producer.sums.partners if producer.sums else [None]
+    return partner.dtype is like.dtype and (partner in partners or None in partners)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Self
+from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from ..matrix.distributed import DistributedMatrix, part_of, ranks_of
 from ..matrix.ldu import LduMatrix, MatrixLike
 from ..runtime import inputs
 from ..runtime.inputs import Floats
+from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
 from .driver import drive
 from .solution import ConvergenceError, Solution
 from .stopping import Criteria
@@ -23,12 +24,29 @@ from .workspace import Options, Workspace
 class Solver:
     """Sets up once for a matrix, then solves and follows its coefficients through time.
 
-    It takes a snapshot of `A`, so the caller may refill shared arrays and call `update`.
-    With a `DistributedMatrix`, every call but `close` is collective.
+    It takes a snapshot of `A`, so the caller may refill shared arrays and call `update`. It serves
+    one thread at a time. With a `DistributedMatrix`, every call but `close` is collective.
 
-    >>> from ldusolve import gallery
-    >>> A, b, _ = gallery.poisson((8, 8, 8))
-    >>> with Solver(A) as solver:
+    A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
+    true residuals: `b − Ax`, recomputed in float64, without any penalty rows. If rounding keeps
+    it from that, it succeeds as `roundoff`. `Status` lists the other endings.
+
+    Args:
+        A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
+        method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
+            goes on with GMRES if its choice fails.
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", or "auto".
+        backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
+            never a GPU.
+        restart: GMRES's iterations between restarts, at most 500.
+
+    Raises:
+        ValueError: An option is unknown, or `A` has a value that is not finite or a zero diagonal.
+        BackendError: The backend cannot run here, or cannot hold the problem.
+
+    >>> import ldusolve as ldu
+    >>> A, b, _ = ldu.gallery.poisson((8, 8, 8))
+    >>> with ldu.Solver(A) as solver:
     ...     print(solver.solve(b, rtol=1e-10).status)
     converged
     """
@@ -37,9 +55,9 @@ class Solver:
         self,
         A: MatrixLike | DistributedMatrix,
         *,
-        method: str = "auto",
-        preconditioner: str = "auto",
-        backend: str | Backend = "auto",
+        method: MethodName = "auto",
+        preconditioner: PreconditionerName = "auto",
+        backend: BackendName | Backend = "auto",
         restart: int = 30,
     ) -> None:
         self._ranks, self._backend, self._busy = ranks_of(A), backend, threading.Lock()
@@ -61,16 +79,44 @@ class Solver:
         *,
         rtol: float = 1e-8,
         atol: float = 0.0,
-        norm: str = "l2",
+        norm: NormName = "l2",
         min_iter: int = 0,
         max_iter: int = 1000,
         callback: Callable[[int, float], object] | None = None,
         check: bool = True,
         out: Floats | None = None,
     ) -> Solution:
-        """Solve `Ax = b` until `residual <= max(atol, rtol * initial_residual)`.
+        """Solve `Ax = b`.
 
-        Without success, `check` raises `ConvergenceError`. `out` receives `x`, and may be `x0`.
+        A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
+        true residuals: `b − Ax`, recomputed in float64, without any penalty rows. If rounding keeps
+        it from that, it succeeds as `roundoff`. `Status` lists the other endings.
+
+        Args:
+            b: The right-hand side, with a value for each cell.
+            x0: The first guess. By default, zero.
+            rtol: The tolerance, relative to the residual of `x0`.
+            atol: The absolute tolerance.
+            norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
+                which `atol` and `rtol` are its `tolerance` and `relTol`.
+            min_iter: Iterations to run even if the tolerance is met. It beats `max_iter`.
+            max_iter: The most iterations.
+            callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
+            check: Whether a solve without success raises, or returns its `Solution`.
+            out: A writable float64 vector that receives `x`. It may be `x0`.
+
+        Returns:
+            A `Solution`, with `x`, its status, its residuals and what ran.
+
+        Raises:
+            ConvergenceError: With `check`, the solve did not succeed. It carries `.solution`.
+            ValueError: An argument is bad. The message names it, and the first bad index.
+            BackendError: The backend cannot run here, or cannot hold the problem.
+
+        >>> import ldusolve as ldu
+        >>> A = ldu.LduMatrix([0, 1], [1, 2], diag=[2, 2, 2], upper=[-1, -1])
+        >>> ldu.Solver(A).solve([1, 0, 1], rtol=1e-10).x.round(6)
+        array([1., 1., 1.])
         """
         with self._ranks.together(), self._claim():
             workspace = self._open_workspace()
@@ -90,7 +136,22 @@ class Solver:
         return solution
 
     def update(self, A: MatrixLike | DistributedMatrix) -> None:
-        """Take the next matrix. An equal pattern keeps the set-up, and another gets a new one."""
+        """Take the next matrix. An equal pattern keeps the set-up, and another gets a new one.
+
+        Args:
+            A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
+
+        Raises:
+            ValueError: `A` is refused, as it would be by `Solver`. The old matrix then stays.
+            BackendError: The backend cannot hold the new pattern.
+
+        >>> import ldusolve as ldu
+        >>> A = ldu.LduMatrix([0, 1], [1, 2], diag=[2, 2, 2], upper=[-1, -1])
+        >>> solver = ldu.Solver(A)
+        >>> solver.update(A.with_coefficients(2 * A.diag, 2 * A.upper))
+        >>> solver.solve([1, 0, 1]).x.round(6)
+        array([0.5, 0.5, 0.5])
+        """
         with self._ranks.together(), self._claim():
             workspace = self._open_workspace()
             if ranks_of(A) is not self._ranks:
@@ -101,7 +162,14 @@ class Solver:
                 self._set_up(part, workspace.options)
 
     def close(self) -> None:
-        """Free the solver's memory, on the device too."""
+        """Free the solver's memory, on the device too. Leaving a `with` block does the same.
+
+        >>> import ldusolve as ldu
+        >>> solver = ldu.Solver(ldu.gallery.poisson(4).matrix)
+        >>> solver.close()
+        >>> solver
+        Solver, closed
+        """
         self._workspace = None
 
     def __enter__(self) -> Self:
@@ -109,6 +177,12 @@ class Solver:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Solver cannot be pickled or copied: it holds compiled kernels, and memory that may"
+            " be on a GPU. Send the matrix instead, and make a Solver where it arrives"
+        )
 
     def __repr__(self) -> str:
         if (workspace := self._workspace) is None:
@@ -137,20 +211,59 @@ def solve(
     b: ArrayLike,
     x0: ArrayLike | None = None,
     *,
-    method: str = "auto",
-    preconditioner: str = "auto",
-    backend: str | Backend = "auto",
+    method: MethodName = "auto",
+    preconditioner: PreconditionerName = "auto",
+    backend: BackendName | Backend = "auto",
     restart: int = 30,
     rtol: float = 1e-8,
     atol: float = 0.0,
-    norm: str = "l2",
+    norm: NormName = "l2",
     min_iter: int = 0,
     max_iter: int = 1000,
     callback: Callable[[int, float], object] | None = None,
     check: bool = True,
     out: Floats | None = None,
 ) -> Solution:
-    """Make a `Solver` and solve once."""
+    """Solve `Ax = b` once. For several solves, a `Solver` keeps its set-up.
+
+    A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
+    true residuals: `b − Ax`, recomputed in float64, without any penalty rows. If rounding keeps
+    it from that, it succeeds as `roundoff`. `Status` lists the other endings.
+
+    Args:
+        A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
+        b: The right-hand side, with a value for each cell.
+        x0: The first guess. By default, zero.
+        method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
+            goes on with GMRES if its choice fails.
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", or "auto".
+        backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
+            never a GPU.
+        restart: GMRES's iterations between restarts, at most 500.
+        rtol: The tolerance, relative to the residual of `x0`.
+        atol: The absolute tolerance.
+        norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
+            which `atol` and `rtol` are its `tolerance` and `relTol`.
+        min_iter: Iterations to run even if the tolerance is met. It beats `max_iter`.
+        max_iter: The most iterations.
+        callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
+        check: Whether a solve without success raises, or returns its `Solution`.
+        out: A writable float64 vector that receives `x`. It may be `x0`.
+
+    Returns:
+        A `Solution`, with `x`, its status, its residuals and what ran.
+
+    Raises:
+        ConvergenceError: With `check`, the solve did not succeed. It carries `.solution`.
+        ValueError: An argument is bad. The message names it, and the first bad index.
+        BackendError: The backend cannot run here, or cannot hold the problem.
+
+    >>> import ldusolve as ldu
+    >>> A = ldu.LduMatrix([0, 1], [1, 2], diag=[2, 2, 2], upper=[-1, -1])
+    >>> solution = ldu.solve(A, [1, 0, 1])
+    >>> print(solution.status, solution.x.round(6))
+    converged [1. 1. 1.]
+    """
     with Solver(
         A, method=method, preconditioner=preconditioner, backend=backend, restart=restart
     ) as solver:

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ..program.engine import Engine
 from ..program.layout import padded
-from ..program.operations import Combination, Gather, Plan, Precision, Prolong, Share, Vector
+from ..program.operations import Combination, Gather, Plan, Precision, Share, Vector
 from ..program.recorder import Recorder
 from ..runtime.inputs import Indices, require_size
 from ..runtime.jit import Ranged
@@ -74,7 +74,7 @@ class Prolongation:
         self._parents = engine.constant(indices)
 
     def apply(self, k: Recorder, out: Vector, value: Combination) -> None:
-        k.emit(Prolong(out, self._parents, value.terms), *(term.register for term in value.terms))
+        k.prolong(out, self._parents, value)
 
 
 def _sliced(engine: Engine, offsets: Indices, indices: Indices, n_sources: int) -> Plan:

@@ -10,7 +10,9 @@ import pytest
 from support import CASES, environment, relative_residual
 
 import ldusolve as ldu
+from ldusolve.backends.gpu import adapters
 from ldusolve.cli import main
+from ldusolve.gates import parity, samples
 
 CAVITY = str(CASES / "cavity_p.npz")
 
@@ -113,3 +115,33 @@ def test_inspect_says_why_a_system_is_hard(tmp_path, capsys):
         "cg with dic on serial",
     ]:
         assert fact in output
+
+
+@pytest.fixture
+def few_gates(monkeypatch):
+    small = parity.kernel_checks({"tangled": samples.tangled(50)})
+    monkeypatch.setattr(parity, "all_checks", lambda _: small)
+
+
+@pytest.mark.usefixtures("few_gates")
+def test_check_names_the_adapter(backend, capsys):
+    assert main(["check", "--backend", backend.name]) == 0
+    assert re.fullmatch(
+        rf"Checking {re.escape(repr(backend))}\n  (\d\d) of \1 gates passed\n",
+        capsys.readouterr().out,
+    )
+
+
+@pytest.mark.usefixtures("few_gates")
+def test_check_exits_1_if_a_gate_fails(monkeypatch, capsys):
+    monkeypatch.setattr(parity, "FLOAT64_LIMIT", 1e-20)
+    assert main(["check", "--backend", "serial"]) == 1
+    assert "spmv in float64 FAILED on tangled" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("few_gates")
+def test_check_without_a_gpu(monkeypatch, capsys):
+    monkeypatch.setattr(adapters, "_enumerate", list)
+    assert main(["check"]) == 0
+    assert "Skipping gpu: no GPU adapter" in capsys.readouterr().out
+    assert main(["check", "--backend", "gpu"]) == 2

@@ -42,3 +42,40 @@ def test_a_preconditioner_follows_updates(backend):
         M.update(matrix)
         r = X[: matrix.n_cells, 0]
         np.testing.assert_allclose(M @ r, r / matrix.to_scipy().diagonal(), rtol=1e-5)
+
+
+def test_the_transpose_and_the_adjoint(backend):
+    A = tangled(200)
+    operator, expected = ldu.aslinearoperator(A, backend=backend), A.to_scipy().T @ X
+    for transpose in operator.T, operator.H:
+        np.testing.assert_allclose(transpose @ X, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_a_preconditioners_transpose_is_exact_and_follows_updates(backend, symmetric):
+    A, (x, y) = tangled(600, symmetric=symmetric), np.random.default_rng(0).random((2, 600))
+    factors = 1 + np.arange(600) % 3 + 1e25 * (np.arange(600) == 5)  # with a penalty row
+    penalised = A.with_coefficients(factors * A.diag, A.upper, A.lower)
+    for name in "none", *preconditioners_of(backend):
+        M = ldu.aspreconditioner(A, preconditioner=name, backend=backend)
+        for matrix in A, penalised, A:
+            M.update(matrix)
+            assert y @ (M @ x) == pytest.approx(M.rmatvec(y) @ x, rel=2e-5), name
+        assert np.array_equal(M.T @ y, M.rmatvec(y))
+
+
+def test_a_transpose_is_that_of_the_snapshot():
+    M = ldu.aspreconditioner(A := tangled(200), preconditioner="dilu")
+    A.lower[:] = 0
+    np.testing.assert_allclose(M.T @ np.eye(200), (M @ np.eye(200)).T, atol=1e-14)
+
+
+def test_bicg_and_qmr(backend):
+    A, b, _ = ldu.gallery.convection_diffusion((20, 20))
+    M, operator = ldu.aspreconditioner(A, preconditioner="amg", backend=backend), A.to_scipy()
+    identity = spla.aslinearoperator(np.eye(400))
+    for x, info in (
+        spla.bicg(operator, b, M=M, maxiter=20),
+        spla.qmr(operator, b, M1=identity, M2=M, maxiter=20),
+    ):
+        assert (info, relative_residual(A, b, x) < 2e-5) == (0, True)

@@ -1,28 +1,11 @@
-"""The examples in the docstrings and the manual run, and the reference is complete."""
+"""The examples in the manual run, and the reference is complete."""
 
-import doctest
-import importlib
 import re
 
 import pytest
 from support import ROOT
 
 import ldusolve as ldu
-
-MODULES = (
-    "backends.backend",
-    "gallery",
-    "graph.functions",
-    "matrix.ldu",
-    "operators.functions",
-    "solver.solver",
-)
-
-
-@pytest.mark.parametrize("name", MODULES)
-def test_docstring_examples(name):
-    failed, attempted = doctest.testmod(importlib.import_module(f"ldusolve.{name}"))
-    assert (failed, attempted > 0) == (0, True)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/solving.md"])

@@ -152,3 +152,18 @@ def test_a_gpu_refuses_sequential_preconditioners(gpu, name):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         ldu.solve(A, **{"b": B} | options)
+
+
+def test_a_solver_says_to_send_the_matrix():
+    with pytest.raises(TypeError, match="Send the matrix instead"):
+        pickle.dumps(ldu.Solver(A))
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_a_matrix_pickles_as_its_arrays(symmetric):
+    M = tangled(A.n_cells, symmetric=symmetric)
+    fresh, expected = pickle.dumps(M), ldu.solve(M, B, preconditioner="amg")
+    assert len(pickle.dumps(M)) == len(fresh) < 8 * M.n_cells + 24 * M.n_faces + 1000
+    copy = pickle.loads(pickle.dumps(M))
+    assert (copy.lower is copy.upper) == symmetric
+    assert np.array_equal(ldu.solve(copy, B, preconditioner="amg").x, expected.x)

@@ -70,7 +70,11 @@ def solve(
         save(Path(case, f"ldusolve-{region}{field}-{controls.dump}.npz"), local, b, x)
 
     name = controls.preconditioner.lower()
-    choice = controls.method, _PRECONDITIONERS.get(name, name), controls.backend
+    choice: tuple[Any, Any, Any] = (
+        controls.method,
+        _PRECONDITIONERS.get(name, name),
+        controls.backend,
+    )
     solution = _solvers.setdefault((mesh, field, *choice), KeptSolver(*choice)).given(A).solve(
         b, x, rtol=controls.rel_tol, atol=controls.tolerance, norm="openfoam",
         min_iter=controls.min_iter, max_iter=controls.max_iter, check=False, out=x,

@@ -66,7 +66,8 @@ class CpuEngine(Engine):
         copy_scaled(self.team, array, vector.data[: vector.size], scale)
 
     def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
-        self._registers[variables.first : variables.first + len(values)] = values
+        first = variables.first_for(values)
+        self._registers[first : first + len(values)] = values
 
     def get(self, variables: Variables) -> Floats:
         return self._registers[variables.first : variables.first + variables.count].copy()

@@ -58,7 +58,8 @@ class GpuEngine(Engine):
 
     def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
         with np.errstate(over="ignore"):
-            self.device.poke(self._registers, variables.first, np.array(values, self.dtype))
+            array = np.array(values, self.dtype)
+        self.device.poke(self._registers, variables.first_for(array), array)
 
     def get(self, variables: Variables) -> Floats:
         values = self.device.fetch(self._registers, variables.first, variables.count, self.dtype)

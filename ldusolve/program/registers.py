@@ -1,0 +1,75 @@
+"""Gives a program's temporary scalars their registers, each reused after its last reading.
+
+A K-cycle doubles its scalars with every level, but only a few for each level are alive at once.
+The recorder numbers them from `REGISTERS` on, in blocks that hold an operation's four sums.
+"""
+
+from collections.abc import Callable, Sequence, Set
+
+from .operations import (
+    FIRST_TEMPORARY,
+    REGISTERS,
+    Calculate,
+    Combine,
+    Operation,
+    Prolong,
+    TrueResidual,
+    require,
+)
+
+BLOCK = 4
+
+
+def assign_registers(operations: Sequence[Operation], blocks: Set[int]) -> None:
+    """A linear scan (Poletto and Sarkar, 1999), which changes the operations in place."""
+    last_uses: dict[int, int] = {}
+    for index, op in enumerate(operations):
+        for number in registers_of(op):
+            if number >= REGISTERS:
+                last_uses[number // BLOCK] = index
+    require(last_uses.keys() <= blocks, "a scalar lasts for one program only")
+    ending: dict[int, list[int]] = {}
+    for block, index in last_uses.items():
+        ending.setdefault(index, []).append(block)
+
+    free, places = list(range(REGISTERS - BLOCK, FIRST_TEMPORARY - 1, -BLOCK)), dict[int, int]()
+
+    def register(number: int) -> int:
+        if number < REGISTERS:
+            return number
+        if number // BLOCK not in places:
+            require(free, "too many scalars are alive at once")
+            places[number // BLOCK] = free.pop()
+        return places[number // BLOCK] + number % BLOCK
+
+    for index, op in enumerate(operations):
+        _renumber(op, register)
+        free += [places[block] for block in ending.get(index, ())]
+
+
+def registers_of(op: Operation) -> list[int]:
+    """All that the operation reads or writes. Sums reach theirs only in a `Calculate`."""
+    match op:
+        case Combine() | Prolong():
+            return [term.register for term in op.terms]
+        case TrueResidual():
+            return [op.mean]
+        case Calculate(totals, instructions):
+            operands = [number for _, *numbers in instructions for number in numbers]
+            return [*(sums.register for sums in totals), *operands]
+    return []
+
+
+def _renumber(op: Operation, register: Callable[[int], int]) -> None:
+    match op:
+        case Combine() | Prolong():
+            op.terms = tuple(term._replace(register=register(term.register)) for term in op.terms)
+        case TrueResidual():
+            op.mean = register(op.mean)
+        case Calculate(totals, instructions):
+            for sums in totals:
+                sums.register = register(sums.register)
+            op.instructions = [
+                (code, register(target), register(a), register(b))
+                for code, target, a, b in instructions
+            ]
