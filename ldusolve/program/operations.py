@@ -34,9 +34,11 @@ def require(holds: object, rule: str) -> None:
 
 
 def require_alike(size: int, dtype: Precision, *vectors: Vector | None) -> None:
-    for vector in filter(None, vectors):
-        require(vector.size == size, "its operands differ in size")
-        require(vector.dtype is dtype, "its operands differ in precision")
+    for vector in vectors:
+        if vector and not (vector.size == size and vector.dtype is dtype):
+            require(
+                False, f"its operands differ in {'precision' if vector.size == size else 'size'}"
+            )
 
 
 def _require_terms(vectors: Sequence[Vector]) -> None:
@@ -182,10 +184,12 @@ class Combine:
     sums: Sums | None = None
 
     def __post_init__(self) -> None:
-        _require_terms(others := [term.vector for term in self.split()[1]])
-        require_alike(self.result.size, self.result.dtype, self.weight)
-        require_alike(self.result.size, (others or [self.result])[0].dtype, *others)
-        require(not self.out or self.out not in (*others, self.weight), "out is read twice")
+        result, out = self.result, self.out
+        _require_terms(others := [term.vector for term in self.terms if term.vector is not out])
+        require_alike(result.size, result.dtype, self.weight)
+        require_alike(result.size, (others or [result])[0].dtype, *others)
+        is_weight = out is not None and out is self.weight
+        require(len(self.terms) <= len(others) + 1 and not is_weight, "out is read twice")
 
     @property
     def result(self) -> Vector:

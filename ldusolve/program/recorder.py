@@ -7,12 +7,12 @@ the engine. So an iteration needs no scalar on the host.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 from .operations import (
+    FIRST_TEMPORARY,
     MAX_TERMS,
     ONE,
     REGISTERS,
@@ -30,20 +30,25 @@ from .operations import (
     Term,
     TrueResidual,
     Vector,
+    require,
     require_alike,
 )
-from .registers import BLOCK, assign_registers, registers_of
+from .registers import BLOCK, registers_of, reuse_registers
 
 _SQUARES, _MAGNITUDES = 2, 3  # places among an operation's four sums
-_blocks = itertools.count(REGISTERS, BLOCK)  # one count for all, so that a stray scalar shows
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scalar:
     """A register of the engine, whose arithmetic is recorded."""
 
     recorder: Recorder
-    register: int
+    _register: int
+
+    @property
+    def register(self) -> int:
+        require(not self.recorder.is_finished, "a scalar lasts for one program only")
+        return self._register
 
     def _with(self, code: Code, other: Scalar) -> Scalar:
         return self.recorder.calculate(code, self.register, other.register)
@@ -76,7 +81,7 @@ class Recorder:
         self._waiting = Calculate([], [])
         self._unready: set[int] = set()  # registers that the waiting calculation writes
         self._halts = False
-        self._temporary: set[int] = set()
+        self._next_temporary, self.is_finished = FIRST_TEMPORARY, False
 
     # Vectors
 
@@ -208,8 +213,7 @@ class Recorder:
 
     def _temporaries(self) -> int:
         """The first of a new block."""
-        first = next(_blocks)
-        self._temporary.add(first // BLOCK)
+        first, self._next_temporary = self._next_temporary, self._next_temporary + BLOCK
         self._unready.update(range(first, first + BLOCK))
         return first
 
@@ -220,7 +224,9 @@ class Recorder:
 
     def finish(self) -> list[Operation]:
         self._flush()
-        assign_registers(self._operations, self._temporary)
+        if self._next_temporary > REGISTERS:
+            reuse_registers(self._operations)
+        self.is_finished = True
         return self._operations
 
 

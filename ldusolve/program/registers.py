@@ -1,10 +1,10 @@
-"""Gives a program's temporary scalars their registers, each reused after its last reading.
+"""Fits a long program's temporary scalars into the registers, by reusing each after its last use.
 
 A K-cycle doubles its scalars with every level, but only a few for each level are alive at once.
-The recorder numbers them from `REGISTERS` on, in blocks that hold an operation's four sums.
+The recorder numbers them from `FIRST_TEMPORARY` on, in blocks that hold an operation's four sums.
 """
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 
 from .operations import (
     FIRST_TEMPORARY,
@@ -20,14 +20,13 @@ from .operations import (
 BLOCK = 4
 
 
-def assign_registers(operations: Sequence[Operation], blocks: Set[int]) -> None:
+def reuse_registers(operations: Sequence[Operation]) -> None:
     """A linear scan (Poletto and Sarkar, 1999), which changes the operations in place."""
     last_uses: dict[int, int] = {}
     for index, op in enumerate(operations):
         for number in registers_of(op):
-            if number >= REGISTERS:
+            if number >= FIRST_TEMPORARY:
                 last_uses[number // BLOCK] = index
-    require(last_uses.keys() <= blocks, "a scalar lasts for one program only")
     ending: dict[int, list[int]] = {}
     for block, index in last_uses.items():
         ending.setdefault(index, []).append(block)
@@ -35,7 +34,7 @@ def assign_registers(operations: Sequence[Operation], blocks: Set[int]) -> None:
     free, places = list(range(REGISTERS - BLOCK, FIRST_TEMPORARY - 1, -BLOCK)), dict[int, int]()
 
     def register(number: int) -> int:
-        if number < REGISTERS:
+        if number < FIRST_TEMPORARY:
             return number
         if number // BLOCK not in places:
             require(free, "too many scalars are alive at once")

@@ -8,7 +8,6 @@ from ldusolve.backends import open_engine
 from ldusolve.matrix.snapshot import RowScanner
 from ldusolve.multigrid import coarsening, schedule
 from ldusolve.program.operations import FIRST_TEMPORARY, Dense, Weigh
-from ldusolve.program.recorder import Recorder
 from ldusolve.storage.stored import StoredMatrix
 from ldusolve.storage.summation import Prolongation
 
@@ -70,14 +69,15 @@ def test_what_a_kernel_would_misread_is_refused():
     stored = StoredMatrix(engine, A)
     stored.load(RowScanner(A.topology, engine.team).scan(A), 1.0)
     M, (x, y, *_), short = stored.matrix, vectors(engine), engine.vector(39)
-    narrow, stray = engine.vector(40, np.float32), Recorder().dot(x, x)
+    narrow, strays = engine.vector(40, np.float32), []
+    engine.record(lambda k: strays.append(k.dot(x, x)))
     for algorithm, complaint in [
         (lambda k: k.assign(y, 0.1 * x), "exact in float32"),
         (lambda k: k.assign(y, x + short), "differ in size"),
         (lambda k: k.assign(y, x, weight=narrow), "differ in precision"),
         (lambda k: k.assign(y, x + narrow), "differ in precision"),
         (lambda k: k.assign(y, y + y), "read twice"),
-        (lambda k: k.assign(y, stray * x), "one program only"),
+        (lambda k: k.assign(y, strays[0] * x), "one program only"),
         (lambda k: k.apply(x, M, x), "in place"),
         (lambda k: k.apply(short, M, x), "differ in size"),
         (lambda k: k.apply(y, M, narrow), "differ in precision"),
