@@ -176,7 +176,7 @@ class DistributedEngine(Engine):
                 if self._add_up(message):
                     return True
                 sums[shared] = message[:-1].reshape(-1, 1, 4)
-            return calculate(totals, instructions, sums, self._registers)
+            return bool(calculate.compiled(0, 1, totals, instructions, sums, self._registers))
 
         return step
 

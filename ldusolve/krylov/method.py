@@ -43,7 +43,7 @@ class Recurrence(Method):
 
     def __init__(self, M: Preconditioner, x: Vector, r: Vector, restart: int) -> None:
         super().__init__(M, x, r, restart)
-        self.monitor = Monitor(self.engine)
+        self.monitor = Monitor(self.engine, x.size)
         self._start = self.engine.record(self.start)
         self._steps: dict[str, Program] = {}
 

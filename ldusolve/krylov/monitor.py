@@ -75,11 +75,12 @@ class Monitor:
     the end do nothing, and the count stays exact.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, n_cells: int) -> None:
         self._engine = engine
         self._state = engine.variables(_LOG + 1 + _WINDOW)
         self._rate = 0.0  # the fall of the residual's logarithm in an iteration, last time
-        self._seconds = _BATCH_SECONDS / 4  # for an iteration
+        # For an iteration: a guess, until one has been timed.
+        self._seconds = _BATCH_SECONDS / 4 if engine.queues else 1e-7 * (n_cells + 1)
 
     def count(self, k: Recorder) -> None:
         """Begin an iteration."""
@@ -117,9 +118,11 @@ class Monitor:
         room = min(control.most - done, _WINDOW - done % _WINDOW)
         if done + 1 < control.least:
             room = min(room, control.least - done - 1)
-        if control.stepwise or not self._engine.queues:
-            return 1 if control.report else room
-        return max(1, min(room, self._expected(control), int(_BATCH_SECONDS / self._seconds)))
+        if control.stepwise or (control.report and not self._engine.queues):
+            return 1
+        if self._engine.queues:
+            room = min(room, self._expected(control))
+        return max(1, min(room, int(_BATCH_SECONDS / self._seconds)))
 
     def _expected(self, control: IterationControl) -> int:
         """A guess at the iterations to go, from the recent rate or from the last solve's."""

@@ -17,32 +17,43 @@ from numpy.typing import NDArray
 
 from .jit import compile_lazily, inline, kernel
 
-_WORD = ir.IntType(64)
-_TASK = ir.FunctionType(ir.VoidType(), [_WORD] * 3)  # task(frame, first, last)
+WORD = ir.IntType(64)
+_TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
 _PIECES = 8  # in each thread's share
-_SPACING = 16  # words between two shares' counters, so that no cache line holds both
+SPACING = 16  # words between two shares' counters, so that no cache line holds both
 
 
 def address_of(dispatcher: Any, *args: Any) -> int:
     """The machine code for arguments of these types, compiled now if need be."""
-    return _address(dispatcher, tuple(map(numba.typeof, args)))
+    return address_for(dispatcher, tuple(map(numba.typeof, args)))
 
 
 @cache
-def _address(dispatcher: Any, signature: tuple[Any, ...]) -> int:
+def address_for(dispatcher: Any, signature: tuple[Any, ...]) -> int:
     dispatcher.compile(signature)
     compiled = dispatcher.overloads[signature]
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
-def run(awake: int, address: int, threads: int, count: int, *args: Any) -> None:
+def loop_address() -> int:
+    return address_for(_parallel_loop, (types.int64,) * 5)
+
+
+def run(loop: int, address: int, threads: int, count: int, *args: Any) -> None:
     """Call `kernel(first, last, *args)` on pieces of `range(count)`."""
-    loop, before = _address(_parallel_loop, (types.int64,) * 5), numba.get_num_threads()
-    numba.set_num_threads(awake)
-    try:
-        _enter(loop, address, threads, count, np.zeros(threads * _SPACING, np.int64), args)
-    finally:
-        numba.set_num_threads(before)
+    _enter(loop, address, threads, count, np.zeros(threads * SPACING, np.int64), args)
+
+
+def new_task(builder: Any) -> tuple[Any, Any]:
+    """An empty function `task(frame, first, last)` for the loop, and the builder of its body."""
+    task = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
+    task.linkage = "internal"
+    return task, ir.IRBuilder(task.append_basic_block())
+
+
+def emit_loop(context: Any, builder: Any, loop: Any, task: Any, *words: Any) -> None:
+    """`words` are the task's frame, the threads, the count of items and the counters."""
+    _call(context, builder, loop, (types.int64,) * 5, [builder.ptrtoint(task, WORD), *words])
 
 
 def _call(context: Any, builder: Any, address: Any, signature: Any, values: Any) -> None:
@@ -64,9 +75,9 @@ def _claim(_: Any, counters: Any, share: Any) -> Any:
     """The number of a share's next piece, which no other thread will get."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.inttoptr(values[0], _WORD.as_pointer())
-        counter = builder.gep(first, [builder.mul(values[1], _WORD(_SPACING))])
-        return builder.atomic_rmw("add", counter, _WORD(1), "monotonic")
+        first = builder.inttoptr(values[0], WORD.as_pointer())
+        counter = builder.gep(first, [builder.mul(values[1], WORD(SPACING))])
+        return builder.atomic_rmw("add", counter, WORD(1), "monotonic")
 
     return types.int64(types.int64, types.int64), emit
 
@@ -105,17 +116,14 @@ def _fork(
         packed = cgutils.make_anonymous_struct(builder, [values[1], values[5]])
         frame = cgutils.alloca_once_value(builder, packed)
 
-        task = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
-        task.linkage = "internal"
-        body = ir.IRBuilder(task.append_basic_block())
+        task, body = new_task(builder)
         loaded = body.load(body.inttoptr(task.args[0], frame.type))
         arguments = cgutils.unpack_tuple(body, body.extract_value(loaded, 1), len(args))
         kinds = (types.int64, types.int64, *args)
         _call(context, body, body.extract_value(loaded, 0), kinds, [*task.args[1:], *arguments])
         body.ret_void()
 
-        words = [builder.ptrtoint(task, _WORD), builder.ptrtoint(frame, _WORD), *values[2:5]]
-        _call(context, builder, values[0], (types.int64,) * 5, words)
+        emit_loop(context, builder, values[0], task, builder.ptrtoint(frame, WORD), *values[2:5])
 
     return types.void(*[types.int64] * 5, args), emit
 

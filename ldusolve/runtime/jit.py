@@ -4,8 +4,10 @@ A kernel and the kernels that it calls stay in one file, because Numba's cache w
 only the caller's file.
 """
 
+import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -18,11 +20,28 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class _Cache(FunctionCache):  # type: ignore[misc]
     """Numba's own first loads all that its compiler needs, which cached code does not.
 
-    That takes a third of a short run.
+    That takes a third of a short run. And where processes miss the same kernel at once, as MPI's
+    ranks do, one compiles it and the others wait.
     """
+
+    def __init__(self, function: Callable[..., Any], compile: Callable[[Any], Any]) -> None:
+        super().__init__(function)
+        self._compile, self._held = compile, ExitStack()
+        self._lock_file = Path(self.cache_path, f"{self._impl.filename_base}.lock")
+
+    def compile(self, signature: Any) -> Any:
+        """Numba's compilation, which looks here first. It ends by releasing any lock."""
+        with self._held:
+            return self._compile(signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
+        if (found := self._load_overload(signature, context)) or sys.platform == "win32":
+            return found
+        import fcntl
+
+        with suppress(OSError):  # a file system without locks
+            fcntl.lockf(self._held.enter_context(self._lock_file.open("w")), fcntl.LOCK_EX)
         return self._load_overload(signature, context)
 
 
@@ -31,7 +50,8 @@ def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
     options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     dispatcher = numba.njit(function, **options)
     with suppress(RuntimeError):  # no folder for the cache is writable
-        dispatcher._cache = _Cache(function)
+        dispatcher._cache = cache = _Cache(function, dispatcher.compile)
+        dispatcher.compile = cache.compile
     return dispatcher
 
 
@@ -48,5 +68,5 @@ def inline(function: Function) -> Function:
 class Ranged:
     """A kernel `f(first, last, ...)` over independent items, which a `Team` can share out."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., bool | None]) -> None:
         self.compiled = compile_lazily(function)

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -53,14 +54,31 @@ def available_threads() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def _run_shared(alone: Callable[[], None], awake: int, address: int, *args: Any) -> None:
-    """Only `awake` threads are woken, so that a small team leaves the other cores alone."""
+@contextmanager
+def threads_awake(count: int) -> Iterator[int]:
+    """Gives the parallel loop's address, or 0 where no thread may run.
+
+    Only `count` threads are woken, so that a small team leaves the other cores alone.
+    """
     if _orphaned:
-        alone()
+        yield 0
         return
     with _lock:
         _start_threads()
-        forkjoin.run(awake, address, *args)
+        loop, before = forkjoin.loop_address(), numba.get_num_threads()
+        numba.set_num_threads(count)
+        try:
+            yield loop
+        finally:
+            numba.set_num_threads(before)
+
+
+def _run_shared(alone: Callable[[], None], awake: int, address: int, *args: Any) -> None:
+    with threads_awake(awake) as loop:
+        if loop:
+            forkjoin.run(loop, address, *args)
+        else:
+            alone()
 
 
 @dataclass(frozen=True)
@@ -69,9 +87,13 @@ class Team:
 
     threads: int = 1
 
+    def threads_for(self, count: int, rows: int = 0) -> int:
+        """For `count` items, which cover `rows` rows if they are blocks."""
+        return max(1, min(self.threads, count, (rows or count) // MIN_SHARE))
+
     def bind(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> Callable[[], None]:
-        """A call of `kernel` on `count` items, which cover `rows` rows if they are blocks."""
-        threads = min(self.threads, count, (rows or count) // MIN_SHARE)
+        """A call of `kernel` on `count` items."""
+        threads = self.threads_for(count, rows)
         alone = partial(kernel.compiled, 0, count, *args)
         if threads < 2:
             return alone

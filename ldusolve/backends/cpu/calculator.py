@@ -5,12 +5,17 @@ from numpy.typing import NDArray
 
 from ...program.operations import Code
 from ...runtime.inputs import Floats
-from ...runtime.jit import kernel
+from ...runtime.jit import Ranged
 
 
-@kernel
+@Ranged
 def calculate(
-    totals: NDArray[np.int64], instructions: NDArray[np.int64], partials: Floats, registers: Floats
+    first: int,
+    last: int,
+    totals: NDArray[np.int64],
+    instructions: NDArray[np.int64],
+    partials: Floats,
+    registers: Floats,
 ) -> bool:
     """`totals` holds a slot, a count and a register in each row. Returns whether it halted."""
     for row in range(len(totals)):

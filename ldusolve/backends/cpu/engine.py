@@ -1,8 +1,8 @@
 """Binds operations to Numba kernels."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, assert_never
+from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 
@@ -12,15 +12,20 @@ from ...program.layout import padded
 from ...program.operations import MAX_PARTIALS, ONE, REGISTERS, SLOTS, Precision, Sums, Term, Vector
 from ...runtime.arrays import copy_scaled
 from ...runtime.inputs import Floats, Indices
+from ...runtime.jit import Ranged
+from ...runtime.tape import Call, Tape
 from ...runtime.team import Team
 from . import indexed, streams
 from .calculator import calculate
 from .lanes import LANES
 
-Launch = Callable[[], bool | None]  # returns True to halt the run
+Program: TypeAlias = list[Callable[..., bool | None]]  # tapes, and any Python between them
 
 _MIN_SPAN = 1024  # rows in a block
 _CACHE_LINE = 64
+_NOTHING: dict[Precision, Floats] = {
+    dtype: np.empty(0, dtype) for dtype in (np.float32, np.float64)
+}
 
 
 def _blocks(size: int) -> tuple[int, int]:
@@ -30,12 +35,18 @@ def _blocks(size: int) -> tuple[int, int]:
 
 
 def _data(vector: Vector | None, dtype: Precision) -> Any:
-    return vector.data if vector else np.empty(0, dtype)
+    return vector.data if vector else _NOTHING[dtype]
 
 
 def _factors(terms: Iterable[Term | None]) -> Floats:
     pairs = [(term.constant, term.register) if term else (0, 0) for term in terms]
     return np.array(pairs, np.float64).ravel()
+
+
+def _in_python(op: ops.Operation) -> Callable[[], None]:
+    assert isinstance(op, ops.Call)
+    target, source = op.out.data[: op.out.size], op.b.data[: op.b.size]
+    return lambda: np.copyto(target, op.function(source.copy()))
 
 
 class CpuEngine(Engine):
@@ -75,16 +86,31 @@ class CpuEngine(Engine):
     def partials(self, size: int) -> Floats:
         return self._partials[0, : _blocks(size)[0]]
 
-    def compile(self, operations: Sequence[ops.Operation]) -> list[Launch]:
-        return [self._bind(operation) for operation in operations]
+    def compile(self, operations: Sequence[ops.Operation]) -> Program:
+        program: Program = []
+        for in_python, run in itertools.groupby(operations, lambda op: isinstance(op, ops.Call)):
+            if in_python:
+                program += map(_in_python, run)
+            else:
+                program.append(Tape(self._calls(list(run)), self.team.threads))
+        return program
 
-    def run(self, program: list[Launch], times: int = 1) -> None:
-        for _ in range(times):
-            for launch in program:
-                if launch():
-                    return
+    def run(self, program: Program, times: int = 1) -> None:
+        if len(program) == 1 and isinstance(program[0], Tape):
+            program[0](times)
+            return
+        for step in itertools.chain.from_iterable(itertools.repeat(program, times)):
+            if step():
+                return
 
-    def _bind(self, op: ops.Operation) -> Launch:
+    def _calls(self, operations: Sequence[ops.Operation]) -> Iterable[Call]:
+        # One process has all the terms of a shared sum.
+        return (self._bind(op) for op in operations if not isinstance(op, ops.Share))
+
+    def _call(self, kernel: Ranged, count: int, *arguments: Any, rows: int) -> Call:
+        return Call(kernel, arguments, count, self.team.threads_for(count, rows))
+
+    def _bind(self, op: ops.Operation) -> Call:
         match op:
             case ops.Apply():
                 return self._apply(op)
@@ -97,22 +123,17 @@ class CpuEngine(Engine):
             case ops.Prolong():
                 return self._prolong(op)
             case ops.Dense(out, matrix, b):
-                return partial(indexed.dense, matrix.data, b.data, np.empty(b.size), out.data)
+                return Call(indexed.dense, (matrix.data, b.data, np.empty(b.size), out.data))
             case ops.Weigh(out, matrix, damping):
-                arguments = matrix.pattern, matrix.values.data, float(damping), out.data
-                return self.team.bind(
-                    streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size
-                )
+                arguments = matrix.pattern, matrix.values.data, np.array([damping], float), out.data
+                return self._call(streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size)
             case ops.Substitute(out, b, pivots, rows, columns, lower, upper):
                 arrays = b.data, pivots, rows, columns, lower, upper, out.data
-                return partial(indexed.substitute, *arrays)
-            case ops.Call(out, b, function):
-                target, source = out.data[: out.size], b.data[: b.size]
-                return lambda: np.copyto(target, function(source.copy()))
+                return Call(indexed.substitute, arrays)
             case ops.Calculate():
                 return self._calculate(op)
-            case ops.Share():
-                return lambda: None  # one process has all the terms
+            case ops.Call() | ops.Share():
+                raise TypeError(f"{type(op).__name__} is not a kernel")
         assert_never(op)
 
     def _partials_for(self, sums: Sums | None, count: int) -> Floats:
@@ -121,26 +142,26 @@ class CpuEngine(Engine):
         self._counts[sums.slot] = count
         return self._partials[sums.slot, :count]
 
-    def _apply(self, op: ops.Apply) -> Launch:
+    def _apply(self, op: ops.Apply) -> Call:
         size, matrix = LANES * len(op.slices), op.matrix
         count, span = _blocks(size)
         wide = (op.b or op.x).dtype
         first, second = op.sums.partners if op.sums else (op.b, None)
-        return self.team.bind(
+        return self._call(
             streams.apply, count, span // LANES, op.slices.start, op.slices.stop, matrix.pattern,
-            matrix.values.data, op.x.data, op.out.data, op.b is not None, _data(first, wide),
+            matrix.values.data, op.x.data, op.out.data, int(op.b is not None), _data(first, wide),
             _data(op.weight, matrix.dtype), _data(second, wide),
             self._partials_for(op.sums, count), rows=size,
         )  # fmt: skip
 
-    def _combine(self, op: ops.Combine) -> Launch:
+    def _combine(self, op: ops.Combine) -> Call:
         size, dtype = op.result.size, op.result.dtype
         count, span = _blocks(size)
         own, others = op.split()
         x, y = [*others, None, None][:2]
         wide = x.vector.dtype if x else dtype
         partners = op.sums.partners if op.sums else (None, None)
-        return self.team.bind(
+        return self._call(
             streams.combine, count, span, padded(size, LANES), self._registers,
             _factors([own, x, y]), _data(op.out, dtype),
             *(_data(term.vector if term else None, wide) for term in (x, y)),
@@ -148,9 +169,9 @@ class CpuEngine(Engine):
             self._partials_for(op.sums, count), rows=size,
         )  # fmt: skip
 
-    def _true_residual(self, op: ops.TrueResidual) -> Launch:
+    def _true_residual(self, op: ops.TrueResidual) -> Call:
         count, span = _blocks(op.out.size)
-        return self.team.bind(
+        return self._call(
             streams.true_residual, count, span, padded(op.out.size, LANES),
             op.matrix.pattern, op.matrix.values.data, op.x.data,
             op.b.data, _data(op.keep, np.float64), self._registers[op.mean :], op.out.data,
@@ -158,30 +179,26 @@ class CpuEngine(Engine):
             rows=op.out.size,
         )  # fmt: skip
 
-    def _gather(self, op: ops.Gather) -> Launch:
+    def _gather(self, op: ops.Gather) -> Call:
         size, arrays = op.out.size, (op.plan.indices, op.source.data, op.out.data)
         if op.plan.offsets is None:
-            return self.team.bind(indexed.pick, size, *arrays, rows=size // 4 + 1)
+            return self._call(indexed.pick, size, *arrays, rows=size // 4 + 1)
         weights = _data(op.weight, op.out.dtype), _data(op.weighted, op.out.dtype)
         offsets, rows = op.plan.offsets, len(op.plan.indices) // 4 + 1
-        return self.team.bind(
+        return self._call(
             indexed.sum_segments, len(offsets) - 1, offsets, *arrays, *weights, rows=rows
         )
 
-    def _prolong(self, op: ops.Prolong) -> Launch:
+    def _prolong(self, op: ops.Prolong) -> Call:
         x, y = [*op.terms, None][:2]
         sources = (_data(term.vector if term else None, op.out.dtype) for term in (x, y))
         arguments = self._registers, _factors([x, y]), op.parents, *sources, op.out.data
-        return self.team.bind(
-            indexed.prolong, len(op.parents) // LANES, *arguments, rows=op.out.size
-        )
+        return self._call(indexed.prolong, len(op.parents) // LANES, *arguments, rows=op.out.size)
 
-    def _calculate(self, op: ops.Calculate) -> Launch:
+    def _calculate(self, op: ops.Calculate) -> Call:
         totals = [(sums.slot, self._counts[sums.slot], sums.register) for sums in op.totals]
-        return partial(
-            calculate,
+        script = (
             np.array(totals, np.int64).reshape(-1, 3),
             np.array(op.instructions, np.int64).reshape(-1, 4),
-            self._partials,
-            self._registers,
         )
+        return Call(calculate, (*script, self._partials, self._registers))

@@ -1,9 +1,9 @@
-"""Kernels that follow indices."""
+"""Kernels that follow indices. `dense` and `substitute` are a single item."""
 
 import numpy as np
 
 from ...runtime.inputs import Floats, Indices
-from ...runtime.jit import Ranged, kernel
+from ...runtime.jit import Ranged
 from .lanes import AHEAD, LANES, gather, gather_signed, like, load, prefetch, store
 
 
@@ -59,8 +59,8 @@ def prolong(
         store(out, row, load(out, row) + step)
 
 
-@kernel
-def dense(matrix: Floats, b: Floats, sums: Floats, out: Floats) -> None:
+@Ranged
+def dense(first: int, last: int, matrix: Floats, b: Floats, sums: Floats, out: Floats) -> None:
     n = len(sums)
     for row in range(n):
         sums[row] = 0
@@ -72,8 +72,10 @@ def dense(matrix: Floats, b: Floats, sums: Floats, out: Floats) -> None:
         out[row] = sums[row]
 
 
-@kernel
+@Ranged
 def substitute(
+    first: int,
+    last: int,
     b: Floats,
     pivots: Floats,
     rows: Indices,
@@ -89,5 +91,5 @@ def substitute(
     for cell in range(len(pivots)):
         out[cell] *= pivots[cell]
     for done in range(len(rows)):
-        last = np.uint32(len(rows) - 1 - done)
-        out[rows[last]] -= upper[last] * out[columns[last]]
+        entry = np.uint32(len(rows) - 1 - done)
+        out[rows[entry]] -= upper[entry] * out[columns[entry]]

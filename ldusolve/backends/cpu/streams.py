@@ -46,7 +46,7 @@ def apply(
     values: Floats,
     x: Floats,
     out: Floats,
-    subtracts: bool,
+    subtracts: int,
     b: Floats,
     weight: Floats,
     partner: Floats,
@@ -186,10 +186,10 @@ def true_residual(
 
 @Ranged
 def weigh(
-    first: int, last: int, pattern: Indices, values: Floats, damping: float, out: Floats
+    first: int, last: int, pattern: Indices, values: Floats, factors: Floats, out: Floats
 ) -> None:
-    """One item is a slice."""
-    holds_row_sums = values.itemsize == 4
+    """One item is a slice. `factors` holds the damping."""
+    holds_row_sums, damping = values.itemsize == 4, factors[0]
     for index in range(first, last):
         row, value, _, width, _ = _header(pattern, index)
         diagonals, reaches = load(values, row), like(values, 0)

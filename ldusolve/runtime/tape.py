@@ -1,0 +1,140 @@
+"""Calls of compiled kernels, bound once and then replayed with no Python between them.
+
+From Python a call costs several microseconds, which is more than a coarse level's work. Here a
+call is a row of machine words: the kernel's address, and its arguments as Numba passes them. One
+function makes every such call, since a callee ignores the words that it does not expect.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from . import forkjoin
+from .forkjoin import SPACING, WORD
+from .jit import Ranged, kernel
+from .team import threads_awake
+
+_ADDRESS, _THREADS, _COUNT, _ARGUMENTS = range(4)  # places in a row
+_WIDTH = 88
+
+
+class Call(NamedTuple):
+    """`kernel(0, count, *arguments)`, shared among threads. A result of True halts the tape.
+
+    Arguments are integers and contiguous arrays, which every platform passes as whole words.
+    """
+
+    kernel: Ranged
+    arguments: tuple[Any, ...]
+    n_items: int = 1
+    threads: int = 1
+
+
+class Tape:
+    def __init__(self, calls: Iterable[Call], awake: int = 1) -> None:
+        """`awake` is the size of the team that the calls' threads come from."""
+        self._calls = list(calls)  # which keep the arrays alive
+        self._rows = np.zeros((len(self._calls), _WIDTH), np.int64)
+        known: dict[int, tuple[Any, tuple[int, ...]]] = {}
+        for row, call in zip(self._rows, self._calls, strict=True):
+            kinds, words = [], [0, call.threads, call.n_items]
+            for argument in call.arguments:
+                if id(argument) not in known:
+                    known[id(argument)] = _passed(argument)
+                kind, passed = known[id(argument)]
+                kinds.append(kind)
+                words += passed
+            words[_ADDRESS] = _address(call.kernel, *kinds)
+            row[: len(words)] = words
+        self._awake = awake if any(call.threads > 1 for call in self._calls) else 1
+        self._counters = np.zeros(self._awake * SPACING, np.int64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Addresses mean nothing in a copy."""
+        return Tape, (self._calls, self._awake)
+
+    def __call__(self, times: int = 1) -> bool:
+        """Replay it `times` times, or until it halts. Returns whether it did."""
+        if self._awake == 1:
+            return _replay(self._rows, times, 0, self._counters)
+        with threads_awake(self._awake) as loop:
+            return _replay(self._rows, times, loop, self._counters)
+
+
+def _passed(argument: Any) -> tuple[Any, tuple[int, ...]]:
+    """A key for an argument's type, and its words. An array goes without a reference count."""
+    if isinstance(argument, int):
+        return None, (argument,)
+    flags = argument.flags
+    if not flags.c_contiguous:
+        raise ValueError("a kernel on a tape takes only contiguous arrays")
+    head = 0, 0, argument.size, argument.itemsize, argument.ctypes.data
+    return (
+        argument.dtype,
+        argument.ndim,
+        flags.writeable,
+    ), head + argument.shape + argument.strides
+
+
+@cache
+def _address(ranged: Ranged, *kinds: Any) -> int:
+    signature = [
+        types.Array(numba.from_dtype(kind[0]), kind[1], "C", readonly=not kind[2])
+        if kind
+        else types.int64
+        for kind in (None, None, *kinds)
+    ]
+    return forkjoin.address_for(ranged.compiled, tuple(signature))
+
+
+def _emit_call(builder: Any, row: Any, first: Any, last: Any) -> Any:
+    """Numba's convention: pointers for the result and for an exception, and then the arguments."""
+    start = builder.inttoptr(row, WORD.as_pointer())
+    words = [builder.load(builder.gep(start, [WORD(place)])) for place in range(_WIDTH)]
+    result, exception = (cgutils.alloca_once_value(builder, WORD(0)) for _ in range(2))
+    arguments = [result, exception, first, last, *words[_ARGUMENTS:]]
+    signature = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(words[_ADDRESS], signature.as_pointer()), arguments)
+    return builder.load(result)
+
+
+@intrinsic
+def _call(_: Any, row: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _emit_call(builder, values[0], WORD(0), values[1])
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def _call_shared(_: Any, loop: Any, row: Any, threads: Any, count: Any, counters: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        task, body = forkjoin.new_task(builder)
+        _emit_call(body, *task.args)
+        body.ret_void()
+        forkjoin.emit_loop(context, builder, values[0], task, *values[1:])
+
+    return types.void(*[types.int64] * 5), emit
+
+
+@kernel
+def _replay(rows: NDArray[np.int64], times: int, loop: int, counters: NDArray[np.int64]) -> bool:
+    for _ in range(times):
+        for index in range(len(rows)):
+            row = rows.ctypes.data + 8 * _WIDTH * index
+            threads, count = rows[index, _THREADS], rows[index, _COUNT]
+            if loop and threads > 1:
+                for share in range(threads):
+                    counters[share * SPACING] = 0
+                _call_shared(loop, row, threads, count, counters.ctypes.data)
+            elif _call(row, count):
+                return True
+    return False
