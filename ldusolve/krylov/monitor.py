@@ -21,7 +21,7 @@ _TARGET, _CEILING, _HALTED, _COUNT, _LOG = range(5)
 class Ending(Enum):
     """Why a pass ended."""
 
-    REACHED = "the method's own residual met its target"
+    REACHED = "the pass had gone as far as it was meant to"
     LIMIT = "it ran out of iterations"
     BREAKDOWN = "the method broke down or diverged"
     STALLED = "the residual had stopped falling"

@@ -18,9 +18,13 @@ class DirectSolver:
         self._rows = np.repeat(np.arange(matrix.size), np.diff(placed.pattern.offsets))
         self._inverse = engine.vector(matrix.size**2)
 
+    def transpose(self, other: "DirectSolver") -> None:
+        """Take the transpose of another's inverse, which holds the same cells at zero."""
+        self._engine.write(self._inverse, other._dense.ravel())
+
     def refresh(self) -> None:
         n, values = self._matrix.size, self._engine.read(self._matrix.values)
-        dense = np.zeros((n, n))
+        self._dense = dense = np.zeros((n, n))
         dense[self._rows, self._placed.pattern.columns] = values[self._placed.places]
         _invert(dense, values[:n])
         self._engine.write(self._inverse, dense.T.ravel())

@@ -33,34 +33,36 @@ class Hierarchy:
         coarse: Sequence[CoarseLevel],
         inverted: Placed | None,
         *,
-        weighs: bool = True,
+        transposes: "Hierarchy | None" = None,
     ) -> None:
         """`inverted` is the last level's pattern, if that is solved directly."""
         self.engine, self.coarse, self.levels = engine, coarse, [finest, *coarse]
         self.direct = inverted and DirectSolver(engine, coarse[-1].matrix, inverted)
-        self._inverted = inverted
+        self._inverted, self._original = inverted, transposes
 
         def follow(k: Recorder) -> None:
             for above, level in zip(self.levels, coarse, strict=False):
                 level.transfer.product.apply(k, level.matrix.values, above.matrix.values)
-            for each in self.levels if weighs else ():
+            for each in () if transposes else self.levels:
                 weigh(k, each)
 
         self._refresh = engine.record(follow)
 
-    def sharing_with(self, matrix: Matrix) -> "Hierarchy":
-        """The levels of another matrix on this pattern, with these aggregates and weights."""
+    def transposed(self, matrix: Matrix) -> "Hierarchy":
+        """The levels of the finest matrix's transpose, with these aggregates and weights."""
         engine, finest = self.engine, Level(self.engine, matrix, self.levels[0].weight)
         coarse = [
             CoarseLevel(engine, level.matrix.layout, level.transfer, level.weight)
             for level in self.coarse
         ]
-        return Hierarchy(engine, finest, coarse, self._inverted, weighs=False)
+        return Hierarchy(engine, finest, coarse, self._inverted, transposes=self)
 
     def refresh(self) -> None:
         """Follow the finest level's coefficients, with the aggregates as they are."""
         self.engine.run(self._refresh)
-        if self.direct:
+        if self.direct and self._original and self._original.direct:
+            self.direct.transpose(self._original.direct)
+        elif self.direct:
             self.direct.refresh()
 
     def describe(self) -> list[str]:

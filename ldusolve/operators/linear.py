@@ -123,18 +123,22 @@ class PreconditionerOperator(LinearOperator):
         self._exponent = -snapshot.exponent if inverts else 0
         self._penalty = snapshot.penalty if inverts else None
 
-    def _capped(self, x: NDArray[Any]) -> NDArray[Any]:
-        return self._penalty.cap(np.ravel(x) * 1.0) if self._penalty else x
+    def _apply(self, inverse: _Map, r: NDArray[Any]) -> NDArray[Any]:
+        if penalty := self._penalty:
+            given = np.ravel(r) * np.float64(1)
+            result = inverse(penalty.cap(given), self._exponent)
+            penalty.uncap(result, given[penalty.rows])
+        else:
+            result = inverse(r, self._exponent)
+        return _typed(result, r, self._preconditioner.dtype)
 
     def _matvec(self, x: NDArray[Any]) -> NDArray[Any]:
-        result = self._forward(self._capped(x), self._exponent)
-        return _typed(result, x, self._preconditioner.dtype)
+        return self._apply(self._forward, x)
 
     def _rmatvec(self, x: NDArray[Any]) -> NDArray[Any]:
         if self._pending:
             self._backward, self._pending = self._load_transpose(self._pending.transposed()), None
-        result = self._capped(self._backward(x, self._exponent))
-        return _typed(result, x, self._preconditioner.dtype)
+        return self._apply(self._backward, x)
 
     def _load_transpose(self, snapshot: Snapshot) -> _Map:
         engine, (M, product) = self._preconditioner.engine, self._transposed or (None, None)

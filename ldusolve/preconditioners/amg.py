@@ -76,7 +76,7 @@ class _Transposed(Preconditioner):
         original = self._original
         assert original._cycle
         if is_new := self._followed is not original._cycle:
-            hierarchy = original._cycle.hierarchy.sharing_with(self._narrow.matrix)
+            hierarchy = original._cycle.hierarchy.transposed(self._narrow.matrix)
             self._cycle = Cycle(hierarchy, symmetric=original._symmetric, linear=True)
             self._followed = original._cycle
         self._cycle.hierarchy.refresh()

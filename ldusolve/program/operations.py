@@ -57,6 +57,11 @@ class Vector:
     data: Any  # the engine's own
     is_split: bool = False  # among ranks, so that its sums run over all of them
 
+    def require_span(self, start: int, count: int) -> None:
+        """Nothing may be written to the padding, which sums run over."""
+        is_ghosts = self.is_split and start > self.size
+        require(start + count <= self.size or is_ghosts, "the values do not fit the vector")
+
     def __add__(self, other: Vector | Combination) -> Combination:
         return Combination.of(self) + other
 
@@ -173,7 +178,7 @@ class Apply:
 
 @dataclass(eq=False)
 class Combine:
-    """`out = weight Σ terms`: `out` itself and up to two others, which may be wider.
+    """`out = weight Σ terms`: `out` itself, and two others or one that is wider.
 
     Without `out`, only the sums are kept.
     """
@@ -188,6 +193,8 @@ class Combine:
         _require_terms(others := [term.vector for term in self.terms if term.vector is not out])
         require_alike(result.size, result.dtype, self.weight)
         require_alike(result.size, (others or [result])[0].dtype, *others)
+        is_narrower = len(others) > 1 and others[0].dtype is not result.dtype
+        require(not is_narrower, "terms of another precision would be rounded before they add")
         is_weight = out is not None and out is self.weight
         require(len(self.terms) <= len(others) + 1 and not is_weight, "out is read twice")
 
@@ -214,6 +221,7 @@ class Gather:
     def __post_init__(self) -> None:
         require_alike(self.source.size, self.out.dtype, self.source)
         require_alike(self.out.size, self.out.dtype, self.weight, self.weighted)
+        require(self.source not in (self.out, self.weighted), "out is also an operand")
         is_weighted = self.weight and self.plan.offsets is not None
         require(is_weighted or not self.weighted, "weighted sums need segments and a weight")
 
@@ -229,6 +237,7 @@ class Prolong:
     def __post_init__(self) -> None:
         _require_terms(sources := [term.vector for term in self.terms])
         require_alike(sources[0].size, self.out.dtype, *sources)
+        require(self.out not in sources, "out is also an operand")
 
 
 @dataclass(eq=False)
@@ -241,6 +250,7 @@ class Dense:
 
     def __post_init__(self) -> None:
         require_alike(self.b.size, self.b.dtype, self.out)
+        require(self.out is not self.b, "out is also an operand")
         require(self.matrix.size == self.b.size**2, "its operands differ in size")
 
 

@@ -80,7 +80,7 @@ class Recorder:
         self._operations: list[Operation] = []
         self._waiting = Calculate([], [])
         self._unready: set[int] = set()  # registers that the waiting calculation writes
-        self._halts = False
+        self._is_urgent = False  # it must run before the next operation, whatever that reads
         self._next_temporary, self.is_finished = FIRST_TEMPORARY, False
 
     # Vectors
@@ -130,7 +130,7 @@ class Recorder:
     def emit(self, operation: Operation) -> None:
         """Record an operation, after the scalars that it needs."""
         full = len(self._waiting.totals) >= WAITING - 1
-        if self._halts or full or self._unready.intersection(registers_of(operation)):
+        if self._is_urgent or full or self._unready.intersection(registers_of(operation)):
             self._flush()
         self._operations.append(operation)
 
@@ -198,13 +198,14 @@ class Recorder:
         self._unready.add(variable)
 
     def put(self, first: int, index: Scalar, value: Scalar) -> None:
-        """Store `value` in the variable `first + index`, for the host to read."""
+        """Store `value` in the variable `first + index`. The caller bounds `index`."""
         self._waiting.instructions.append((Code.PUT, first, index.register, value.register))
+        self._is_urgent = True
 
     def halt_if(self, low: Scalar, high: Scalar, *, flag: int) -> None:
         """If `low <= high`, set the variable `flag` and skip the rest of the run."""
         self._waiting.instructions.append((Code.HALT, flag, low.register, high.register))
-        self._halts = True
+        self._is_urgent = True
 
     def calculate(self, code: Code, a: int, b: int) -> Scalar:
         target = self._temporaries()
@@ -220,7 +221,7 @@ class Recorder:
     def _flush(self) -> None:
         if self._waiting.totals or self._waiting.instructions:
             self._operations.append(self._waiting)
-        self._waiting, self._unready, self._halts = Calculate([], []), set(), False
+        self._waiting, self._unready, self._is_urgent = Calculate([], []), set(), False
 
     def finish(self) -> list[Operation]:
         self._flush()

@@ -31,9 +31,9 @@ _LADDERS = {
 }
 
 
-def attempts_for(method: Choice) -> list[Attempt]:
-    """A method that the caller chose has no fallback."""
-    return _LADDERS[method.name] if method.reason else [Attempt(method.name)]
+def attempts_for(wanted: str, chosen: str) -> list[Attempt]:
+    """A method that the caller named has no fallback."""
+    return _LADDERS[chosen] if wanted == "auto" else [Attempt(chosen)]
 
 
 def choose_method(wanted: str, snapshot: Snapshot) -> Choice:

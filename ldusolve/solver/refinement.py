@@ -72,7 +72,10 @@ class Refinement:
         logger.info(self.remarks[-1])
 
     def _run_pass(self) -> Ending:
-        """Leave a correction in the equation, and log the method's residuals but its last."""
+        """Leave a correction in the equation, and log the method's residuals but its last.
+
+        A pass that reaches the target lowers it for the next.
+        """
         criteria, done = self._criteria, self.iterations
         scale = Scaling.of_pass(self.true.reducible.l1, self._equation.halo.total)
         initial = self.test.norm(self.true.reducible) * scale

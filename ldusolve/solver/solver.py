@@ -99,7 +99,7 @@ class Solver:
             atol: The absolute tolerance.
             norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
                 which `atol` and `rtol` are its `tolerance` and `relTol`.
-            min_iter: Iterations to run even if the tolerance is met. It beats `max_iter`.
+            min_iter: The fewest iterations, unless round-off comes first. It beats `max_iter`.
             max_iter: The most iterations.
             callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
             check: Whether a solve without success raises, or returns its `Solution`.
@@ -244,7 +244,7 @@ def solve(
         atol: The absolute tolerance.
         norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
             which `atol` and `rtol` are its `tolerance` and `relTol`.
-        min_iter: Iterations to run even if the tolerance is met. It beats `max_iter`.
+        min_iter: The fewest iterations, unless round-off comes first. It beats `max_iter`.
         max_iter: The most iterations.
         callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
         check: Whether a solve without success raises, or returns its `Solution`.

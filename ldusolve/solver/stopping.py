@@ -1,4 +1,8 @@
-"""The stopping test. `StoppingTest.decide` is the one place where a solve is ended."""
+"""The stopping test, which alone ends a solve.
+
+`decide` follows each pass. Its two companions end the solves whose source is zero, or does not
+balance in a floating region.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -65,7 +65,7 @@ class Workspace:
             logger.info("auto chose the method %s: %s", *method)
 
         self.is_whole: bool = False  # until the end, which Ctrl-C may keep us from
-        self.method, self.attempts = method, attempts_for(method)
+        self.method, self.attempts = method, attempts_for(self.options.method, method.name)
         equation.refresh(snapshot)
         scale = equation.scaling.of_matrix
         if equation.engine is not self.engine:

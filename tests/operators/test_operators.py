@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import scipy.sparse.linalg as spla
 from support import preconditioners_of, relative_residual
 
@@ -79,3 +80,19 @@ def test_bicg_and_qmr(backend):
         spla.qmr(operator, b, M1=identity, M2=M, maxiter=20),
     ):
         assert (info, relative_residual(A, b, x) < 2e-5) == (0, True)
+
+
+def test_the_transpose_in_a_closed_vortex():
+    M = ldu.gallery.convection_diffusion((30, 30), vortex=True).matrix.to_scipy()
+    closed, (x, y) = M - sp.diags_array(M.sum(axis=1)), np.random.default_rng(0).random((2, 900))
+    inverse = ldu.aspreconditioner(closed, preconditioner="amg")
+    assert y @ (inverse @ x) == pytest.approx((inverse.T @ y) @ x, rel=1e-4)
+
+
+def test_both_ways_invert_penalty_rows():
+    A, b, _ = ldu.gallery.poisson((10, 10))
+    A.diag[::7], b[::7] = 1e30, 1e30
+    M = ldu.aspreconditioner(A, preconditioner="dic")
+    for x in M @ b, M.T @ b:
+        assert abs(x[::7] - 1).max() < 1e-12
+        assert abs(x).max() < 10

@@ -52,6 +52,18 @@ def test_more_scalars_than_registers(backend):
     assert engine.get(kept).tolist() == [7, 2]
 
 
+def test_a_variable_that_was_put_is_ready(backend):
+    engine = open_engine(backend)
+    (x, y, *_), kept = vectors(engine), engine.variables(2)
+
+    def algorithm(k):
+        k.put(kept[0], k.one, k.one + k.one)
+        k.assign(y, k.load(kept[1]) * x)
+
+    engine.run(engine.record(algorithm))
+    assert np.array_equal(engine.read(y), 2 * VALUES[0])
+
+
 def test_a_deep_k_cycle(monkeypatch):
     """It has as many Krylov levels as a mesh of tens of millions of cells, and more."""
     monkeypatch.setattr(coarsening, "MAX_COARSEST", 1)
@@ -78,6 +90,9 @@ def test_what_a_kernel_would_misread_is_refused():
         (lambda k: k.assign(y, x + narrow), "differ in precision"),
         (lambda k: k.assign(y, y + y), "read twice"),
         (lambda k: k.assign(y, strays[0] * x), "one program only"),
+        (lambda k: k.assign(narrow, x - y), "rounded before they add"),
+        (lambda k: k.prolong(y, None, 1.0 * y), "also an operand"),
+        (lambda k: engine.write(short, np.ones(40)), "do not fit"),
         (lambda k: k.apply(x, M, x), "in place"),
         (lambda k: k.apply(short, M, x), "differ in size"),
         (lambda k: k.apply(y, M, narrow), "differ in precision"),

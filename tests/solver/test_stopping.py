@@ -64,6 +64,13 @@ def test_each_decision(arguments, expected):
     assert decide(*arguments) is expected
 
 
+@pytest.mark.parametrize(("regions", "bound", "expected"), [(1, 2, 1), (1, 2.1, 0), (None, 1, 0)])
+def test_only_the_callers_offset_excuses_a_huge_x(regions, bound, expected):
+    equation = SimpleNamespace(scaling=Scaling(), epsilon=EPSILON, regions=regions)
+    test = StoppingTest(Criteria(0, 0, "l2", 0, 10, None), equation, norms(1.0, bound=1e15))
+    assert test.at_roundoff(norms(1.0, error=0.1, bound=bound * 1e15)) == expected
+
+
 @pytest.mark.parametrize("norm", ["l2", "openfoam"])
 @pytest.mark.parametrize("exponent", [-200, 200])
 def test_an_extreme_source_scales_atol_x0_and_the_residuals(backend, norm, exponent):

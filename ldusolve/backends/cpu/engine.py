@@ -71,6 +71,7 @@ class CpuEngine(Engine):
         return indices
 
     def write(self, vector: Vector, array: Floats, *, start: int = 0, scale: float = 1.0) -> None:
+        vector.require_span(start, len(array))
         copy_scaled(self.team, vector.data[start : start + len(array)], array, scale)
 
     def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:

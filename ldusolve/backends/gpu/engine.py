@@ -48,6 +48,7 @@ class GpuEngine(Engine):
         def fill(piece: Floats, part: slice) -> None:
             copy_scaled(self.team, piece, array[part], scale)
 
+        vector.require_span(start, len(array))
         self.device.upload(vector.data, start, len(array), vector.dtype, fill)
 
     def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:
