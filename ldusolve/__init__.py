@@ -4,7 +4,10 @@ The names below are the public interface. Other modules are private unless
 docs/reference.md lists them.
 """
 
-from . import gallery, graph, mpi
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from . import gallery, mpi
 from .backends import Backend, get_backend
 from .io import load, save
 from .matrix.ldu import LduMatrix, System
@@ -12,6 +15,20 @@ from .operators.functions import aslinearoperator, aspreconditioner
 from .runtime.errors import BackendError
 from .solver.solution import ConvergenceError, Solution, Status
 from .solver.solver import Solver, solve
+
+if TYPE_CHECKING:
+    from . import graph
+else:
+
+    def __getattr__(name):
+        """No solve needs the graph kernels, so they wait for their first use."""
+        if name != "graph":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(".graph", __name__)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

@@ -13,7 +13,6 @@ from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..solver.choice import choose_method, choose_preconditioner
 from ..solver.regions import floating_regions
-from .lanes import residual_lanes
 
 Fact = tuple[str, str]
 
@@ -40,6 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
     preconditioner = choose_preconditioner("auto", snapshot, engine).name
     print(f"{'auto chooses':<18}{method} with {preconditioner} on {backend.name}")
     if A.n_cells and (arguments.x or isinstance(contents, System)):
+        from .lanes import residual_lanes
+
         _, b, x0 = as_system(contents)
         x = load_vector(arguments.x, A.n_cells, "x") if arguments.x else x0
         _show(residual_lanes(A, b, x))

@@ -37,6 +37,7 @@ def decide(true, iterations=5, passes=(), has_fallback=False, regions=None):
         ((norms(0.126, reducible=0.01),), Decision.ITERATE),
         ((norms(0.1), 1), Decision.ITERATE),
         ((norms(0.1), 2), Decision.TOLERANCE_MET),
+        ((norms(0.1, reducible=0), 1), Decision.TOLERANCE_MET),
         ((norms(0.1, error=EPSILON), 1), Decision.TOLERANCE_MET),
         ((norms(0.1), 1, [BROKEN]), Decision.TOLERANCE_MET),
         ((norms(1, error=4 * EPSILON),), Decision.AT_ROUNDOFF),
