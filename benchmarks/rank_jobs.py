@@ -18,6 +18,7 @@ from ldusolve.matrix.ldu import LduMatrix, System
 from ldusolve.mpi import DistributedMatrix, Interface, partition
 from ldusolve.runtime.inputs import Floats
 from ldusolve.runtime.jit import kernel
+from ldusolve.runtime.messages import TRAFFIC
 from ldusolve.runtime.names import BackendName
 from ldusolve.runtime.world import world_of
 from ldusolve.solver.solver import Solver
@@ -78,9 +79,9 @@ def scaling(
     solver, x = Solver(A, backend=backend), np.empty(len(b))
 
     def traffic(iterations: int) -> Floats:
-        world.messages = world.bytes_sent = world.sums = world.bytes_summed = 0
+        world.words[TRAFFIC] = 0
         solver.solve(b, max_iter=iterations, check=False, out=x)
-        return np.array([world.messages, world.bytes_sent, world.sums, world.bytes_summed], float)
+        return world.words[TRAFFIC].astype(float)
 
     def step() -> None:
         solver.update(A)

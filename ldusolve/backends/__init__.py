@@ -15,7 +15,7 @@ from ..runtime.errors import BackendError
 from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..runtime.names import BackendName
-from ..runtime.ranks import Ranks, Seat
+from ..runtime.ranks import ALONE, Ranks, Seat
 from ..runtime.team import MIN_SHARE, Team, available_threads
 from .backend import Backend, Request, open_engine
 from .cpu.engine import CpuEngine
@@ -27,7 +27,9 @@ __all__ = [
     "available_backends",
     "distribute",
     "float64_engine",
+    "for_group",
     "get_backend",
+    "gpu_of",
     "host_array",
     "open_engine",
     "resolve",
@@ -107,15 +109,45 @@ def distribute(local: Backend, ranks: Ranks) -> Backend:
     """The backend whose engines join those of all ranks."""
     ranks.require_same(backend=local.name if local.name.startswith("gpu") else "the CPU")
     description = f"{local._description}, on each of {ranks.size} ranks"
-    return Backend(local.name, description, lambda: DistributedEngine(open_engine(local), ranks))
+    return Backend(local.name, description, lambda: _across(ranks, open_engine(local)))
+
+
+def _across(ranks: Ranks, local: Engine) -> Engine:
+    if isinstance(local, CpuEngine) and ranks.mpi is not None:
+        from .cpu.distributed import DistributedCpuEngine
+
+        return DistributedCpuEngine(local.team, ranks, ranks.mpi)
+    return local if ranks is ALONE else DistributedEngine(local, ranks)
+
+
+def gpu_of(backend: str | Backend, seat: Seat) -> int | None:
+    """The number of the adapter that a rank would compute on, if any. It opens nothing."""
+    request = _request_of(backend)
+    if not (request and request.name.startswith("gpu")):
+        return None
+    from .gpu.adapters import choose_adapter
+
+    return choose_adapter(request.adapter, seat)
+
+
+def for_group(backend: str | Backend, seat: Seat, size: int) -> Backend:
+    """That of a rank which computes for `size` ranks, and has their cores while they sleep."""
+    request = _request_of(backend)
+    assert request
+    own = _select(request._replace(fallback=False), seat, shares=size)
+    return Backend(own.name, f"{own._description}, for {size} ranks", own._open)
+
+
+def _request_of(backend: str | Backend) -> Request | None:
+    if isinstance(backend, Backend):
+        return backend._request
+    inputs.require_choice("backend", backend, BACKENDS)
+    return Request(backend, None, None, False)
 
 
 def float64_engine(engine: Engine) -> Engine:
     """The engine itself if it has float64, or else one on the CPU to stand beside it."""
-    if engine.dtype is np.float64:
-        return engine
-    cpu = CpuEngine(engine.team)
-    return DistributedEngine(cpu, engine.ranks) if isinstance(engine, DistributedEngine) else cpu
+    return engine if engine.dtype is np.float64 else _across(engine.ranks, CpuEngine(engine.team))
 
 
 def host_array(vector: Vector) -> Floats:
@@ -123,10 +155,10 @@ def host_array(vector: Vector) -> Floats:
     return np.asarray(vector.data[: vector.size])
 
 
-def _select(request: Request, seat: Seat) -> Backend:
+def _select(request: Request, seat: Seat, shares: int = 1) -> Backend:
     """What the request leaves open is shared out among the ranks of a machine."""
     name, threads, adapter, fallback = request
-    share = max(1, available_threads() // seat.sharers)
+    share = max(1, available_threads() * shares // seat.sharers)
     team = Team(min(threads or share, available_threads()))
     if name.startswith("gpu"):
         try:
@@ -144,10 +176,10 @@ def _select(request: Request, seat: Seat) -> Backend:
 
 
 def _gpu(request: Request, team: Team, seat: Seat) -> Backend:
-    from .gpu.adapters import open_device
+    from .gpu.adapters import choose_adapter, open_device
     from .gpu.engine import GpuEngine
 
-    device = open_device(request.adapter, turn=seat.number)
+    device = open_device(choose_adapter(request.adapter, seat))
     is_wide = request.name == "gpu" and device.has_float64
     name, dtype = ("gpu", np.float64) if is_wide else ("gpu-f32", np.float32)
     return Backend(name, device.name, partial(GpuEngine, device, dtype, team), request)

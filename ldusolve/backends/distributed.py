@@ -1,4 +1,4 @@
-"""An engine that wraps another, and adds halo exchanges and sums over all ranks.
+"""An engine that wraps another, such as a GPU's, and adds halo exchanges and sums over all ranks.
 
 It cuts each program into segments that the local engine runs, with communication between them.
 The scalars stay on the host, where the ranks' sums meet, so all ranks halt at the same point.
@@ -6,7 +6,6 @@ The scalars stay on the host, where the ranks' sums meet, so all ranks halt at t
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,9 +18,10 @@ from ..program.engine import Engine, Variables
 from ..program.layout import first_ghost
 from ..program.operations import ONE, REGISTERS, SLOTS, WAITING, Precision, Sums, Vector
 from ..program.registers import registers_of
+from ..program.split import halves, is_split, sums_of
 from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import Ranks
-from .cpu.calculator import calculate
+from .cpu.calculator import calculate, script
 
 Step = Callable[[], bool | None]  # returns True to end the run
 
@@ -92,16 +92,16 @@ class DistributedEngine(Engine):
             segment.clear()
 
         for op in operations:
-            communicates |= isinstance(op, ops.Share) or _is_split(op)
-            shared += _sums_of(op) if _is_split(op) else []
+            communicates |= is_split(op)
+            shared += sums_of(op) if is_split(op) else []
             match op:
                 case ops.Apply() | ops.TrueResidual() if op.matrix.layout.halo.links:
                     exchange = self._exchange(op.matrix.layout.halo, op.x.dtype)
                     segment.append(ops.Gather(exchange.border, exchange.plan, op.x))
                     then(exchange.start)
                     if isinstance(op, ops.Apply):
-                        interior, op = _halves(op)
-                        halved += _sums_of(interior)
+                        interior, op = halves(op)
+                        halved += sums_of(interior)
                         segment.append(interior)
                     then(partial(exchange.finish, op.x))
                     segment.append(op)
@@ -158,8 +158,7 @@ class DistributedEngine(Engine):
         return failed
 
     def _calculation(self, op: ops.Calculate, slots: list[int], shared: list[int]) -> Step:
-        totals = np.array([(s.slot, 1, s.register) for s in op.totals], np.int64).reshape(-1, 3)
-        instructions = np.array(op.instructions, np.int64).reshape(-1, 4)
+        code = script([(sums.slot, 1, sums.register) for sums in op.totals], op.instructions)
         sums, message = np.zeros((WAITING, 1, 4)), np.zeros(4 * len(shared) + 1)
 
         def fetch() -> None:
@@ -176,7 +175,7 @@ class DistributedEngine(Engine):
                 if self._add_up(message):
                     return True
                 sums[shared] = message[:-1].reshape(-1, 1, 4)
-            return bool(calculate.compiled(0, 1, totals, instructions, sums, self._registers))
+            return bool(calculate.compiled(0, 1, *code, sums, self._registers))
 
         return step
 
@@ -201,32 +200,3 @@ class _Exchange:
     def finish(self, vector: Vector) -> None:
         self._wait()
         self._attempt(self._store, vector)
-
-
-def _halves(op: ops.Apply) -> tuple[ops.Apply, ops.Apply]:
-    """The rows that read no ghost, and the rest."""
-    layout = op.matrix.layout
-    later = op.sums and replace(op.sums, slot=op.sums.slot + WAITING)
-    return (
-        replace(op, part=range(layout.n_interior)),
-        replace(op, part=range(layout.n_interior, layout.n_slices), sums=later),
-    )
-
-
-def _is_split(op: ops.Operation) -> bool:
-    """Whether the operation needs other ranks."""
-    match op:
-        case ops.Apply() | ops.TrueResidual():
-            return op.matrix.layout.halo.is_split
-        case ops.Combine():
-            return op.sums is not None and op.result.is_split
-    return False
-
-
-def _sums_of(op: ops.Operation) -> list[Sums]:
-    match op:
-        case ops.Apply(sums=Sums() as sums) | ops.Combine(sums=Sums() as sums):
-            return [sums]
-        case ops.TrueResidual():
-            return [op.norms, op.scaled]
-    return []

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import Backend, get_backend, open_engine
-from ..backends.distributed import DistributedEngine
 from ..krylov import METHODS
 from ..matrix.ldu import LduMatrix
 from ..preconditioners import PRECONDITIONERS
 from ..runtime.errors import BackendError
+from ..runtime.ranks import ALONE
 from ..solver.solution import Solution
 from ..solver.solver import solve
 from . import samples
@@ -105,7 +105,7 @@ def long_vector_check(backend: Backend) -> Iterable[Outcome]:
 def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Iterator[Outcome]:
     """Whole solves: their true residual, and in one process on a CPU every bit of their answer."""
     engine = open_engine(backend)
-    on_gpu, is_split = engine.queues, isinstance(engine, DistributedEngine)
+    on_gpu, is_split = engine.queues, engine.ranks is not ALONE
     size = (
         300 if is_software(backend) else 1000 if on_gpu or is_split else samples.THREADED_SIZE // 2
     )

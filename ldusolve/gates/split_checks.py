@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..backends import Backend, distribute, open_engine
-from ..backends.distributed import DistributedEngine
 from ..matrix.distributed import part_of, ranks_of
 from ..matrix.ldu import LduMatrix, epsilon_of
 from ..mpi.parts import assemble, split
 from ..program.operations import Precision, Vector
 from ..runtime.inputs import Floats
+from ..runtime.ranks import ALONE
 from ..runtime.world import world_of
 from ..solver.solution import Solution
 from ..solver.solver import solve
@@ -67,7 +67,7 @@ def split_gates(
         return replace(solution, x=scattered.joined(solution.x))
 
     def kernels(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
-        is_split = isinstance(open_engine(backend), DistributedEngine)
+        is_split = open_engine(backend).ranks is not ALONE
         return (_SplitBench if is_split else Bench)(backend, A).streams()
 
     def solves(backend: Backend) -> Iterator[Outcome]:

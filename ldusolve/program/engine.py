@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..runtime.inputs import Floats, Indices
+from ..runtime.ranks import ALONE, Ranks
 from ..runtime.team import Team
 from .layout import Layout, first_ghost
 from .operations import FIRST_TEMPORARY, ONE, Matrix, Operation, Precision, Vector, require
@@ -43,6 +44,7 @@ class Engine(ABC):
     height: int  # rows in a slice
     queues: bool  # whether it runs ahead of the host, so that each readback costs a wait
     team: Team  # the threads for work on the host
+    ranks: Ranks = ALONE  # whose engines run each program together
 
     def __init__(self) -> None:
         self._free_register = ONE + 1

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.uint32]
+Words: TypeAlias = NDArray[np.int64]
 
 EPSILON = float(np.finfo(np.float64).eps)
 EPSILON_32 = float(np.finfo(np.float32).eps)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
-from .inputs import Floats
+from .inputs import Floats, Words
 
 T = TypeVar("T")
 Parcels: TypeAlias = Mapping[int, NDArray[Any]]  # a contiguous array for each of some ranks
@@ -21,10 +21,13 @@ class Seat(NamedTuple):
 
     number: int = 0
     sharers: int = 1  # ranks that may run on its cores, with itself
+    mates: int = 1  # ranks on the machine, with itself
+    machine: int = 0  # the first of them
 
 
 class Ranks:
     rank, size, seat = 0, 1, Seat()
+    mpi: Words | None = None  # for the kernels in `messages`, where they can reach MPI
 
     def together(self) -> AbstractContextManager[object]:
         """An exception in this block, on any rank, is raised on all of them."""

@@ -11,13 +11,13 @@ from mpi4py import MPI
 
 import ldusolve as ldu
 from benchmarks.rank_jobs import poisson_block
-from ldusolve.backends.cpu.engine import CpuEngine
+from ldusolve.backends.cpu.distributed import DistributedCpuEngine as Engine
 from ldusolve.gates import samples
 from ldusolve.gates.split_checks import Scattered, split_gates
 from ldusolve.mpi import DistributedMatrix, Interface, partition
 from ldusolve.multigrid import coarsening
+from ldusolve.runtime import messages
 from ldusolve.runtime.team import available_threads
-from ldusolve.runtime.world import world_of
 
 COMM = MPI.COMM_WORLD
 RANK, SIZE, LAST = COMM.rank, COMM.size, COMM.size - 1
@@ -75,14 +75,16 @@ def gates(name):
 
 
 def a_lost_message_fails_the_gates():
-    world = world_of(None)
-    post = world.post
-    world.post = lambda outgoing, incoming: post(
-        {rank: a * 0 if a.dtype == np.float32 else a for rank, a in outgoing.items()}, incoming
-    )
-    matrices = {"tangled": samples.tangled(300)}
-    found = split_gates(matrices, ldu.get_backend("serial"), with_solves=False)
-    del world.post
+    table_of = messages.table_of
+
+    def with_zeros(outgoing, incoming):
+        lost = {rank: zeros[: len(a)] for rank, a in outgoing.items() if a.dtype == np.float32}
+        return table_of(outgoing | lost, incoming)
+
+    matrices, zeros = {"tangled": samples.tangled(300)}, np.zeros(300, np.float32)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(messages, "table_of", with_zeros)
+        found = split_gates(matrices, ldu.get_backend("serial"), with_solves=False)
     assert {gate.precision for gate in found if not gate.passed} == {"float32"}
 
 
@@ -233,7 +235,7 @@ def an_exception_anywhere_raises_everywhere():
 
     for method, step in ("run", 7), ("allocate", 5), ("write", 11), ("get", 3):
         for failing in itertools.count(0, step):
-            calls, original = itertools.count(), getattr(CpuEngine, method)
+            calls, original = itertools.count(), getattr(Engine, method)
 
             def faulty(*args, calls=calls, failing=failing, original=original, **options):
                 if next(calls) == failing and RANK == LAST:
@@ -241,7 +243,7 @@ def an_exception_anywhere_raises_everywhere():
                 return original(*args, **options)
 
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(CpuEngine, method, faulty)
+                patch.setattr(Engine, method, faulty)
                 try:
                     ldu.solve(A, b, preconditioner="amg", max_iter=3, check=False)
                     raised = False

@@ -1,23 +1,33 @@
 """The kernel that adds up partial sums and runs scalar instructions."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from numpy.typing import NDArray
 
 from ...program.operations import Code
-from ...runtime.inputs import Floats
+from ...runtime.inputs import Floats, Words
 from ...runtime.jit import Ranged
+
+
+def script(
+    totals: Sequence[tuple[int, int, int]], instructions: Sequence[tuple[Code, int, int, int]]
+) -> tuple[Words, Words]:
+    """The first two arrays of `calculate`. A total is a slot, a count and a register."""
+    return np.array(totals, np.int64).reshape(-1, 3), np.array(instructions, np.int64).reshape(
+        -1, 4
+    )
 
 
 @Ranged
 def calculate(
     first: int,
     last: int,
-    totals: NDArray[np.int64],
-    instructions: NDArray[np.int64],
+    totals: Words,
+    instructions: Words,
     partials: Floats,
     registers: Floats,
 ) -> bool:
-    """`totals` holds a slot, a count and a register in each row. Returns whether it halted."""
+    """Returns whether it halted."""
     for row in range(len(totals)):
         slot, count, register = totals[row, 0], totals[row, 1], totals[row, 2]
         for place in range(4):

@@ -16,7 +16,7 @@ from ...runtime.jit import Ranged
 from ...runtime.tape import Call, Tape
 from ...runtime.team import Team
 from . import indexed, streams
-from .calculator import calculate
+from .calculator import calculate, script
 from .lanes import LANES
 
 Program: TypeAlias = list[Callable[..., bool | None]]  # tapes, and any Python between them
@@ -198,8 +198,4 @@ class CpuEngine(Engine):
 
     def _calculate(self, op: ops.Calculate) -> Call:
         totals = [(sums.slot, self._counts[sums.slot], sums.register) for sums in op.totals]
-        script = (
-            np.array(totals, np.int64).reshape(-1, 3),
-            np.array(op.instructions, np.int64).reshape(-1, 4),
-        )
-        return Call(calculate, (*script, self._partials, self._registers))
+        return Call(calculate, (*script(totals, op.instructions), self._partials, self._registers))

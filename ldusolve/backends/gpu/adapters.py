@@ -8,6 +8,7 @@ from typing import Any
 import wgpu
 
 from ...runtime.errors import BackendError
+from ...runtime.ranks import Seat
 from .device import Device, describe, require_process
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")  # best first
@@ -31,10 +32,10 @@ def _grade(adapter: Any) -> tuple[int, bool]:
     return _KINDS.index(adapter.info["adapter_type"]), adapter.info["backend_type"] == "OpenGL"
 
 
-def open_device(wanted: int | str | None, turn: int = 0) -> Device:
-    """The device of the adapter with this number, or with this in its name, or of the best.
+def choose_adapter(wanted: int | str | None, seat: Seat) -> int:
+    """The adapter with this number, or with this in its name, or the best.
 
-    Where several are as good, the ranks of a machine take them in turn.
+    Where several are as good, each serves a block of the machine's ranks.
     """
     if isinstance(wanted, bool) or not isinstance(wanted, int | str | None):
         raise ValueError(f"adapter must be a number or part of a name, not {wanted!r}")
@@ -52,12 +53,18 @@ def open_device(wanted: int | str | None, turn: int = 0) -> Device:
     if not matches:
         listing = "; ".join(f"{number}: {name}" for number, name in enumerate(names))
         raise BackendError(f"no GPU adapter matches {wanted!r}. Choose from {listing}")
+    kinds = [(_grade(each), each.info["backend_type"]) for each in list_adapters()]
+    equals = [number for number in matches if kinds[number] == kinds[matches[0]]]
+    return equals[seat.number * len(equals) // seat.mates]
+
+
+def open_device(number: int) -> Device:
     with _lock:
-        kinds = [(_grade(each), each.info["backend_type"]) for each in _enumerate()]
-        equals = [number for number in matches if kinds[number] == kinds[matches[0]]]
-        return _open(equals[turn % len(equals)])
+        return _open(number)
 
 
 @cache
 def _open(number: int) -> Device:
-    return Device(_enumerate()[number])
+    adapters = _enumerate()
+    twins = sum(describe(each) == describe(adapters[number]) for each in adapters[:number])
+    return Device(adapters[number], ordinal=twins)

@@ -64,8 +64,11 @@ class _Staging:
 
 
 class Device:
-    def __init__(self, adapter: Any, limits: Mapping[str, int] | None = None) -> None:
-        self.name = describe(adapter)
+    def __init__(
+        self, adapter: Any, limits: Mapping[str, int] | None = None, ordinal: int = 0
+    ) -> None:
+        """`ordinal` tells it from other cards of its model."""
+        self.name, self.card = describe(adapter), (adapter.info["device"], ordinal)
         self.has_float64 = "shader-f64" in adapter.features
         try:
             self._device = adapter.request_device_sync(

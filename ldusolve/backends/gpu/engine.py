@@ -12,6 +12,7 @@ from ...runtime.arrays import copy_scaled
 from ...runtime.inputs import Floats, Indices
 from ...runtime.team import Team
 from .binder import HEIGHT, Binder
+from .clock import keep_awake
 from .device import Device, summing_groups
 from .native import Dispatch
 
@@ -33,6 +34,7 @@ class GpuEngine(Engine):
         self._registers = self.allocate(REGISTERS, dtype)
         self._binder = Binder(device, dtype, self._registers)
         self._may_be_halted = False
+        keep_awake(*device.card)
         self.set(Variables(ONE, 1), [1])
 
     def require_room(self, size: int) -> None:

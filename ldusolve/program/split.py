@@ -1,0 +1,34 @@
+"""What an operation needs from other ranks."""
+
+from dataclasses import replace
+
+from .operations import WAITING, Apply, Combine, Operation, Share, Sums, TrueResidual
+
+
+def is_split(op: Operation) -> bool:
+    """Whether it needs other ranks. That is the same on all, even on one without neighbours."""
+    match op:
+        case Apply() | TrueResidual():
+            return op.matrix.layout.halo.is_split
+        case Combine():
+            return op.sums is not None and op.result.is_split
+    return isinstance(op, Share)
+
+
+def halves(op: Apply) -> tuple[Apply, Apply]:
+    """The rows that read no ghost, and the rest, whose sums lie `WAITING` slots further on."""
+    layout = op.matrix.layout
+    later = op.sums and replace(op.sums, slot=op.sums.slot + WAITING)
+    return (
+        replace(op, part=range(layout.n_interior)),
+        replace(op, part=range(layout.n_interior, layout.n_slices), sums=later),
+    )
+
+
+def sums_of(op: Operation) -> list[Sums]:
+    match op:
+        case Apply(sums=Sums() as sums) | Combine(sums=Sums() as sums):
+            return [sums]
+        case TrueResidual():
+            return [op.norms, op.scaled]
+    return []

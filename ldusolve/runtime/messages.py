@@ -1,0 +1,102 @@
+"""Kernels that call MPI's C interface, so that a tape can exchange halos and sums.
+
+Handles are integers in one library and pointers in another, and both travel as one word.
+`mpi` holds them, with the functions' addresses. Each kernel is a single item, and halts its tape
+if MPI reports an error.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from .errors import BackendError
+from .forkjoin import WORD
+from .inputs import Floats, Words
+from .jit import Ranged, inline
+from .ranks import Parcels
+
+FUNCTIONS = "MPI_Irecv", "MPI_Isend", "MPI_Iallreduce", "MPI_Test", "sched_yield"
+IRECV, ISEND, IALLREDUCE, TEST, YIELD = range(5)
+COMM, BYTE, FLOAT, DOUBLE, SUM, IN_PLACE = HANDLES = range(5, 11)
+MESSAGES, BYTES_SENT, SUMS, BYTES_SUMMED = TRAFFIC = range(11, 15)
+ERROR, _REQUEST, _DONE, _STATUS = range(15, 19)
+SIZE = _STATUS + 16
+
+_FUNCTION, _ADDRESS, _BYTES, _RANK, _OWN_REQUEST = range(5)  # the columns of a table of messages
+_POLLS = 32  # between two offers of the core, which the awaited rank may need
+
+
+def table_of(outgoing: Parcels, incoming: Parcels) -> Words:
+    """The messages of one exchange. The caller keeps their arrays alive."""
+    rows = [
+        (function, array.ctypes.data, array.nbytes, rank, 0)
+        for function, parcels in ((IRECV, incoming), (ISEND, outgoing))
+        for rank, array in parcels.items()
+    ]
+    return np.array(rows, np.int64).reshape(-1, 5)
+
+
+def require_no_error(mpi: Words) -> None:
+    if mpi[ERROR]:
+        raise BackendError(f"MPI failed with the code {mpi[ERROR]}")
+
+
+@intrinsic
+def _call(_: Any, address: Any, arguments: Any) -> Any:
+    """A C function of some words, which returns an int."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = [builder.extract_value(values[1], place) for place in range(len(arguments))]
+        function = ir.FunctionType(ir.IntType(32), [WORD] * len(words))
+        return builder.call(builder.inttoptr(values[0], function.as_pointer()), words)
+
+    return types.int32(types.int64, types.UniTuple(types.int64, len(arguments))), emit
+
+
+@inline
+def _at(words: Words, place: int) -> int:
+    return np.int64(words.ctypes.data) + 8 * place  # type: ignore[return-value]
+
+
+@inline
+def _complete(mpi: Words, request: int) -> None:
+    polls = mpi[_DONE] = 0
+    while not (mpi[_DONE] or mpi[ERROR]):
+        mpi[ERROR] = _call(mpi[TEST], (request, _at(mpi, _DONE), _at(mpi, _STATUS)))
+        polls += 1
+        if polls % _POLLS == 0:
+            _call(mpi[YIELD], (0,))
+
+
+@Ranged
+def post(first: int, last: int, mpi: Words, table: Words) -> bool:
+    for row in range(len(table)):
+        function, size = table[row, _FUNCTION], table[row, _BYTES]
+        message = table[row, _ADDRESS], size, mpi[BYTE], table[row, _RANK], 0, mpi[COMM]
+        mpi[ERROR] |= _call(mpi[function], (*message, _at(table, 5 * row + _OWN_REQUEST)))
+        if function == ISEND:
+            mpi[MESSAGES] += 1
+            mpi[BYTES_SENT] += size
+    return bool(mpi[ERROR])
+
+
+@Ranged
+def wait(first: int, last: int, mpi: Words, table: Words) -> bool:
+    for row in range(len(table)):
+        _complete(mpi, _at(table, 5 * row + _OWN_REQUEST))
+    return bool(mpi[ERROR])
+
+
+@Ranged
+def add_up(first: int, last: int, mpi: Words, array: Floats) -> bool:
+    """Sum `array` over the ranks, in place."""
+    kind = mpi[DOUBLE] if array.itemsize == 8 else mpi[FLOAT]
+    data = mpi[IN_PLACE], np.int64(array.ctypes.data), len(array), kind
+    mpi[ERROR] |= _call(mpi[IALLREDUCE], (*data, mpi[SUM], mpi[COMM], _at(mpi, _REQUEST)))
+    _complete(mpi, _at(mpi, _REQUEST))
+    mpi[SUMS] += 1
+    mpi[BYTES_SUMMED] += array.nbytes
+    return bool(mpi[ERROR])
