@@ -10,6 +10,7 @@ from ldusolve.krylov.method import Recurrence
 from ldusolve.program import operations as ops
 from ldusolve.program.recorder import Recorder
 from ldusolve.solver.solver import Solver
+from ldusolve.solver.workspace import Workspace
 
 from .table import Table
 from .timing import METHOD, Run, race
@@ -45,6 +46,7 @@ def bandwidth(run: Run) -> Iterator[Table]:
 
 def _bytes_of_an_iteration(solver: Solver) -> int:
     workspace, recorder = solver._open_workspace(), Recorder()
+    assert isinstance(workspace, Workspace)
     method = workspace._methods[workspace.method.name]
     assert isinstance(method, Recurrence)
     method.step(recorder, Recorder.norm_l2)

@@ -4,7 +4,12 @@ import os
 import re
 import shutil
 import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+CONTROL, SOLUTION = "system/controlDict", "system/fvSolution"
 
 
 def tutorials() -> Path:
@@ -13,12 +18,39 @@ def tutorials() -> Path:
     return Path(os.environ.get("FOAM_TUTORIALS") or Path(os.environ["WM_PROJECT_DIR"], "tutorials"))
 
 
+def on_ranks(n_ranks: int, *command: str) -> list[str]:
+    return ["mpirun", "-np", str(n_ranks), *command, "-parallel"] if n_ranks > 1 else [*command]
+
+
 class Case:
-    def __init__(self, original: Path, folder: Path) -> None:
-        self.folder = Path(shutil.copytree(original, folder))
-        if (folder / "0.orig").exists():
-            shutil.copytree(folder / "0.orig", folder / "0", dirs_exist_ok=True)
-        self.append("system/controlDict", "#remove functions")
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def copy(cls, original: Path, folder: Path) -> "Case":
+        case = cls(Path(shutil.copytree(original, folder)))
+        case.restore_fields()
+        case.append(CONTROL, "#remove functions")
+        return case
+
+    def restore_fields(self) -> None:
+        for folder in self.folder, *self.folder.glob("processor*"):
+            if (self.folder / "0.orig").exists():
+                shutil.copytree(self.folder / "0.orig", folder / "0", dirs_exist_ok=True)
+
+    @contextmanager
+    def edited(self) -> Iterator[None]:
+        """Edits to the controls and the solvers last as long as this block."""
+        texts = {file: (self.folder / file).read_bytes() for file in (CONTROL, SOLUTION)}
+        try:
+            yield
+        finally:
+            for file, text in texts.items():
+                (self.folder / file).write_bytes(text)
+
+    def entry(self, file: str, key: str) -> str:
+        """The last value of a plain entry."""
+        return str(re.findall(rf"\b{key}\s+(\S+);", (self.folder / file).read_text())[-1])
 
     def append(self, file: str, entries: str) -> None:
         """Later entries override earlier ones, and dictionaries merge."""
@@ -29,9 +61,35 @@ class Case:
         path = self.folder / file
         path.write_text(re.sub(pattern, text, path.read_text()))
 
+    def switch(self, entries: str = "") -> None:
+        """Send every field to the plug-in, with its choice of preconditioner and these entries."""
+        self.substitute(SOLUTION, r"\bpreconditioner\s*(\w+;|\{[^}]*\})", "")
+        self.substitute(SOLUTION, r"\bsolver\s+(?!diagonal)\w+;", f"solver ldusolve; {entries}")
+
+    def decompose(self, n_ranks: int) -> None:
+        """Into blocks, as near to cubes as the number allows."""
+        counts = [1, 1, 1]
+        for factor in range(2, n_ranks + 1):
+            while n_ranks // (counts[0] * counts[1] * counts[2]) % factor == 0:
+                counts[counts.index(min(counts))] *= factor
+        (self.folder / "system/decomposeParDict").write_text(
+            "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }"
+            f" numberOfSubdomains {n_ranks}; method hierarchical;"
+            f" coeffs {{ n ({' '.join(map(str, counts))}); }}"
+        )
+        if n_ranks > 1:
+            self.run("decomposePar")
+
     def run(self, *command: str) -> str:
         """Run an application in the case, and return its log."""
-        result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
-        if result.returncode:
-            raise ValueError(f"{command[0]} failed: {result.stdout[-500:]}{result.stderr[-2000:]}")
-        return result.stdout + result.stderr
+        return "".join(line for _, line in self.timed(*command))
+
+    def timed(self, *command: str) -> list[tuple[float, str]]:
+        """The same, with the moment at which each line came."""
+        with subprocess.Popen(
+            command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            lines = [(time.perf_counter(), line) for line in process.stdout or ()]
+        if process.returncode:
+            raise ValueError(f"{command[0]} failed: {''.join(line for _, line in lines)[-3000:]}")
+        return lines

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .foamcase import Case, tutorials
+from .foamcase import Case
 from .table import Table
 from .timing import METHOD, Run, race
+from .whole_runs import meshed
 
 _STEPS = 30
 _PLUG_IN = "solvers { p { solver ldusolve; backend serial; } }"
@@ -28,9 +29,7 @@ def openfoam(run: Run) -> Iterator[Table]:
         " time is from OpenFOAM's profiler. The first step holds Python's start and the set-up, and"
         " is timed in a run of its own. The mesh is made once, and kept in the output folder.",
     )
-    mesh = run.output / "motorBike"
-    if not mesh.exists():
-        _mesh_motorbike(mesh)
+    mesh = meshed("bike:1", 1, run.output).folder
     build()
     _simulate(mesh, 1, _PLUG_IN)  # compiles the kernels
     for name, entries in ("GAMG", ""), ("ldusolve", _PLUG_IN):
@@ -44,23 +43,10 @@ def openfoam(run: Run) -> Iterator[Table]:
     yield table
 
 
-def _mesh_motorbike(folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        case = Case(tutorials() / "incompressible/simpleFoam/motorBike", Path(scratch, "case"))
-        shutil.rmtree(case.folder / "0")
-        (surfaces := case.folder / "constant/triSurface").mkdir(exist_ok=True)
-        shutil.copy(tutorials() / "resources/geometry/motorBike.obj.gz", surfaces)
-        case.run("surfaceFeatureExtract")
-        case.run("blockMesh")
-        case.run("snappyHexMesh", "-overwrite")
-        shutil.move(case.folder, folder)
-
-
 def _simulate(mesh: Path, steps: int, entries: str) -> tuple[float, float]:
     """The seconds in pressure solves, and in the whole application."""
     with tempfile.TemporaryDirectory() as scratch:
-        case = Case(mesh, Path(scratch, "case"))
-        case.run("potentialFoam", "-writephi")
+        case = Case(Path(shutil.copytree(mesh, Path(scratch, "case"))))
         case.append("system/fvSolution", entries)
         controls = f"endTime {steps}; writeInterval {steps}; profiling {{ active true; }}"
         case.append("system/controlDict", controls + " libs (ldusolveFoam);" * bool(entries))

@@ -28,6 +28,7 @@ from .small import small_systems, start_up
 from .speed import kernels, solves
 from .table import Table, as_html, as_json, show
 from .timing import Run
+from .whole_runs import whole_runs
 
 
 def machine(run: Run) -> Iterator[Table]:
@@ -75,6 +76,7 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "mpi": ranks,
     "mpi-parity": ranks_parity,
     "openfoam": openfoam,
+    "whole-runs": whole_runs,
     "fipy": fipy,
 }
 DEFAULT_SECTIONS = "parity", "kernels", "graph", "solves", "krylov-peers", "multigrid-peers"
@@ -91,6 +93,7 @@ def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
         run = Run(
             backends, arguments.sizes, arguments.peer_sizes, arguments.systems, list(cases),
             arguments.rounds, arguments.adapter, arguments.output, arguments.ranks,
+            arguments.foam_cases, arguments.steps,
         )  # fmt: skip
         arguments.output.mkdir(parents=True, exist_ok=True)
         tables = []
@@ -118,7 +121,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--sizes", nargs="*", type=int, default=[12, 24, 40], metavar="M", help="of poisson(M)")
     add("--peer-sizes", nargs="*", type=int, default=[32], metavar="M", help="the same, for peers")
     add("--systems", nargs="*", type=Path, default=[], metavar="FILE", help="more to gate and time")
-    add("--ranks", nargs="+", type=int, default=[1, 2], metavar="N", help="for the MPI sections")
+    add("--ranks", nargs="+", type=int, default=[1, 2], metavar="N", help="for MPI and whole runs")
+    add("--foam-cases", nargs="+", default=["cavity:40"], metavar="CASE", help="for whole runs")
+    add("--steps", type=int, default=12, choices=range(3, 10**5), metavar="N", help="of each run")
     add("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="of each timing")
     add("--output", type=Path, default=Path("report"), metavar="FOLDER", help="for JSON and HTML")
     return parser

@@ -33,6 +33,8 @@ class Run:
     adapter: int | str | None
     output: Path
     ranks: list[int]
+    foam_cases: list[str]
+    steps: int  # of each
 
     def backends_for(self, n_cells: int) -> list[Backend]:
         small = n_cells <= SOFTWARE_CELLS

@@ -1,5 +1,7 @@
 """A solver for hosts that bring a matrix to every solve."""
 
+from functools import partial
+
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
 from ..mpi import DistributedMatrix
@@ -7,20 +9,32 @@ from ..runtime.names import BackendName, MethodName, PreconditionerName
 from ..solver.solver import Solver
 
 
+class _ThriftySolver(Solver):
+    _thrifty = True
+
+
 class KeptSolver:
     """Sets up for the first matrix, and updates for each later one."""
 
     def __init__(
-        self, method: MethodName, preconditioner: PreconditionerName, backend: BackendName | Backend
+        self,
+        method: MethodName,
+        preconditioner: PreconditionerName,
+        backend: BackendName | Backend,
+        *,
+        recycle: int = 0,
+        thrifty: bool = False,
     ) -> None:
-        self._method, self._preconditioner, self._backend = method, preconditioner, backend
+        """If `thrifty`, it recycles only while that pays."""
+        self._set_up = partial(
+            _ThriftySolver if thrifty else Solver,
+            method=method, preconditioner=preconditioner, backend=backend, recycle=recycle,
+        )  # fmt: skip
         self._solver: Solver | None = None
 
     def given(self, A: MatrixLike | DistributedMatrix) -> Solver:
         if self._solver is None:
-            self._solver = Solver(
-                A, method=self._method, preconditioner=self._preconditioner, backend=self._backend
-            )
+            self._solver = self._set_up(A)
         else:
             self._solver.update(A)
         return self._solver

@@ -9,8 +9,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ..adapters.openfoam.build import LIBRARY, build
+    from ..adapters.openfoam.warm import compile_kernels
 
-    print(f"Built {build()}\n")
+    library = build()
+    compile_kernels()
+    print(f"Built {library}\n")
     print(f"Add to system/controlDict:\n\n    libs ({LIBRARY});\n")
     print("and for each field in system/fvSolution:\n\n    solver ldusolve;")
     return 0

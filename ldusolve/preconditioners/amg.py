@@ -14,7 +14,7 @@ from ..storage.stored import NarrowCopy, StoredMatrix
 from .preconditioner import Preconditioner
 
 _TOLERATED = 1.15  # times the iterations that a fresh hierarchy took for each digit
-_SET_UP_COST = 10  # iterations beyond that, after which new aggregates pay
+_SET_UP_COST = {False: 10, True: 200}  # iterations beyond that which pay for one: CPU and GPU
 _WEAKENED = 0.5  # of the rows: once dominant, they may have no aggregate, which they now need
 
 
@@ -33,7 +33,7 @@ class Multigrid(Preconditioner):
         self._narrow.load(snapshot)
         symmetric, cycle = snapshot.asymmetry is None, self._cycle
         suits = symmetric == self._symmetric and snapshot.weak_share < self._weak_share + _WEAKENED
-        if cycle and suits and self._surplus < _SET_UP_COST:
+        if cycle and suits and not self.is_stale:
             cycle.hierarchy.refresh()
             return False
         hierarchy = build_hierarchy(self.engine, self._finest, self.stored.placed, snapshot)
@@ -42,6 +42,10 @@ class Multigrid(Preconditioner):
         self._symmetric, self._weak_share = symmetric, snapshot.weak_share
         self._fresh_pace, self._surplus = None, 0.0
         return True
+
+    @property
+    def is_stale(self) -> bool:
+        return self._surplus >= _SET_UP_COST[self.engine.queues]
 
     def observe(self, iterations: int, reduction: float) -> None:
         gain = math.log(max(reduction, 1.1))

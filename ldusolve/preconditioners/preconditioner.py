@@ -36,6 +36,11 @@ class Preconditioner(ABC):
     def observe(self, iterations: int, reduction: float) -> None:  # noqa: B027
         """Hear how a solve went: its iterations divided the residual by `reduction`."""
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether `refresh` would set up anew, even for the same matrix."""
+        return False
+
     def describe(self) -> list[str]:
         """Lines for `print(solver)`."""
         return [self.remark] if self.remark else []

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .inputs import Floats, frozen
+from .inputs import Floats, Words, frozen
 from .jit import Ranged
 from .team import Team
 
@@ -29,6 +29,28 @@ def largest_magnitude(team: Team, array: Floats) -> float:
     return float(blocks.max(keepdims=True).view(np.float64)[0])
 
 
+def copy_changed(team: Team, target: Floats, source: Floats) -> bool:
+    """`target[:] = source`, both float64. Returns whether any bit changed."""
+    changed = np.zeros(-(-len(source) // _BLOCK), np.bool_)
+    bits = target.view(np.int64), frozen(source.view(np.int64))
+    team.run(_copy_changed, len(changed), *bits, changed, rows=len(source) // 8 + 1)
+    return bool(changed.any())
+
+
+@Ranged
+def _copy_changed(
+    first: int, last: int, target: Words, source: Words, changed: NDArray[np.bool_]
+) -> None:
+    for block in range(first, last):
+        span = slice(block * _BLOCK, (block + 1) * _BLOCK)
+        old, new, difference = target[span], source[span], 0
+        for i in range(len(new)):
+            difference |= old[i] ^ new[i]
+        changed[block] = difference != 0
+        for i in range(len(new) if difference else 0):
+            old[i] = new[i]
+
+
 @Ranged
 def _copy_scaled(first: int, last: int, target: Floats, source: Floats, scale: float) -> None:
     target, source = target[first:last], source[first:last]
@@ -37,9 +59,7 @@ def _copy_scaled(first: int, last: int, target: Floats, source: Floats, scale: f
 
 
 @Ranged
-def _largest_bits(
-    first: int, last: int, bits: NDArray[np.int64], blocks: NDArray[np.int64]
-) -> None:
+def _largest_bits(first: int, last: int, bits: Words, blocks: Words) -> None:
     for block in range(first, last):
         part, largest = bits[block * _BLOCK : (block + 1) * _BLOCK], 0
         for i in range(len(part)):

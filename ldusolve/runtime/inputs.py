@@ -103,9 +103,11 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
 
 
-def require_count(name: str, value: object, least: int = 0) -> None:
+def require_count(name: str, value: object, least: int = 0, most: float = np.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    if int(value) > most:
+        raise ValueError(f"{name} is {value}, but the limit is {most}")
 
 
 def require_tolerance(name: str, value: object) -> None:

@@ -41,7 +41,7 @@ class Ranks:
         """Every rank's value."""
         return [value]
 
-    # These two do not listen for a failure, so nothing may raise between `largest` and them.
+    # These three do not listen for a failure, so nothing may raise between `largest` and them.
 
     def add_up(self, array: Floats) -> None:
         """Sum a float64 array over the ranks, in place."""
@@ -49,6 +49,10 @@ class Ranks:
     def post(self, outgoing: Parcels, incoming: Parcels) -> Callable[[], None]:
         """Start to send and to receive. The result waits for both."""
         return lambda: None
+
+    def channel(self, outgoing: Parcels, incoming: Parcels) -> Callable[[], None]:
+        """A quick `post` and its wait, for arrays that are exchanged again and again."""
+        return lambda: self.post(outgoing, incoming)()
 
     # The rest follows from those.
 

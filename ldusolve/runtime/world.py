@@ -166,6 +166,18 @@ class World(Ranks):
         self.words[messages.BYTES_SENT] += sum(array.nbytes for array in outgoing.values())
         return partial(self._wait, *requests)
 
+    def channel(self, outgoing: Parcels, incoming: Parcels) -> Callable[[], None]:
+        if (mpi := self.mpi) is None:
+            return super().channel(outgoing, incoming)
+        table = messages.table_of(outgoing, incoming)
+
+        def exchange(_: object = (outgoing, incoming)) -> None:  # which keeps the arrays alive
+            messages.post.compiled(0, 1, mpi, table)
+            messages.wait.compiled(0, 1, mpi, table)
+            messages.require_no_error(mpi)
+
+        return exchange
+
     def _wait(self, *requests: MPI.Request, pause: Callable[[], None] = _give_way) -> None:
         """MPI's own wait spins, which starves the awaited rank if it shares this core.
 

@@ -52,14 +52,18 @@ def choose_method(wanted: str, snapshot: Snapshot) -> Choice:
     return Choice(wanted)
 
 
+def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
+    """Dominant rows pass information only a few cells on, so they need no coarse levels."""
+    return weak_share <= _WEAK_SHARE[symmetric]
+
+
 def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Choice:
     if wanted != "auto":
         return Choice(wanted)
     halo, symmetric = snapshot.topology.halo, snapshot.asymmetry is None
     if halo.total < _MULTIGRID_CELLS[symmetric]:
         reason = "the system is too small for multigrid"
-    elif snapshot.weak_share <= _WEAK_SHARE[symmetric]:
-        # Such rows pass information only a few cells on.
+    elif is_dominant(snapshot.weak_share, symmetric=symmetric):
         reason = "most rows are dominant, and need no coarse levels"
     else:
         return Choice("amg", "the system is large, and many rows are only weakly dominant")

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..runtime.inputs import Floats
 from .equation import Norms
+from .recycling import Recycler
 from .refinement import Refinement
 from .regions import Regions
 from .solution import Solution, Status
@@ -21,6 +22,8 @@ def drive(
     first = equation.load(b, x0, needs_mean=criteria.norm == "openfoam")
     test = StoppingTest(criteria, equation, first)
     refinement = Refinement(workspace, test, first)
+    recycler = _recycle(workspace.recycler, refinement)
+    start = test.norm(refinement.true.residual)
 
     if equation.b_is_zero:
         equation.load_x(regions.spread(regions.means(x0)) if regions and x0 is not None else None)
@@ -35,10 +38,22 @@ def drive(
     if penalty:
         penalty.uncap(out, sources)
     solution = _solution(refinement, decision, out)
+    if recycler and solution.iterations:
+        recycler.remember()
     if solution.iterations and solution.final_residual and decision is not Decision.UNBALANCED:
-        reduction = solution.initial_residual / solution.final_residual
-        workspace.preconditioner.observe(solution.iterations, reduction)
+        final = test.norm(refinement.true.residual)
+        workspace.observe(solution.iterations, test.norm(first.residual) / final, start / final)
     return solution
+
+
+def _recycle(recycler: Recycler | None, refinement: Refinement) -> Recycler | None:
+    """Improve a guess that needs it. Returns the recycler, if it takes part in this solve."""
+    if not (recycler and recycler.is_active and refinement.needs_a_pass):
+        return None
+    recycler.begin()
+    if recycler.propose():
+        refinement.try_guess()
+    return recycler
 
 
 def _solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Decision:

@@ -69,12 +69,12 @@ class Equation:
         self._remover: MeanRemover | None = None
         self._settling: tuple[Vector, Vector] | None = None  # 1/d in penalty rows; 1 in the rest
         self._mean = self.engine.variables(1)
-        self._pass_scale = self.engine.variables(2)  # and its inverse
+        self._factor = self.engine.variables(1)  # of `r`, and then of `correction`
         self._sums = self.engine.variables(8)
         self._accept = self.engine.record(lambda k: k.assign(self.x, self.correction))
         self._clear = self.engine.record(lambda k: k.clear(self.x))
         self._scale_residual = self.engine.record(
-            lambda k: k.assign(self.r, k.load(self._pass_scale[0]) * self.r)
+            lambda k: k.assign(self.r, k.load(self._factor[0]) * self.r)
         )
         self._record()
 
@@ -110,7 +110,7 @@ class Equation:
         trial = self.correction
         if self._remover:
             self._remover.apply(k, trial)
-        k.assign(trial, self.x + k.load(self._pass_scale[1]) * trial)
+        k.assign(trial, self.x + k.load(self._factor[0]) * trial)
         self._true_residual(k, trial)
 
     def _true_residual(self, k: Recorder, x: Vector) -> None:
@@ -182,12 +182,12 @@ class Equation:
         return self._norms()
 
     def scale_residual(self, factor: float) -> None:
-        """Multiply `r` by a factor. `try_correction` divides by it again."""
-        self.engine.set(self._pass_scale, [factor, 1 / factor])
+        self.engine.set(self._factor, [factor])
         self.engine.run(self._scale_residual)
 
-    def try_correction(self) -> ResidualNorms:
-        """Add `x` to `correction`, and put that trial's residual into `r`."""
+    def try_correction(self, factor: float) -> ResidualNorms:
+        """Make `correction` the trial `x + factor correction`, and put its residual into `r`."""
+        self.engine.set(self._factor, [factor])
         self.engine.run(self._try)
         return self._norms()
 

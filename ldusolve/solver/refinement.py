@@ -32,10 +32,18 @@ class Refinement:
         self.history = [test.reported(test.norm(first.residual))]
         self.remarks: list[str] = []
         self._equation, self._criteria = workspace.equation, test.criteria
+        self._best = self._measures(first)
 
     @property
     def iterations(self) -> int:
         return len(self.history) - 1
+
+    @property
+    def needs_a_pass(self) -> bool:
+        """Whether the caller's guess leaves anything to do."""
+        test = self.test
+        decision = test.decide(self.true, 0, [], test.tolerance, has_fallback=False)
+        return decision is Decision.ITERATE and not self._equation.b_is_zero
 
     def run(self, target: float) -> Decision:
         """Iterate until the test gives a status. `target` is for the reducible residual."""
@@ -56,8 +64,13 @@ class Refinement:
                     self.attempt.method, self.iterations, self.history[-1],
                     self._passes[-1].ending.value,
                 )  # fmt: skip
-            ending = self._run_pass()
-            self._passes.append(self._take_correction(ending))
+            scale = Scaling.of_pass(self.true.reducible.l1, self._equation.halo.total)
+            self._passes.append(self._take_correction(self._run_pass(scale), scale))
+
+    def try_guess(self) -> None:
+        """Take the equation's `correction` before the first pass, unless it makes things worse."""
+        trial = self._equation.try_correction(1.0)
+        self._keep_or_drop(trial, trial.is_finite and self._is_below(trial, 1.0))
 
     def _begin_method(self, target: float) -> None:
         self._target, self._best = target, self._measures(self.true)
@@ -71,13 +84,12 @@ class Refinement:
         )
         logger.info(self.remarks[-1])
 
-    def _run_pass(self) -> Ending:
+    def _run_pass(self, scale: float) -> Ending:
         """Leave a correction in the equation, and log the method's residuals but its last.
 
         A pass that reaches the target lowers it for the next.
         """
         criteria, done = self._criteria, self.iterations
-        scale = Scaling.of_pass(self.true.reducible.l1, self._equation.halo.total)
         initial = self.test.norm(self.true.reducible) * scale
         floor = initial * self._attainable() * _TIGHTENING ** idle_passes(self._passes)
 
@@ -114,18 +126,21 @@ class Refinement:
         margin = 1.0 if self.iterations else 0.1
         return max(math.pow(epsilon, _TRUSTED_DIGITS), margin * min(to_roundoff, 0.1))
 
-    def _take_correction(self, ending: Ending) -> Pass:
+    def _take_correction(self, ending: Ending, scale: float) -> Pass:
         """Take the true residual of the corrected `x`, and keep that `x` unless it is far worse."""
-        trial = self._equation.try_correction()
+        trial = self._equation.try_correction(1 / scale)
         kept = trial.is_finite and (ending is Ending.REACHED or self._is_below(trial, _SETBACK))
-        if kept:
-            self._equation.accept_correction()
-        self.true = trial if kept else self._equation.true_residual()
+        self._keep_or_drop(trial, kept)
         self._log(self.test.norm(self.true.residual))
 
         progressed = self._is_below(self.true, _PROGRESS)
         self._best = tuple(map(min, self._best, self._measures(self.true)))
         return Pass(ending, kept, progressed)
+
+    def _keep_or_drop(self, trial: ResidualNorms, keeps: bool) -> None:
+        if keeps:
+            self._equation.accept_correction()
+        self.true = trial if keeps else self._equation.true_residual()
 
     def _measures(self, true: ResidualNorms) -> tuple[float, ...]:
         """The residual as it is, and scaled by the diagonal. Progress in either counts."""

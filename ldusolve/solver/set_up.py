@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..preconditioners import PRECONDITIONERS, Preconditioner
@@ -33,10 +34,10 @@ class SetUp:
         self.stored, self.scanner = StoredMatrix(engine, A), RowScanner(A.topology, engine.team)
         self.name = ""  # of the preconditioner
 
-    def load(self, snapshot: Snapshot, scale: float) -> bool:
+    def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> bool:
         """Take `scale` times the matrix. Returns whether to record the preconditioner again."""
         started, self._started = self._started or time.perf_counter(), None
-        self.stored.load(snapshot, scale)
+        self.stored.load(snapshot, scale, changes)
         is_new = self._choose(snapshot)
         if has_changed := self.preconditioner.refresh(snapshot) or is_new:
             logger.info(

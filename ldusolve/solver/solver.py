@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
 from .driver import drive
+from .merged import Merged, merge
 from .solution import ConvergenceError, Solution
 from .stopping import Criteria
 from .workspace import Options, Workspace
@@ -39,6 +41,8 @@ class Solver:
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
         restart: GMRES's iterations between restarts, at most 500.
+        recycle: How many of the last solves' corrections improve the next guess, at most 32. Four
+            suit most time steps. Residuals and tolerances stay those of the caller's `x0`.
 
     Raises:
         ValueError: An option is unknown, or `A` has a value that is not finite or a zero diagonal.
@@ -51,6 +55,8 @@ class Solver:
     converged
     """
 
+    _thrifty = False  # whether it recycles only while that pays
+
     def __init__(
         self,
         A: MatrixLike | DistributedMatrix,
@@ -59,16 +65,19 @@ class Solver:
         preconditioner: PreconditionerName = "auto",
         backend: BackendName | Backend = "auto",
         restart: int = 30,
+        recycle: int = 0,
     ) -> None:
         self._ranks, self._backend, self._busy = ranks_of(A), backend, threading.Lock()
-        self._workspace: Workspace | None = None
+        self._workspace: Workspace | Merged | None = None
         with self._ranks.together():
-            options = Options(method, preconditioner, restart)
-            self._ranks.require_same(method=method, preconditioner=preconditioner, restart=restart)
+            options = Options(method, preconditioner, restart, recycle, self._thrifty)
+            self._ranks.require_same(**vars(options))
             self._set_up(part_of(A), options)
 
     def _set_up(self, A: LduMatrix, options: Options) -> None:
-        workspace = Workspace(A, options, resolve(self._backend, A.topology.halo))
+        workspace = merge(A, options, self._backend) or Workspace(
+            A, options, resolve(self._backend, A.topology.halo)
+        )
         self._ranks.largest()  # no rank takes it unless all have one
         self._workspace = workspace
 
@@ -126,11 +135,12 @@ class Solver:
             )
             if not workspace.is_whole:
                 raise ValueError("the last update was interrupted; call update again")
-            n = workspace.equation.x.size
+            n = workspace.n_cells
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
             if self._ranks.any(x0 is not None) and x0 is None:
                 x0 = np.zeros(n)
-            solution = drive(workspace, criteria, b, x0, _output(out, n))
+            run = workspace.drive if isinstance(workspace, Merged) else partial(drive, workspace)
+            solution = run(criteria, b, x0, _output(out, n))
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution
@@ -185,13 +195,7 @@ class Solver:
         )
 
     def __repr__(self) -> str:
-        if (workspace := self._workspace) is None:
-            return "Solver, closed"
-        title = (
-            f"Solver for {workspace.equation.halo.total:,} cells: {workspace.method.name} with"
-            f" {workspace.set_up.name} on {workspace.backend}"
-        )
-        return "\n".join([title, *workspace.preconditioner.describe()])
+        return self._workspace.describe() if self._workspace else "Solver, closed"
 
     def _claim(self) -> threading.Lock:
         if self._busy.locked():
@@ -200,7 +204,7 @@ class Solver:
             )
         return self._busy
 
-    def _open_workspace(self) -> Workspace:
+    def _open_workspace(self) -> Workspace | Merged:
         if self._workspace is None:
             raise ValueError("the solver is closed")
         return self._workspace

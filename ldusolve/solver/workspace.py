@@ -1,11 +1,13 @@
 """All that a solver keeps for one pattern: its engines, matrices, method and preconditioner."""
 
+import math
 from dataclasses import dataclass
 
 from ..backends import Backend, float64_engine, host_array, open_engine
 from ..krylov import METHODS, Method
 from ..krylov.monitor import Ending, IterationControl
-from ..matrix.ldu import LduMatrix
+from ..matrix.changes import ChangeDetector, Changes
+from ..matrix.ldu import LduMatrix, epsilon_of
 from ..preconditioners import PRECONDITIONERS, Preconditioner
 from ..runtime import inputs
 from ..runtime.inputs import Floats
@@ -13,6 +15,7 @@ from ..runtime.log import logger
 from ..storage.stored import StoredMatrix
 from .choice import Choice, attempts_for, choose_method
 from .equation import Equation
+from .recycling import MAX_RECYCLE, Recycler
 from .set_up import Maker, SetUp
 
 MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
@@ -23,14 +26,15 @@ class Options:
     method: str
     preconditioner: str
     restart: int
+    recycle: int = 0
+    thrifty: bool = False  # it recycles only while that pays
     foreign: Maker | None = None  # replaces `preconditioner`
 
     def __post_init__(self) -> None:
         inputs.require_choice("method", self.method, ("auto", *METHODS))
         inputs.require_choice("preconditioner", self.preconditioner, ("auto", *PRECONDITIONERS))
-        inputs.require_count("restart", self.restart, least=1)
-        if self.restart > MAX_RESTART:
-            raise ValueError(f"restart is {self.restart}, but the limit is {MAX_RESTART}")
+        inputs.require_count("restart", self.restart, least=1, most=MAX_RESTART)
+        inputs.require_count("recycle", self.recycle, most=MAX_RECYCLE)
 
 
 class Workspace:
@@ -48,7 +52,15 @@ class Workspace:
             self._x, self._r = (engine.vector_for(self.set_up.stored.matrix) for _ in range(2))
         self.method = Choice("")
         self._methods: dict[str, Method] = {}
+        self.recycler: Recycler | None = None
+        if options.recycle:
+            self.recycler = Recycler(self.equation, options.recycle, thrifty=options.thrifty)
+        self._detector, self._changes = ChangeDetector(engine.team), Changes.ALL
         self.refresh(A)
+
+    @property
+    def n_cells(self) -> int:
+        return self.equation.x.size
 
     @property
     def preconditioner(self) -> Preconditioner:
@@ -57,8 +69,18 @@ class Workspace:
     def fits(self, A: LduMatrix) -> bool:
         return self.equation.halo.ranks.all(self.is_whole and self.set_up.stored.fits(A))
 
-    def refresh(self, A: LduMatrix) -> None:
-        """Take new coefficients. If they are refused, the old ones stay."""
+    def refresh(self, A: LduMatrix, changes: Changes | None = None) -> None:
+        """Take new coefficients. If they are refused, the old ones stay.
+
+        `changes` are those since the last call, if the caller knows them.
+        """
+        earlier, self._changes = self._changes, Changes.ALL  # if it is refused, or interrupted
+        changes = earlier | (self._detector.since_last(A) if changes is None else changes)
+        if changes or epsilon_of(A) != self.equation.epsilon or self.preconditioner.is_stale:
+            self._load(A, changes)
+        self._changes = Changes.NONE
+
+    def _load(self, A: LduMatrix, changes: Changes) -> None:
         snapshot, equation = self.set_up.scanner.scan(A), self.equation
         method = choose_method(self.options.method, snapshot)
         if method.reason and method != self.method:
@@ -69,13 +91,29 @@ class Workspace:
         equation.refresh(snapshot)
         scale = equation.scaling.of_matrix
         if equation.engine is not self.engine:
-            equation.stored.load(snapshot, scale)
+            equation.stored.load(snapshot, scale, changes)
             scale = equation.scaling.of_float32_matrix
-        if self.set_up.load(snapshot, scale):
+        if self.set_up.load(snapshot, scale, changes):
             for each in self._methods.values():
                 each.M = self.preconditioner
                 each.forget_programs()
+        if self.recycler:
+            self.recycler.refresh(symmetric=snapshot.asymmetry is None)
         self.is_whole = True
+
+    def observe(self, iterations: int, reduction: float, by_iterating: float) -> None:
+        """Hear by what factor a solve reduced the residual: in all, and after any recycling."""
+        self.preconditioner.observe(iterations, by_iterating)
+        if self.recycler:
+            gains = math.log(max(reduction, 2)) / math.log(max(by_iterating, 2))
+            self.recycler.observe(iterations * gains)
+
+    def describe(self) -> str:
+        title = (
+            f"Solver for {self.equation.halo.total:,} cells: {self.method.name} with"
+            f" {self.set_up.name} on {self.backend}"
+        )
+        return "\n".join([title, *self.preconditioner.describe()])
 
     def run_method(self, name: str, control: IterationControl) -> Ending:
         """Run a method on the equation's `r`, and leave its result in `correction`."""

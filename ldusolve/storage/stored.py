@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix
 from ..matrix.snapshot import Snapshot
 from ..matrix.topology import Topology
@@ -27,21 +28,24 @@ class StoredMatrix:
         self.matrix = engine.matrix(self.placed.layout, engine.dtype)
         # diag, upper, lower unless it is shared, and a zero for the padding
         self._faces = engine.vector(_packed_size(topology, shares_lower) + 1)
+        self._scale: float = 0.0  # of what `_faces` holds
         plan = Plan(None, engine.constant(picks))
         self._assemble = engine.compile([Gather(self.matrix.values, plan, self._faces)])
 
     def fits(self, A: LduMatrix) -> bool:
         return self.shares_lower == (A.lower is A.upper) and self.topology.matches(A.topology)
 
-    def load(self, snapshot: Snapshot, scale: float) -> None:
+    def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> None:
         """Take the snapshot's coefficients, multiplied by `scale`."""
         engine, (diag, upper, lower) = self.engine, snapshot.coefficients
         if engine.dtype is np.float32:
             diag = snapshot.row_sums
         engine.write(self._faces, diag, scale=scale)
-        engine.write(self._faces, upper, start=len(diag), scale=scale)
-        if not self.shares_lower:
-            engine.write(self._faces, lower, start=len(diag) + len(upper), scale=scale)
+        if Changes.FACES in changes or scale != self._scale:
+            engine.write(self._faces, upper, start=len(diag), scale=scale)
+            if not self.shares_lower:
+                engine.write(self._faces, lower, start=len(diag) + len(upper), scale=scale)
+        self._scale = scale
         engine.run(self._assemble)
 
 

@@ -8,11 +8,10 @@ import pytest
 from support import backend_or_skip
 
 import ldusolve as ldu
-from benchmarks.foamcase import Case, tutorials
+from benchmarks.foamcase import CONTROL, SOLUTION, Case, tutorials
 from ldusolve.adapters.openfoam import bridge
 from ldusolve.cli import main
 
-SOLUTION, CONTROL = "system/fvSolution", "system/controlDict"
 # name: tutorial, time step, the commands that prepare it, and its application
 TUTORIALS = {
     "cavity": ("incompressible/icoFoam/cavity/cavity", 0.005, [], "icoFoam"),
@@ -43,7 +42,7 @@ def plug_in(tmp_path_factory):
 def prepare(plug_in, tmp_path):
     def make(name, *, ours, steps=20, tight=False):
         tutorial, dt, commands, _ = TUTORIALS[name]
-        case = Case(tutorials() / tutorial, tmp_path / ("ours" if ours else "theirs"))
+        case = Case.copy(tutorials() / tutorial, tmp_path / ("ours" if ours else "theirs"))
         for command in "blockMesh", *commands:
             case.run(command)
         case.append(

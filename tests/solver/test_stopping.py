@@ -94,3 +94,26 @@ def test_an_ordinary_solve_after_an_extreme_one():
     solver.solve(1e-300 * b)
     solver.solve(0 * b)
     assert np.array_equal(solver.solve(b).x, ldu.solve(A, b).x)
+
+
+def test_min_iter_beats_max_iter():
+    solution = ldu.solve(*ldu.gallery.poisson(8), min_iter=3, max_iter=1, check=False)
+    assert (solution.status, solution.iterations) == ("max_iterations", 3)
+
+
+def test_no_residual_at_all_is_round_off():
+    """Even where x is too small for its rounding to be measured."""
+    assert decide(norms(0, reducible=1, error=0, bound=0), 0) is Decision.TOLERANCE_MET
+
+
+def test_a_zero_source_meets_only_a_tolerance_above_rounding():
+    equation = SimpleNamespace(scaling=Scaling(), epsilon=EPSILON, regions=True)
+    test = StoppingTest(Criteria(1e-20, 0, "l2", 0, 10, None), equation, norms(1.0))
+    assert test.decide_zero_source(norms(1e-16)) is Decision.AT_ROUNDOFF
+    assert test.decide_zero_source(norms(1e-20)) is Decision.TOLERANCE_MET
+
+
+def test_a_guess_that_dwarfs_the_source_sets_the_scale():
+    A, b, _ = ldu.gallery.poisson((6, 6))
+    solution = ldu.solve(A, b, 1e200 * b)
+    assert solution.initial_residual == pytest.approx(1e200 * np.linalg.norm(A @ b))

@@ -1,31 +1,30 @@
-"""The Python side of the plug-in. Its arrays are OpenFOAM's own, valid only during a call."""
+"""The Python side of the plug-in. Libraries that earlier releases built call `solve` too."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...backends import BACKENDS
 from ...io import save
-from ...matrix.ldu import LduMatrix, on_topology
-from ...matrix.topology import Topology
-from ...mpi import DistributedMatrix, Interface
+from ...runtime import inputs
 from ...runtime.inputs import Floats
+from ...runtime.ranks import ALONE
 from ...solver.solution import Status
+from ...solver.stopping import Criteria
+from ...solver.sweeps import Swept, sweep
 from .._kept import KeptSolver
+from .matrix import BorderViews, FaceViews, FoamMatrix
 
 _PRECONDITIONERS = {"diagonal": "jacobi", "fdic": "dic", "gamg": "amg"}  # by OpenFOAM's names
+_RECYCLED = 4  # corrections, without an entry `recycle`
+_LONGEST_REST = 64  # solves that skip the light path, after it has often declined
 
-Faces = tuple[memoryview, memoryview, memoryview, memoryview]  # owner, neighbour, upper, lower
-Border = tuple[int, int, memoryview, memoryview]  # rank, tag, cells, entries
 
-
-@dataclass(frozen=True)
-class Controls:
+class Controls(NamedTuple):
     tolerance: float
     rel_tol: float
     min_iter: int
@@ -34,48 +33,75 @@ class Controls:
     preconditioner: str
     backend: str
     dump: int
+    recycle: int | None = None
 
 
-_topologies: dict[str, Topology] = {}  # for each mesh
-_solvers: dict[tuple[str, ...], KeptSolver] = {}  # for each mesh, field and choice
+class _LightPath:
+    """For one field and its controls. Each time that it declines, it rests for twice as long."""
+
+    def __init__(self, controls: Controls) -> None:
+        inputs.require_choice("backend", controls.backend, BACKENDS)
+        self._criteria = Criteria(
+            controls.rel_tol, controls.tolerance, "openfoam", controls.min_iter, controls.max_iter,
+            None,
+        )  # fmt: skip
+        self._is_allowed = controls.method == controls.preconditioner == "auto"
+        self._is_allowed &= not controls.recycle
+        self._resting, self._rest = 0, 1
+
+    def solve(self, A: FoamMatrix, b: Floats, x: Floats) -> Swept | None:
+        self._resting -= 1
+        if self._resting >= 0 or not self._is_allowed:
+            return None
+        system = A.diag, A.internal, A.couplings(), b, x
+        swept = sweep(*system, self._criteria, A.ranks, symmetric=A.symmetric)
+        self._resting = 0 if swept else self._rest
+        self._rest = 1 if swept else min(2 * self._rest, _LONGEST_REST)
+        return swept
+
+
+_solvers: dict[tuple[object, ...], KeptSolver] = {}  # for each mesh, field and choice
 _solves: Counter[tuple[str, str]] = Counter()
+
+
+@lru_cache(maxsize=1024)
+def _light_path(mesh: str, field: str, controls: Controls) -> _LightPath:
+    return _LightPath(controls)
 
 
 def solve(
     case: str,
     mesh: str,
     field: str,
-    settings: tuple[float, float, int, int, str, str, str, int],
+    settings: tuple[Any, ...],
     diag: memoryview,
-    internal: Faces,
-    cyclic: list[Faces],
+    internal: FaceViews,
+    cyclic: list[FaceViews],
     symmetric: bool,
     source: memoryview,
     psi: memoryview,
     n_ranks: int = 0,
-    borders: Sequence[Border] = (),
+    borders: Sequence[BorderViews] = (),
 ) -> tuple[float, float, int, bool, str]:
-    """Solve into `psi`. Returns the two residuals, the iterations, success, and any warning.
-
-    `n_ranks` is 0 unless the run is parallel.
-    """
+    """Solve into `psi`. Returns the two residuals, the iterations, success, and any warning."""
     controls, b, x = Controls(*settings), np.frombuffer(source), np.frombuffer(psi)
-    local = _matrix(mesh, np.frombuffer(diag), [internal, *cyclic], symmetric)
-    A = _distributed(local, n_ranks, borders) if n_ranks else local
+    A = FoamMatrix(diag, internal, cyclic, symmetric, n_ranks, borders)
     _solves[mesh, field] += 1
-    if controls.dump and n_ranks:
+    if controls.dump and A.ranks is not ALONE:
         raise ValueError("dump saves a whole system, so it needs a serial run")
     if _solves[mesh, field] == controls.dump:
         region = "" if mesh == "region0" else f"{mesh}-"
-        save(Path(case, f"ldusolve-{region}{field}-{controls.dump}.npz"), local, b, x)
+        save(Path(case, f"ldusolve-{region}{field}-{controls.dump}.npz"), A.local(mesh), b, x)
 
-    name = controls.preconditioner.lower()
-    choice: tuple[Any, Any, Any] = (
-        controls.method,
-        _PRECONDITIONERS.get(name, name),
-        controls.backend,
-    )
-    solution = _solvers.setdefault((mesh, field, *choice), KeptSolver(*choice)).given(A).solve(
+    if swept := _light_path(mesh, field, controls).solve(A, b, x):
+        if controls.backend.startswith("gpu") and A.ranks.rank == 0:
+            _say_once(
+                "strongly dominant systems, as of velocity and turbulence, are swept on the CPU,"
+                " which is faster than sending them to the GPU"
+            )
+        return *swept, ""
+
+    solution = _solver(mesh, field, controls).given(A.whole(mesh)).solve(
         b, x, rtol=controls.rel_tol, atol=controls.tolerance, norm="openfoam",
         min_iter=controls.min_iter, max_iter=controls.max_iter, check=False, out=x,
     )  # fmt: skip
@@ -84,36 +110,20 @@ def solve(
     return *residuals, solution.iterations, solution.success, "" if expected else solution.message
 
 
-def _distributed(local: LduMatrix, n_ranks: int, borders: Sequence[Border]) -> DistributedMatrix:
-    os.environ.update(MPI4PY_RC_INITIALIZE="0", MPI4PY_RC_FINALIZE="0")  # OpenFOAM does both
-    from ...runtime.world import size_of_running_world
-
-    if size_of_running_world() != n_ranks:
-        raise ValueError(
-            f"mpi4py does not see OpenFOAM's {n_ranks} ranks. Both must use one MPI library, and"
-            " the run must have a single world"
-        )
-    interfaces = [
-        Interface(rank, np.frombuffer(cells, np.int32), np.frombuffer(entries))
-        for rank, _, cells, entries in sorted(borders, key=lambda border: border[:2])
-    ]
-    return DistributedMatrix(local, interfaces)
+def _solver(mesh: str, field: str, controls: Controls) -> KeptSolver:
+    name = controls.preconditioner.lower()
+    choice: tuple[Any, ...] = controls.method, _PRECONDITIONERS.get(name, name), controls.backend
+    if (key := (mesh, field, *choice, controls.recycle)) not in _solvers:
+        recycle = _RECYCLED if controls.recycle is None else controls.recycle
+        _solvers[key] = KeptSolver(*choice, recycle=recycle, thrifty=controls.recycle is None)
+    return _solvers[key]
 
 
-def _matrix(mesh: str, diag: Floats, groups: list[Faces], symmetric: bool) -> LduMatrix:
-    """Cyclic faces follow the internal ones. Without any, no coefficient is copied."""
+def forget() -> None:
+    _solvers.clear()
+    _light_path.cache_clear()
 
-    def joined(place: int, dtype: type[np.number]) -> NDArray[Any]:
-        parts = [np.frombuffer(faces[place], dtype) for faces in groups]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    owner, neighbour = joined(0, np.uint32), joined(1, np.uint32)
-    topology = _topologies.get(mesh)
-    if topology is None or not topology.has_faces(owner, neighbour, len(diag)):
-        topology = _topologies[mesh] = Topology(owner, neighbour, len(diag))
-    # The two sides of a cyclic face are computed apart, so they may differ by rounding.
-    sides = ((np.frombuffer(upper), np.frombuffer(lower)) for *_, upper, lower in groups[1:])
-    shared = symmetric and all(np.allclose(*pair, rtol=1e-13, atol=0) for pair in sides)
-    return on_topology(
-        topology, diag, joined(2, np.float64), None if shared else joined(3, np.float64)
-    )
+@cache
+def _say_once(text: str) -> None:
+    print(f"ldusolve: {text}", flush=True)

@@ -193,10 +193,13 @@ class ldusolve : public lduMatrix::solver
             const dictionary* nested = controlDict_.findDict(key);
             return (nested ? *nested : controlDict_).getOrDefault<word>(key, "auto");
         };
+        label recycle = 0;
+        const bool recycles = controlDict_.readIfPresent("recycle", recycle);
         return Py_BuildValue(
-            "ddiisssi", tolerance_, relTol_, minIter_, maxIter_, choice("method").c_str(),
+            "ddiisssiN", tolerance_, relTol_, minIter_, maxIter_, choice("method").c_str(),
             choice("preconditioner").c_str(), choice("backend").c_str(),
-            controlDict_.getOrDefault<label>("dump", 0));
+            controlDict_.getOrDefault<label>("dump", 0),
+            recycles ? PyLong_FromLong(recycle) : Py_BuildValue(""));
     }
 
     // bridge.solve's result, or null with an exception pending.

@@ -1,0 +1,116 @@
+"""Joins the parts of a group's ranks into one matrix, in their shared memory.
+
+Cells and faces follow each other rank by rank. A face between two members becomes an ordinary one,
+and a face to another group leads to a ghost among the leaders.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..runtime.arrays import copy_changed
+from ..runtime.group import Group
+from ..runtime.inputs import Floats, Words
+from ..runtime.team import Team
+from .changes import Changes
+from .halo import Halo, Link, number_ghosts
+from .ldu import LduMatrix, epsilon_of, on_topology
+from .topology import Topology
+
+
+class MergedMatrix:
+    """Making one is collective, as is `share`."""
+
+    def __init__(self, part: LduMatrix, group: Group) -> None:
+        self._group, self._part, self._shares_lower = group, part.topology, part.lower is part.upper
+        halo, rank = part.topology.halo, group.world.rank
+        order = [member for members in group.groups for member in members]
+        counts = np.array(group.world.gather(part.n_cells))
+        homes, offsets = np.empty((2, len(order)), np.int64)  # each rank's group, and place there
+        for home, members in enumerate(map(list, group.groups)):
+            homes[members], offsets[members] = home, np.cumsum(counts[members]) - counts[members]
+        self.n_cells = int(counts[list(group.members)].sum())
+        self.cells = slice(offsets[rank], offsets[rank] + part.n_cells)
+
+        # Faces to ghosts come last. Of a face between two members, the first keeps its copy.
+        self._n_inner = int(np.sum(part.neighbour < part.n_cells))
+        ghosts = part.neighbour[self._n_inner :] - part.n_cells
+        links = halo.links.items()
+        across = np.repeat(np.array(list(halo.links), int), [len(link.theirs) for _, link in links])
+        theirs = np.concatenate([np.empty(0, int), *(link.theirs for _, link in links)])
+        is_kept = (homes[across] != homes[rank]) | (across > rank)
+        self._outer = self._n_inner + np.flatnonzero(is_kept[ghosts])
+        ghosts = ghosts[is_kept[ghosts]]
+
+        lengths = np.array(group.world.gather(self._n_inner + len(ghosts)))[list(group.members)]
+        self._first, n_faces = int(lengths[: group.members.index(rank)].sum()), int(lengths.sum())
+        owner, neighbour, leads_to = group.array(3 * n_faces, np.uint32).reshape(3, n_faces)
+        inner, outer = self._places()
+        owner[inner] = offsets[rank] + part.owner[: self._n_inner]
+        owner[outer] = offsets[rank] + part.owner[self._outer]
+        neighbour[inner] = offsets[rank] + part.neighbour[: self._n_inner]
+        neighbour[outer] = (offsets[across] + theirs)[ghosts]
+        leads_to[inner], leads_to[outer] = homes[rank], homes[across][ghosts]
+
+        self._diag = group.array(self.n_cells)
+        self._sides = [group.array(n_faces) for _ in range(2 - self._shares_lower)]
+        self._faces, self._home = (owner, neighbour, leads_to), homes[rank]
+        self._names = order, np.cumsum([0, *counts[order]])
+        self._topology: Topology | None = None
+
+    def _places(self) -> tuple[slice, slice]:
+        """Where this rank's inner faces lie, and those that it keeps of the others."""
+        middle = self._first + self._n_inner
+        return slice(self._first, middle), slice(middle, middle + len(self._outer))
+
+    def fits(self, part: LduMatrix) -> bool:
+        same_kind = self._shares_lower == (part.lower is part.upper)
+        return same_kind and self._part.matches(part.topology)
+
+    def share(self, part: LduMatrix) -> Changes:
+        """Copy this rank's coefficients. Returns what has changed on any rank."""
+        team, (inner, outer) = Team(), self._places()
+        changed = [copy_changed(team, self._diag[self.cells], part.diag)]
+        for shared, own in zip(self._sides, (part.upper, part.lower), strict=False):
+            in_inner = copy_changed(team, shared[inner], own[: self._n_inner])
+            changed.append(copy_changed(team, shared[outer], own[self._outer]) or in_inner)
+        return Changes.of(*self._group.world.largest(*changed))
+
+    def whole(self, part: LduMatrix) -> LduMatrix:
+        """The group's matrix, for its leader. The first call is collective among the leaders."""
+        self._topology = self._topology or self._join()
+        sides: list[Floats] = self._sides
+        return on_topology(self._topology, self._diag, sides[0], sides[-1], epsilon_of(part))
+
+    def _join(self) -> Topology:
+        owner, neighbour, leads_to = self._faces
+        foreign = np.flatnonzero(leads_to != self._home)
+        faces = {
+            int(home): foreign[leads_to[foreign] == home] for home in np.unique(leads_to[foreign])
+        }
+        ours = {home: owner[each] for home, each in faces.items()}
+        theirs = {home: neighbour[each] for home, each in faces.items()}
+        links = number_ghosts(ours, theirs, self.n_cells)
+        for home, each in faces.items():
+            neighbour[each] = theirs[home]
+        return Topology(
+            owner, neighbour, _MergedHalo(self.n_cells, self._group, links, *self._names)
+        )
+
+    def forget_faces(self) -> None:
+        """Once the leader has its topology."""
+        del self._faces
+
+
+class _MergedHalo(Halo):
+    """It names a cell as its user knows it. `starts` are those of the ranks in `order`."""
+
+    def __init__(
+        self, n_cells: int, group: Group, links: Mapping[int, Link], order: list[int], starts: Words
+    ) -> None:
+        super().__init__(n_cells, group.leaders, links)
+        self._order, self._starts = order, starts
+
+    def name(self, number: int) -> str:
+        place = np.searchsorted(self._starts, number, side="right") - 1
+        return f"{number - self._starts[place]} on rank {self._order[place]}"

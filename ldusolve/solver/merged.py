@@ -1,0 +1,190 @@
+"""Ranks that share a GPU become one user of it, which AmgX calls consolidation.
+
+Apart, each would wait for the card at every halo and every sum. Here they put their parts in shared
+memory, and their leader solves while they sleep. The leaders of several groups solve together.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from ..backends import Backend, distribute, for_group, gpu_of
+from ..matrix.ldu import LduMatrix
+from ..matrix.snapshot import RowScanner
+from ..runtime import inputs
+from ..runtime.inputs import Floats
+from ..runtime.log import logger
+from ..runtime.ranks import ALONE, T
+from ..runtime.team import Team
+from .driver import drive
+from .solution import Solution
+from .stopping import Criteria
+from .workspace import Options, Workspace
+
+if TYPE_CHECKING:
+    from ..runtime.group import Group
+    from ..runtime.world import World
+
+
+def merge(part: LduMatrix, options: Options, backend: str | Backend) -> Merged | None:
+    """None, unless some ranks share a GPU and can share memory."""
+    ranks = part.topology.halo.ranks
+    if ranks.size == 1 or os.name != "posix":
+        return None
+    from ..runtime.group import Group, NoSharedMemory
+
+    groups: dict[tuple[int, int | None], list[int]] = {}
+    for rank, card in enumerate(ranks.gather(_card(backend, cast("World", ranks)))):
+        groups.setdefault(card, []).append(rank)
+    if len(groups) == ranks.size or any(gpu is None for _, gpu in groups):
+        return None
+    try:
+        return Merged(part, options, backend, Group(cast("World", ranks), list(groups.values())))
+    except NoSharedMemory as error:
+        if ranks.rank == 0:
+            warnings.warn(
+                f"the ranks that share a GPU cannot share memory ({error}), so they send messages,"
+                " which is far slower. Enlarge /dev/shm: in Docker, with --shm-size",
+                RuntimeWarning, stacklevel=4,
+            )  # fmt: skip
+        return None
+
+
+def _card(backend: str | Backend, world: World) -> tuple[int, int | None]:
+    return world.seat.machine, gpu_of(backend, world.seat)
+
+
+class _Progress(NamedTuple):
+    iteration: int
+    residual: float
+
+
+class _Failure(NamedTuple):
+    pickled: bytes
+
+
+class Merged:
+    """It stands in for a `Workspace`, which only the leaders have."""
+
+    def __init__(
+        self, part: LduMatrix, options: Options, backend: str | Backend, group: Group
+    ) -> None:
+        from ..matrix.merging import MergedMatrix
+
+        self.options, self.n_cells, self.is_whole = options, part.n_cells, True
+        self._group, self._world, self._heard = group, group.world, list[BaseException]()
+        self._world.require_same(backend=backend if isinstance(backend, str) else backend.name)
+        self._matrix = matrix = MergedMatrix(part, group)
+        self._b, self._x = group.array(matrix.n_cells), group.array(matrix.n_cells)
+        matrix.share(part)
+
+        def set_up() -> str:
+            local = for_group(backend, self._world.seat, len(group.members))
+            logger.info("%d ranks share %s, and solve as one", len(group.members), local)
+            spanning = local if group.leaders is ALONE else distribute(local, group.leaders)
+            self.workspace = Workspace(matrix.whole(part), options, spanning)
+            return self.workspace.describe()
+
+        self._description = self._lead(set_up, lambda: _scan(part))
+        matrix.forget_faces()
+
+    def describe(self) -> str:
+        return self._description
+
+    def fits(self, part: LduMatrix) -> bool:
+        return self._world.all(self.is_whole and self._matrix.fits(part))
+
+    def refresh(self, part: LduMatrix) -> None:
+        self.is_whole = False  # until the leaders have heard what changed
+        changes = self._matrix.share(part)
+
+        def refresh() -> str:
+            self.workspace.refresh(self._matrix.whole(part), changes)
+            return self.workspace.describe()
+
+        try:
+            self._description = self._lead(refresh, lambda: _scan(part))
+        except ValueError:  # a refusal, after which the old matrix stays
+            self.is_whole = True
+            raise
+        self.is_whole = True
+
+    def drive(self, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats) -> Solution:
+        cells = self._matrix.cells
+        self._b[cells] = b
+        if x0 is not None:
+            self._x[cells] = x0
+        relay = self._relay(criteria) if self._world.any(criteria.callback) else None
+
+        def solve() -> Solution:
+            guess = None if x0 is None else inputs.frozen(self._x)
+            arguments = replace(criteria, callback=relay), inputs.frozen(self._b), guess, self._x
+            return replace(drive(self.workspace, *arguments), x=np.empty(0))
+
+        def check() -> None:
+            inputs.require_finite("b", b)
+            inputs.require_finite("x0", b if x0 is None else x0)
+
+        solution = self._lead(solve, check, criteria.callback)
+        out[:] = self._x[cells]
+        return replace(solution, x=out)
+
+    def _relay(self, criteria: Criteria) -> Callable[[int, float], None]:
+        """The leaders' callback, which wakes all ranks for theirs."""
+
+        def relay(iteration: int, residual: float) -> None:
+            self._group.leaders.largest()  # one that has failed would not come
+            try:
+                self._group.announce(_Progress(iteration, residual))
+            except BaseException as error:
+                self._heard.append(error)
+                raise
+            if criteria.callback:
+                criteria.callback(iteration, residual)
+
+        return relay
+
+    def _lead(
+        self,
+        work: Callable[[], T],
+        check: Callable[[], object],
+        callback: Callable[[int, float], object] | None = None,
+    ) -> T:
+        """The leaders do the work, and every rank gets rank 0's result or its exception.
+
+        A leader would name a bad value by its place in the group. So after a ValueError, all
+        `check` their own parts.
+        """
+        from ..runtime.world import pickled
+
+        news: Any = None
+        own: BaseException | None = None
+        if self._group.leads:
+            try:
+                with self._group.leaders.together():
+                    news = work()
+            except BaseException as error:
+                if self._heard:  # all ranks have it already
+                    raise self._heard.pop() from None
+                news, own = _Failure(pickled(error)), error
+        while isinstance(news := self._group.announce(news), _Progress):
+            if callback:
+                callback(*news)
+        if not isinstance(news, _Failure):
+            return cast(T, news)
+        failure = own or pickle.loads(news.pickled)
+        if isinstance(failure, ValueError):
+            check()
+            self._world.largest()
+        raise failure
+
+
+def _scan(part: LduMatrix) -> None:
+    RowScanner(part.topology, Team()).scan(part)
