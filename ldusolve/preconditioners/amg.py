@@ -15,6 +15,7 @@ from .preconditioner import Preconditioner
 
 _TOLERATED = 1.15  # times the iterations that a fresh hierarchy took for each digit
 _SET_UP_COST = {False: 10, True: 200}  # iterations beyond that which pay for one: CPU and GPU
+_RECORDING_COST = 50_000  # cells, an iteration on which takes as long as any set-up's Python
 _WEAKENED = 0.5  # of the rows: once dominant, they may have no aggregate, which they now need
 
 
@@ -45,7 +46,8 @@ class Multigrid(Preconditioner):
 
     @property
     def is_stale(self) -> bool:
-        return self._surplus >= _SET_UP_COST[self.engine.queues]
+        cells = max(self._finest.n_cells, 1) / self.engine.ranks.size
+        return self._surplus >= _SET_UP_COST[self.engine.queues] + _RECORDING_COST / cells
 
     def observe(self, iterations: int, reduction: float) -> None:
         gain = math.log(max(reduction, 1.1))

@@ -12,11 +12,13 @@ _BLOCK = 16384
 
 def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> None:
     """`target[:] = scale * source`, converting between precisions."""
-    if team.threads == 1 or len(source) < 16 * _BLOCK:
+    if team.threads > 1 and len(source) >= 16 * _BLOCK:
+        team.run(_copy_scaled, len(source), target, frozen(source), scale)
+    elif scale == 1 and target.itemsize >= source.itemsize:
+        target[:] = source
+    else:
         with np.errstate(over="ignore", invalid="ignore"):
             np.multiply(source, np.float64(scale), out=target, casting="same_kind")
-    else:
-        team.run(_copy_scaled, len(source), target, frozen(source), scale)
 
 
 def largest_magnitude(team: Team, array: Floats) -> float:

@@ -45,15 +45,20 @@ def numeric(name: str, values: ArrayLike, size: int | None = None) -> NDArray[An
     return array
 
 
+def _float64(array: NDArray[Any]) -> Floats:
+    """The array itself, if kernels can read it as it is."""
+    return np.array(array, np.float64, order="C", copy=None if array.flags.aligned else True)
+
+
 def floats(name: str, values: ArrayLike, size: int | None = None) -> Floats:
     """`values` as a read-only, contiguous float64 vector: a view if it is one already."""
-    return frozen(np.require(numeric(name, values, size), np.float64, ["C", "A"]))
+    return frozen(_float64(numeric(name, values, size)))
 
 
 def shared(name: str, values: ArrayLike, size: int) -> Floats:
     """The caller's own array if it is contiguous float64, and else a read-only copy."""
     given = numeric(name, values, size)
-    array = np.require(given, np.float64, ["C", "A"])
+    array = _float64(given)
     return array if array is given and isinstance(values, np.ndarray) else frozen(array)
 
 

@@ -17,7 +17,8 @@ from .equation import Equation
 MAX_RECYCLE = 32  # its Gram matrix must fit an engine's registers
 
 _DEPENDENT = 1e-10  # of the largest singular value: a direction below it is rounding
-_WORTHWHILE = 4  # iterations that a solve would take, from which a step earns its cost
+_SAVED = 0.3  # of a solve's iterations, in typical runs
+_COST = 1.5, 25_000  # iterations for the step's kernels, and cells whose iteration its Python takes
 
 
 class Recycler:
@@ -39,7 +40,9 @@ class Recycler:
 
     @property
     def is_active(self) -> bool:
-        return not self._thrifty or self._usual >= _WORTHWHILE
+        halo = self._equation.halo
+        cost = _COST[0] + _COST[1] * halo.ranks.size / max(halo.total, 1)
+        return not self._thrifty or _SAVED * self._usual >= cost
 
     def refresh(self, *, symmetric: bool) -> None:
         """Follow a changed matrix."""

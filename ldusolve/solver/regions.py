@@ -29,7 +29,9 @@ class Regions:
     halo: Halo
 
     def matches(self, other: "Regions | None") -> bool:
-        return self.halo.ranks.all(other and np.array_equal(self.labels, other.labels))
+        return self.halo.ranks.all(
+            other is self or (other and np.array_equal(self.labels, other.labels))
+        )
 
     def first_cell(self, region: int) -> str:
         own = self.halo.numbers(np.flatnonzero(self.labels == region)[:1])
@@ -59,8 +61,16 @@ def floating_regions(snapshot: Snapshot) -> Regions | None:
         floats[components[(snapshot.flags & BALANCED) == 0]] = False
     if not halo.ranks.any(floats.any()):
         return None
-    labels, count = _join(snapshot, components, floats)
-    return Regions(labels, _sums(labels, None, count, halo), halo) if count else None
+    # Unless faces of zero come and go, the same floating components give the same regions.
+    last: list[tuple[bytes, Regions | None]] = topology.derived("regions", list)
+    is_cut = snapshot.any_flags & CUT
+    if is_cut or not halo.ranks.all(last and last[0][0] == floats.tobytes()):
+        labels, count = _join(snapshot, components, floats)
+        regions = Regions(labels, _sums(labels, None, count, halo), halo) if count else None
+        if is_cut:
+            return regions
+        last[:] = [(floats.tobytes(), regions)]
+    return last[0][1]
 
 
 class MeanRemover:

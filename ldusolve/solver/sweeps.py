@@ -137,10 +137,9 @@ def _couple(
 
 @inline
 def _advance(cell: int, residual: float, x: Floats, carried: Floats, work: Floats) -> float:
-    """The cell's step in the forward half."""
-    inverse = work[_INVERSE, cell]
-    step = inverse * (residual - carried[cell, _LOWER_STEP])
-    work[_HALF, cell] = x[cell] + inverse * work[_UPPER_X, cell] + step
+    """The cell's step in the forward half, times its pivot: the next cell waits for it."""
+    step = residual - carried[cell, _LOWER_STEP]
+    work[_HALF, cell] = x[cell] + work[_INVERSE, cell] * (work[_UPPER_X, cell] + step)
     carried[cell, _LOWER_X] = carried[cell, _LOWER_STEP] = 0
     return step  # type: ignore[no-any-return]
 
@@ -180,10 +179,10 @@ def _begin(
         for each in range(first, face):
             other, entry = neighbour[each], lower[each]
             carried[other, _LOWER_X] += entry * value
-            carried[other, _LOWER_STEP] += entry * step
+            carried[other, _LOWER_STEP] += (entry * inverse) * step
             surveyed[other, _ROW_SUM] += entry
             surveyed[other, _REACH] += abs(entry)
-            surveyed[other, _PIVOT] += entry * upper[each] * inverse
+            surveyed[other, _PIVOT] += (entry * upper[each]) * inverse
 
         size = abs(diag[cell])
         magnitudes += abs(b[cell] - product)
@@ -218,14 +217,14 @@ def _forward(
     magnitudes = 0.0
     face, n_faces, one = np.uint64(0), np.uint64(len(owner)), np.uint64(1)
     for cell in range(np.uint64(len(x))):
-        value = x[cell]
+        value, inverse = x[cell], work[_INVERSE, cell]
         residual = b[cell] - diag[cell] * value - work[_UPPER_X, cell] - carried[cell, _LOWER_X]
         magnitudes += abs(residual)
         step = _advance(cell, residual, x, carried, work)
         while face < n_faces and owner[face] == cell:
             other, entry = neighbour[face], lower[face]
             carried[other, _LOWER_X] += entry * value
-            carried[other, _LOWER_STEP] += entry * step
+            carried[other, _LOWER_STEP] += (entry * inverse) * step
             face += one
     return magnitudes
 

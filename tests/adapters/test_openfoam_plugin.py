@@ -8,7 +8,7 @@ import pytest
 from support import backend_or_skip
 
 import ldusolve as ldu
-from benchmarks.foamcase import CONTROL, SOLUTION, Case, tutorials
+from benchmarks.foamcase import CONTROL, SOLUTION, Case, on_ranks, tutorials
 from ldusolve.adapters.openfoam import bridge
 from ldusolve.cli import main
 
@@ -92,20 +92,28 @@ def test_fields_agree_with_openfoams_own(prepare, name, backend):
         assert abs(found[field] - values).max() <= 1e-5 * np.ptp(values), field
 
 
-@pytest.mark.parametrize("name", ["cavity", "rotational cyclic"])
-def test_a_decomposed_case_agrees_with_openfoams_own(prepare, name):
+@pytest.mark.parametrize(
+    ("name", "n_ranks", "backend"),
+    [
+        ("cavity", 2, "auto"), ("rotational cyclic", 2, "auto"), ("cavity", 4, "auto"),
+        ("cavity", 2, "gpu"), ("cavity", 4, "gpu"),
+    ],
+)  # fmt: skip
+def test_a_decomposed_case_agrees_with_openfoams_own(prepare, name, n_ranks, backend):
     pytest.importorskip("mpi4py", reason="mpi4py is not installed")
+    backend_or_skip(backend)
     fields = []
     for ours in False, True:
-        case = prepare(name, ours=ours, tight=True, steps=2)
-        (case.folder / "system/decomposeParDict").write_text(
-            "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }"
-            " numberOfSubdomains 2; method simple; coeffs { n (2 1 1); }"
-        )
-        case.run("decomposePar")
-        log = case.run("mpirun", "-np", "2", TUTORIALS[name][-1], "-parallel")
+        case = prepare(name, ours=ours, tight=True, steps=2 if n_ranks == 2 else 1)
+        if name == "cavity":  # so that its velocity is strongly dominant
+            case.append("constant/transportProperties", "nu 1e-4;")
+        if ours:
+            case.switch(f"backend {backend};")
+        case.decompose(n_ranks)
+        log = case.run(*on_ranks(n_ranks, TUTORIALS[name][-1]))
         case.run("reconstructPar")
         fields.append(last_fields(case))
+    assert log.count("swept on the CPU") == (backend == "gpu")
     assert set(re.findall(r"(\w+):  Solving for", log)) == {"ldusolve"}
     boundaries = (case.folder / "processor0/constant/polyMesh/boundary").read_text()
     assert ("processorCyclic" in boundaries) == (name != "cavity")
@@ -155,7 +163,19 @@ def test_a_field_keeps_its_solver_and_follows_a_changed_mesh():
         settings = 1e-12, 0, 0, 100, "auto", "DIC", "auto", 0
         bridge.solve("", "mesh", "p", settings, A.diag.data, faces, [], True, b.data, x.data)
         np.testing.assert_allclose(A @ x, b, atol=1e-9)
-    assert len(bridge._solvers) == 1
+    assert len([key for key in bridge._solvers if key[0] == "mesh"]) == 1
+
+
+def test_a_run_after_the_build_compiles_nothing(prepare, monkeypatch):
+    pytest.importorskip("mpi4py", reason="mpi4py is not installed")
+    case = prepare("pitzDaily", ours=True, steps=3)
+    case.switch()
+    case.decompose(2)
+    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    log = case.run("simpleFoam") + case.run(*on_ranks(2, "simpleFoam"))
+    assert "data loaded from" in log
+    assert "data saved to" not in log
 
 
 def test_building_without_openfoam_says_so(monkeypatch, capsys):

@@ -1,7 +1,10 @@
 """Checks that every rank runs. test_mpi.py starts them, by name, under mpiexec."""
 
 import itertools
+import signal
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,7 @@ from ldusolve.mpi import DistributedMatrix, Interface, partition
 from ldusolve.multigrid import coarsening
 from ldusolve.runtime import messages
 from ldusolve.runtime.team import available_threads
+from ldusolve.solver import merged
 
 COMM = MPI.COMM_WORLD
 RANK, SIZE, LAST = COMM.rank, COMM.size, COMM.size - 1
@@ -47,6 +51,14 @@ def chain(n=200):
 def closed_box(side):
     M = ldu.gallery.poisson((side, side)).matrix.to_scipy()
     return M - sp.diags_array(M.sum(axis=1))
+
+
+@contextmanager
+def cards(numbers):
+    """As if each rank had the GPU of that number."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(merged, "_card", lambda backend, world: (0, numbers[world.rank]))
+        yield
 
 
 def real_systems(count=None):
@@ -274,7 +286,8 @@ def communicators_and_cores():
 
 def only_halos_cross_the_bus():
     A, b = poisson_block(32)
-    solver = ldu.Solver(A, backend="gpu", preconditioner="jacobi")
+    with cards(range(SIZE)):
+        solver = ldu.Solver(A, backend="gpu", preconditioner="jacobi")
     device, traffic = solver._workspace.engine.local.device, []
     for iterations in 1, 1, 2:
         before = device.bytes_up + device.bytes_down
@@ -284,9 +297,45 @@ def only_halos_cross_the_bus():
     assert 2 * halo <= traffic[2] - traffic[1] <= 2 * halo + 2048
 
 
-if __name__ == "__main__":
+def recycling(backend):
+    A, b = poisson_block(16)
+    solver = ldu.Solver(A, recycle=2, backend=backend)
+    first, again = solver.solve(b), solver.solve(3 * b, rtol=1e-7)
+    assert (first.iterations > 5, again.iterations) == (True, 0)
+    np.testing.assert_allclose(again.x, 3 * first.x, rtol=1e-6)
+
+
+def a_change_on_one_rank_is_seen(backend):
+    local, interfaces = chain(10)
+    solver, b = ldu.Solver(A := DistributedMatrix(local, interfaces), backend=backend), np.ones(10)
+    for array in local.diag, local.upper, interfaces[0].coefficients:
+        for _ in range(3):
+            solver.update(A)
+        array[-1] += 0.25 * (RANK == LAST)
+        solver.update(A)
+        np.testing.assert_allclose(A @ solver.solve(b).x, b, atol=1e-6)
+
+
+def ctrl_c_on_a_waiting_rank():
+    A, b = poisson_block(12)
+    solver = ldu.Solver(A)
+    if RANK == LAST:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+    else:
+        time.sleep(0.5)
+    with pytest.raises(KeyboardInterrupt):
+        solver.solve(b)
+    assert solver.solve(b).success
+
+
+def main(checks):
     for check in sys.argv[1:]:
         name, *arguments = check.split()
-        globals()[name](*arguments)
+        checks[name](*arguments)
     if COMM.allreduce(1) and RANK == 0:
         print("all passed")
+
+
+if __name__ == "__main__":
+    main(globals())

@@ -1,4 +1,4 @@
-"""Solves across MPI ranks. The checks themselves are in on_ranks.py."""
+"""Solves across MPI ranks. The checks themselves are in the two files beside this."""
 
 import json
 import subprocess
@@ -25,8 +25,8 @@ def mpiexec(n_ranks, *arguments):
     )  # fmt: skip
 
 
-def passes(n_ranks, *checks):
-    result = mpiexec(n_ranks, "-m", "mpi4py", ROOT / "tests/mpi/on_ranks.py", *checks)
+def passes(n_ranks, *checks, script="on_ranks.py"):
+    result = mpiexec(n_ranks, "-m", "mpi4py", ROOT / "tests/mpi" / script, *checks)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip() == "all passed"
 
@@ -40,7 +40,8 @@ def test_on_two_ranks():
     assert passes(
         2, "real_systems", "gates serial", "a_lost_message_fails_the_gates",
         "multigrid_spans_the_ranks", "communicators_and_cores",
-        "a_border_is_reused_only_if_all_ranks_have_it",
+        "a_border_is_reused_only_if_all_ranks_have_it", "recycling serial",
+        "a_change_on_one_rank_is_seen serial", "ctrl_c_on_a_waiting_rank",
     )  # fmt: skip
 
 
@@ -55,6 +56,18 @@ def test_hard_systems_and_failures_on_three_ranks():
 def test_two_ranks_share_a_gpu():
     float64_gpu()
     assert passes(2, "gates gpu", "floating_regions gpu-f32", "only_halos_cross_the_bus")
+
+
+@pytest.mark.parametrize(
+    ("n_ranks", "checks"),
+    [
+        (3, ["only_the_leader_opens_the_card", "grouped 000", "too_little_shared_memory"]),
+        (4, ["grouped 0101"]),
+    ],
+)
+def test_merged_ranks(n_ranks, checks):
+    float64_gpu()
+    assert passes(n_ranks, *checks, script="on_one_gpu.py")
 
 
 def test_the_command_reports_once_and_keeps_the_files_order(tmp_path):

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import scipy.sparse.linalg as spla
+
+import ldusolve as ldu
+from ldusolve.runtime.ranks import ALONE
+from ldusolve.solver.stopping import Criteria
+from ldusolve.solver.sweeps import Couplings, Faces, sweep
+
+
+def swept(A, b, x, *, coupled=0, rtol=1e-6, atol=0.0, min_iter=0, max_iter=1000):
+    """The first `coupled` faces are given as couplings."""
+    faces = Faces(A.topology.owner, A.topology.neighbour, A.upper, A.lower)
+    owner, neighbour, upper, lower = (array[:coupled] for array in faces)
+    rows, columns = np.append(owner, neighbour), np.append(neighbour, owner)
+    couplings = Couplings(rows, np.append(upper, lower), lambda x: x[columns])
+    criteria = Criteria(rtol, atol, "openfoam", min_iter, max_iter, None)
+    inner = Faces(*(array[coupled:] for array in faces))
+    return sweep(A.diag, inner, couplings, b, x, criteria, ALONE, symmetric=A.is_symmetric)
+
+
+@pytest.fixture
+def system():
+    A, b, _ = ldu.gallery.convection_diffusion((12, 9), peclet=1)
+    guess = 5 + np.random.default_rng(0).random(A.n_cells)
+    return A.with_coefficients(1.5 * A.diag, A.upper, A.lower), b, guess
+
+
+@pytest.mark.parametrize("coupled", [0, 30])
+def test_its_residuals_are_the_true_ones(system, coupled):
+    (A, b, x0), x = system, system[2].copy()
+    result = swept(A, b, x, coupled=coupled)
+    level = A @ np.full(len(x), x0.mean())
+    factor = abs(A @ x0 - level).sum() + abs(b - level).sum()
+    assert result.initial_residual == pytest.approx(abs(b - A @ x0).sum() / factor, rel=1e-13)
+    assert result.final_residual == pytest.approx(abs(b - A @ x).sum() / factor, rel=1e-7)
+    assert result.success
+    assert result.final_residual <= 1e-6 * result.initial_residual
+    np.testing.assert_allclose(x, spla.spsolve(A.to_scipy(), b), atol=1e-4)
+
+
+def test_a_sweep_is_a_step_with_dilu(system):
+    A, b, x = system
+    expected = x + ldu.aspreconditioner(A, preconditioner="dilu") @ (b - A @ x)
+    assert swept(A, b, x, max_iter=1)[2:] == (1, False)
+    np.testing.assert_allclose(x, expected, rtol=1e-12)
+
+
+def test_min_iter_beats_the_tolerance_and_max_iter(system):
+    assert swept(*system, atol=10)[2:] == (0, True)
+    assert swept(*system, atol=10, min_iter=3, max_iter=1)[2:] == (3, True)
+
+
+def spoil(A, b, fault):
+    diag, b = A.diag.copy(), b.copy()
+    match fault:
+        case "weak":
+            diag /= 1.5
+        case "penalty":
+            diag[5] = 1e20
+        case "zero":
+            diag[0] = 0
+        case "nan":
+            b[7] = np.nan
+        case "diverging":
+            diag[:30] /= 5
+        case "unsorted":
+            return ldu.LduMatrix(A.owner[::-1], A.neighbour[::-1], diag, A.upper, A.lower), b
+        case "reversed":
+            return ldu.LduMatrix(np.sort(A.neighbour), 0 * A.owner, 99 * diag, A.upper, A.lower), b
+    return A.with_coefficients(diag, A.upper, A.lower), b
+
+
+@pytest.mark.parametrize(
+    "fault", ["weak", "penalty", "zero", "nan", "diverging", "unsorted", "reversed", "tight"]
+)
+def test_it_declines_and_leaves_no_trace(system, fault):
+    (A, b, x0), x = system, system[2].copy()
+    before = swept(A, b, x0.copy())
+    assert swept(*spoil(A, b, fault), x, rtol=1e-30 if fault == "tight" else 1e-6) is None
+    assert np.array_equal(x, x0)
+    assert swept(A, b, x) == before
