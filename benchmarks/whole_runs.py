@@ -49,7 +49,7 @@ def meshed(name: str, n_ranks: int, output: Path) -> Case:
     folder = output / f"{re.sub(r'[^A-Za-z0-9.]+', '-', name)}-on-{n_ranks}"
     if not folder.exists():
         kind, _, size = name.partition(":")
-        shutil.rmtree(unfinished := output / "meshing", ignore_errors=True)
+        shutil.rmtree(unfinished := output / f"{folder.name}-unfinished", ignore_errors=True)
         tutorial, mesh = _KINDS.get(kind, (kind, _blocks))
         mesh(Case.copy(tutorials() / tutorial, unfinished), float(size or 1), n_ranks)
         unfinished.rename(folder)

@@ -6,6 +6,7 @@ The scalars stay on the host, where the ranks' sums meet, so all ranks halt at t
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,7 +19,7 @@ from ..program.engine import Engine, Variables
 from ..program.layout import first_ghost
 from ..program.operations import ONE, REGISTERS, SLOTS, WAITING, Precision, Sums, Vector
 from ..program.registers import registers_of
-from ..program.split import halves, is_split, sums_of
+from ..program.split import is_split, sums_of
 from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import Ranks
 from .cpu.calculator import calculate, script
@@ -100,7 +101,7 @@ class DistributedEngine(Engine):
                     segment.append(ops.Gather(exchange.border, exchange.plan, op.x))
                     then(exchange.start)
                     if isinstance(op, ops.Apply):
-                        interior, op = halves(op)
+                        interior, op = _halves(op)
                         halved += sums_of(interior)
                         segment.append(interior)
                     then(partial(exchange.finish, op.x))
@@ -200,3 +201,13 @@ class _Exchange:
     def finish(self, vector: Vector) -> None:
         self._wait()
         self._attempt(self._store, vector)
+
+
+def _halves(op: ops.Apply) -> tuple[ops.Apply, ops.Apply]:
+    """The rows that read no ghost, and the rest, whose sums lie `WAITING` slots further on."""
+    layout = op.matrix.layout
+    later = op.sums and replace(op.sums, slot=op.sums.slot + WAITING)
+    return (
+        replace(op, part=range(layout.n_interior)),
+        replace(op, part=range(layout.n_interior, layout.n_slices), sums=later),
+    )

@@ -120,20 +120,36 @@ def ranks_of(A: MatrixLike | DistributedMatrix) -> Ranks:
     return A._ranks if isinstance(A, DistributedMatrix) else ALONE
 
 
+class Unjoined(NamedTuple):
+    """One rank's present coefficients, with those of the faces that lead to ghosts kept apart."""
+
+    topology: Topology  # of all faces, which has those last
+    local: LduMatrix
+    outer: list[Floats]  # their upper coefficients, and their lower ones unless all are symmetric
+    epsilon: float
+
+    def joined(self) -> LduMatrix:
+        inner = self.local.upper, self.local.lower
+        sides = [np.concatenate(pair) for pair in zip(inner, self.outer, strict=False)]
+        return on_topology(self.topology, self.local.diag, sides[0], sides[-1], self.epsilon)
+
+
+def unjoined(A: DistributedMatrix) -> Unjoined:
+    local, border = A._local, A._border
+    ours = _by_rank(A._interfaces, "coefficients", np.float64)
+    for index, interface in enumerate(() if np.isfinite(ours).all() else A._interfaces):
+        inputs.require_finite(f"interfaces[{index}].coefficients", np.asarray(interface[2]))
+    theirs = border.swap(ours)
+    is_mirrored = local.lower is local.upper and np.all(
+        abs(ours - theirs) <= _MIRRORED * abs(theirs)
+    )
+    sides = [ours] if A._ranks.all(is_mirrored) else [ours, theirs]
+    return Unjoined(border.topology, local, [side[border.order] for side in sides], A._epsilon)
+
+
 def part_of(A: MatrixLike | DistributedMatrix) -> LduMatrix:
     """This rank's present coefficients, with each interface's faces leading to ghosts."""
-    if not isinstance(A, DistributedMatrix):
-        return as_matrix(A)
-    local, border = A._local, A._border
-    for index, interface in enumerate(A._interfaces):
-        inputs.require_finite(f"interfaces[{index}].coefficients", np.asarray(interface[2]))
-    ours = _by_rank(A._interfaces, "coefficients", np.float64)
-    theirs = border.swap(ours)
-    upper, lower = np.concatenate([local.upper, ours[border.order]]), None
-    shares_lower = local.lower is local.upper and np.allclose(ours, theirs, _MIRRORED, atol=0)
-    if not A._ranks.all(shares_lower):
-        lower = np.concatenate([local.lower, theirs[border.order]])
-    return on_topology(border.topology, local.diag, upper, lower, A._epsilon)
+    return unjoined(A).joined() if isinstance(A, DistributedMatrix) else as_matrix(A)
 
 
 class _Border:

@@ -13,17 +13,18 @@ from ..runtime.group import Group
 from ..runtime.inputs import Floats, Words
 from ..runtime.team import Team
 from .changes import Changes
+from .distributed import Unjoined
 from .halo import Halo, Link, number_ghosts
-from .ldu import LduMatrix, epsilon_of, on_topology
+from .ldu import LduMatrix, on_topology
 from .topology import Topology
 
 
 class MergedMatrix:
     """Making one is collective, as is `share`."""
 
-    def __init__(self, part: LduMatrix, group: Group) -> None:
-        self._group, self._part, self._shares_lower = group, part.topology, part.lower is part.upper
-        halo, rank = part.topology.halo, group.world.rank
+    def __init__(self, first: Unjoined, group: Group) -> None:
+        self._group, self._part = group, (part := first.topology)
+        halo, rank = part.halo, group.world.rank
         order = [member for members in group.groups for member in members]
         counts = np.array(group.world.gather(part.n_cells))
         homes, offsets = np.empty((2, len(order)), np.int64)  # each rank's group, and place there
@@ -33,13 +34,13 @@ class MergedMatrix:
         self.cells = slice(offsets[rank], offsets[rank] + part.n_cells)
 
         # Faces to ghosts come last. Of a face between two members, the first keeps its copy.
-        self._n_inner = int(np.sum(part.neighbour < part.n_cells))
+        self._n_inner = first.local.n_faces
         ghosts = part.neighbour[self._n_inner :] - part.n_cells
         links = halo.links.items()
         across = np.repeat(np.array(list(halo.links), int), [len(link.theirs) for _, link in links])
         theirs = np.concatenate([np.empty(0, int), *(link.theirs for _, link in links)])
         is_kept = (homes[across] != homes[rank]) | (across > rank)
-        self._outer = self._n_inner + np.flatnonzero(is_kept[ghosts])
+        self._outer = np.flatnonzero(is_kept[ghosts])
         ghosts = ghosts[is_kept[ghosts]]
 
         lengths = np.array(group.world.gather(self._n_inner + len(ghosts)))[list(group.members)]
@@ -47,13 +48,13 @@ class MergedMatrix:
         owner, neighbour, leads_to = group.array(3 * n_faces, np.uint32).reshape(3, n_faces)
         inner, outer = self._places()
         owner[inner] = offsets[rank] + part.owner[: self._n_inner]
-        owner[outer] = offsets[rank] + part.owner[self._outer]
+        owner[outer] = offsets[rank] + part.owner[self._n_inner + self._outer]
         neighbour[inner] = offsets[rank] + part.neighbour[: self._n_inner]
         neighbour[outer] = (offsets[across] + theirs)[ghosts]
         leads_to[inner], leads_to[outer] = homes[rank], homes[across][ghosts]
 
         self._diag = group.array(self.n_cells)
-        self._sides = [group.array(n_faces) for _ in range(2 - self._shares_lower)]
+        self._sides = [group.array(n_faces) for _ in first.outer]
         self._faces, self._home = (owner, neighbour, leads_to), homes[rank]
         self._names = order, np.cumsum([0, *counts[order]])
         self._topology: Topology | None = None
@@ -63,24 +64,24 @@ class MergedMatrix:
         middle = self._first + self._n_inner
         return slice(self._first, middle), slice(middle, middle + len(self._outer))
 
-    def fits(self, part: LduMatrix) -> bool:
-        same_kind = self._shares_lower == (part.lower is part.upper)
-        return same_kind and self._part.matches(part.topology)
+    def fits(self, part: Unjoined) -> bool:
+        return len(part.outer) == len(self._sides) and self._part.matches(part.topology)
 
-    def share(self, part: LduMatrix) -> Changes:
+    def share(self, part: Unjoined) -> Changes:
         """Copy this rank's coefficients. Returns what has changed on any rank."""
         team, (inner, outer) = Team(), self._places()
-        changed = [copy_changed(team, self._diag[self.cells], part.diag)]
-        for shared, own in zip(self._sides, (part.upper, part.lower), strict=False):
-            in_inner = copy_changed(team, shared[inner], own[: self._n_inner])
-            changed.append(copy_changed(team, shared[outer], own[self._outer]) or in_inner)
+        changed = [copy_changed(team, self._diag[self.cells], part.local.diag)]
+        sides = self._sides, (part.local.upper, part.local.lower), part.outer
+        for shared, own, across in zip(*sides, strict=False):
+            in_inner = copy_changed(team, shared[inner], own)
+            changed.append(copy_changed(team, shared[outer], across[self._outer]) or in_inner)
         return Changes.of(*self._group.world.largest(*changed))
 
-    def whole(self, part: LduMatrix) -> LduMatrix:
+    def whole(self, epsilon: float) -> LduMatrix:
         """The group's matrix, for its leader. The first call is collective among the leaders."""
         self._topology = self._topology or self._join()
         sides: list[Floats] = self._sides
-        return on_topology(self._topology, self._diag, sides[0], sides[-1], epsilon_of(part))
+        return on_topology(self._topology, self._diag, sides[0], sides[-1], epsilon)
 
     def _join(self) -> Topology:
         owner, neighbour, leads_to = self._faces

@@ -78,8 +78,8 @@ class Topology:
     def has_faces(self, owner: Indices, neighbour: Indices, n_cells: int) -> bool:
         return (
             self.n_cells == n_cells
-            and np.array_equal(self.owner, owner)
-            and np.array_equal(self.neighbour, neighbour)
+            and self.n_faces == len(owner)
+            and _are_equal(self.owner, frozen(owner), self.neighbour, frozen(neighbour))
         )
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -129,6 +129,14 @@ def _sort_and_merge(pattern: Pattern, sides: Indices) -> tuple[Pattern, Indices,
         sorted_sides[:kept],
         repeats[: len(sides) - kept].copy(),
     )
+
+
+@kernel
+def _are_equal(owner: Indices, other_owner: Indices, neighbour: Indices, other: Indices) -> bool:
+    difference = 0
+    for face in range(len(owner)):
+        difference |= (owner[face] ^ other_owner[face]) | (neighbour[face] ^ other[face])
+    return difference == 0
 
 
 @kernel

@@ -19,7 +19,7 @@ def build_hierarchy(
 ) -> "Hierarchy":
     coarse = []
     for parents, pattern, halo in coarsen(snapshot, engine.team):
-        fine, placed = placed, lay_out(pattern, halo, engine.height, engine.team)
+        fine, placed = placed, lay_out(pattern, halo, engine)
         coarse.append(CoarseLevel(engine, placed.layout, Transfer(engine, fine, placed, parents)))
     is_small = coarse and coarse[-1].n_cells <= coarsest_size(finest.n_cells)
     return Hierarchy(engine, finest, coarse, placed if is_small else None)

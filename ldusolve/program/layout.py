@@ -33,7 +33,7 @@ class Layout:
     n_values: int  # with the diagonal and the padding
     pattern: Indices  # the slices' headers, then their columns
     halo: Halo
-    n_interior: int  # slices that read no ghost; their headers come first
+    n_interior: int  # slices, first among the headers, that may run before the ghosts arrive
 
     @property
     def n_slices(self) -> int:

@@ -1,8 +1,6 @@
 """What an operation needs from other ranks."""
 
-from dataclasses import replace
-
-from .operations import WAITING, Apply, Combine, Operation, Share, Sums, TrueResidual
+from .operations import Apply, Combine, Operation, Share, Sums, TrueResidual
 
 
 def is_split(op: Operation) -> bool:
@@ -13,16 +11,6 @@ def is_split(op: Operation) -> bool:
         case Combine():
             return op.sums is not None and op.result.is_split
     return isinstance(op, Share)
-
-
-def halves(op: Apply) -> tuple[Apply, Apply]:
-    """The rows that read no ghost, and the rest, whose sums lie `WAITING` slots further on."""
-    layout = op.matrix.layout
-    later = op.sums and replace(op.sums, slot=op.sums.slot + WAITING)
-    return (
-        replace(op, part=range(layout.n_interior)),
-        replace(op, part=range(layout.n_interior, layout.n_slices), sums=later),
-    )
 
 
 def sums_of(op: Operation) -> list[Sums]:

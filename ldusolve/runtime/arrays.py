@@ -31,6 +31,30 @@ def largest_magnitude(team: Team, array: Floats) -> float:
     return float(blocks.max(keepdims=True).view(np.float64)[0])
 
 
+def total(team: Team, array: Floats) -> float:
+    """The sum, in an order that depends on the length alone."""
+    blocks = np.empty(-(-len(array) // _BLOCK))
+    team.run(_add_up, len(blocks), frozen(array), blocks, rows=len(array) // 8 + 1)
+    return sum(blocks.tolist(), 0.0)
+
+
+@Ranged
+def _add_up(first: int, last: int, array: Floats, blocks: Floats) -> None:
+    for block in range(first, last):
+        part = array[block * _BLOCK : (block + 1) * _BLOCK]
+        a = b = c = d = 0.0
+        for i in range(len(part) // 4):
+            a, b, c, d = (
+                a + part[4 * i],
+                b + part[4 * i + 1],
+                c + part[4 * i + 2],
+                d + part[4 * i + 3],
+            )
+        for i in range(len(part) // 4 * 4, len(part)):
+            a += part[i]
+        blocks[block] = a + b + c + d
+
+
 def copy_changed(team: Team, target: Floats, source: Floats) -> bool:
     """`target[:] = source`, both float64. Returns whether any bit changed."""
     changed = np.zeros(-(-len(source) // _BLOCK), np.bool_)

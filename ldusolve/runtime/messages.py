@@ -72,7 +72,7 @@ def _complete(mpi: Words, request: int) -> None:
 
 
 @Ranged
-def post(first: int, last: int, mpi: Words, table: Words) -> bool:
+def exchange(first: int, last: int, mpi: Words, table: Words) -> bool:
     for row in range(len(table)):
         function, size = table[row, _FUNCTION], table[row, _BYTES]
         message = table[row, _ADDRESS], size, mpi[BYTE], table[row, _RANK], 0, mpi[COMM]
@@ -80,11 +80,6 @@ def post(first: int, last: int, mpi: Words, table: Words) -> bool:
         if function == ISEND:
             mpi[MESSAGES] += 1
             mpi[BYTES_SENT] += size
-    return bool(mpi[ERROR])
-
-
-@Ranged
-def wait(first: int, last: int, mpi: Words, table: Words) -> bool:
     for row in range(len(table)):
         _complete(mpi, _at(table, 5 * row + _OWN_REQUEST))
     return bool(mpi[ERROR])

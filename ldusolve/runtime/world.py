@@ -172,8 +172,7 @@ class World(Ranks):
         table = messages.table_of(outgoing, incoming)
 
         def exchange(_: object = (outgoing, incoming)) -> None:  # which keeps the arrays alive
-            messages.post.compiled(0, 1, mpi, table)
-            messages.wait.compiled(0, 1, mpi, table)
+            messages.exchange.compiled(0, 1, mpi, table)
             messages.require_no_error(mpi)
 
         return exchange

@@ -13,7 +13,7 @@ from ..matrix.snapshot import Snapshot
 from ..program.operations import Vector
 from ..program.recorder import Recorder
 from ..runtime import inputs
-from ..runtime.arrays import largest_magnitude
+from ..runtime.arrays import largest_magnitude, total
 from ..runtime.inputs import EPSILON, Floats
 from ..storage.stored import StoredMatrix
 from .regions import MeanRemover, Regions, floating_regions
@@ -123,8 +123,8 @@ class Equation:
         if self._remover:
             self._remover.apply(k, r)
             sums += [k.dot(r, r), k.norm_l1(r)]
-        for index, total in enumerate(sums):
-            k.store(self._sums[index], total)
+        for index, each in enumerate(sums):
+            k.store(self._sums[index], each)
 
     def load(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> ResidualNorms:
         """Check and load a right-hand side and a guess, and take their true residual.
@@ -155,9 +155,9 @@ class Equation:
         self.load_b(b)
         self.load_x(x0)
         if needs_mean:
-            with np.errstate(over="ignore", invalid="ignore"):
-                total = self.halo.ranks.total(np.zeros(1) if x0 is None else x0.sum(keepdims=True))
-                self.engine.set(self._mean, total / max(self.halo.total, 1) * self.scaling.of_x)
+            own = 0.0 if x0 is None else total(self.engine.team, x0)
+            mean = float(self.halo.ranks.total(np.array([own]))[0]) / max(self.halo.total, 1)
+            self.engine.set(self._mean, [mean * self.scaling.of_x])
         return self.true_residual()
 
     def load_b(self, b: Floats) -> None:

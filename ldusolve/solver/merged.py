@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 
 from ..backends import Backend, distribute, for_group, gpu_of
-from ..matrix.ldu import LduMatrix
+from ..matrix.distributed import DistributedMatrix, Unjoined, ranks_of, unjoined
+from ..matrix.ldu import MatrixLike
 from ..matrix.snapshot import RowScanner
 from ..runtime import inputs
 from ..runtime.inputs import Floats
@@ -33,10 +34,15 @@ if TYPE_CHECKING:
     from ..runtime.world import World
 
 
-def merge(part: LduMatrix, options: Options, backend: str | Backend) -> Merged | None:
+def merge(
+    A: MatrixLike | DistributedMatrix, options: Options, backend: str | Backend
+) -> Merged | None:
     """None, unless some ranks share a GPU and can share memory."""
-    ranks = part.topology.halo.ranks
-    if ranks.size == 1 or os.name != "posix":
+    if (
+        not isinstance(A, DistributedMatrix)
+        or (ranks := ranks_of(A)).size == 1
+        or os.name != "posix"
+    ):
         return None
     from ..runtime.group import Group, NoSharedMemory
 
@@ -46,7 +52,9 @@ def merge(part: LduMatrix, options: Options, backend: str | Backend) -> Merged |
     if len(groups) == ranks.size or any(gpu is None for _, gpu in groups):
         return None
     try:
-        return Merged(part, options, backend, Group(cast("World", ranks), list(groups.values())))
+        return Merged(
+            unjoined(A), options, backend, Group(cast("World", ranks), list(groups.values()))
+        )
     except NoSharedMemory as error:
         if ranks.rank == 0:
             warnings.warn(
@@ -74,11 +82,11 @@ class Merged:
     """It stands in for a `Workspace`, which only the leaders have."""
 
     def __init__(
-        self, part: LduMatrix, options: Options, backend: str | Backend, group: Group
+        self, part: Unjoined, options: Options, backend: str | Backend, group: Group
     ) -> None:
         from ..matrix.merging import MergedMatrix
 
-        self.options, self.n_cells, self.is_whole = options, part.n_cells, True
+        self.options, self.n_cells, self.is_whole = options, part.local.n_cells, True
         self._group, self._world, self._heard = group, group.world, list[BaseException]()
         self._world.require_same(backend=backend if isinstance(backend, str) else backend.name)
         self._matrix = matrix = MergedMatrix(part, group)
@@ -89,7 +97,7 @@ class Merged:
             local = for_group(backend, self._world.seat, len(group.members))
             logger.info("%d ranks share %s, and solve as one", len(group.members), local)
             spanning = local if group.leaders is ALONE else distribute(local, group.leaders)
-            self.workspace = Workspace(matrix.whole(part), options, spanning)
+            self.workspace = Workspace(matrix.whole(part.epsilon), options, spanning)
             return self.workspace.describe()
 
         self._description = self._lead(set_up, lambda: _scan(part))
@@ -98,15 +106,16 @@ class Merged:
     def describe(self) -> str:
         return self._description
 
-    def fits(self, part: LduMatrix) -> bool:
-        return self._world.all(self.is_whole and self._matrix.fits(part))
-
-    def refresh(self, part: LduMatrix) -> None:
+    def update(self, A: MatrixLike | DistributedMatrix) -> bool:
+        assert isinstance(A, DistributedMatrix)
+        part = unjoined(A)
+        if not self._world.all(self.is_whole and self._matrix.fits(part)):
+            return False
         self.is_whole = False  # until the leaders have heard what changed
         changes = self._matrix.share(part)
 
         def refresh() -> str:
-            self.workspace.refresh(self._matrix.whole(part), changes)
+            self.workspace.refresh(self._matrix.whole(part.epsilon), changes)
             return self.workspace.describe()
 
         try:
@@ -115,6 +124,7 @@ class Merged:
             self.is_whole = True
             raise
         self.is_whole = True
+        return True
 
     def drive(self, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats) -> Solution:
         cells = self._matrix.cells
@@ -186,5 +196,5 @@ class Merged:
         raise failure
 
 
-def _scan(part: LduMatrix) -> None:
-    RowScanner(part.topology, Team()).scan(part)
+def _scan(part: Unjoined) -> None:
+    RowScanner(part.topology, Team()).scan(part.joined())

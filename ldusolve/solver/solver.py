@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..backends import Backend, resolve
 from ..matrix.distributed import DistributedMatrix, part_of, ranks_of
-from ..matrix.ldu import LduMatrix, MatrixLike
+from ..matrix.ldu import MatrixLike, as_matrix
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
@@ -72,12 +72,13 @@ class Solver:
         with self._ranks.together():
             options = Options(method, preconditioner, restart, recycle, self._thrifty)
             self._ranks.require_same(**vars(options))
-            self._set_up(part_of(A), options)
+            self._set_up(A, options)
 
-    def _set_up(self, A: LduMatrix, options: Options) -> None:
-        workspace = merge(A, options, self._backend) or Workspace(
-            A, options, resolve(self._backend, A.topology.halo)
-        )
+    def _set_up(self, A: MatrixLike | DistributedMatrix, options: Options) -> None:
+        workspace: Workspace | Merged | None = merge(A, options, self._backend)
+        if workspace is None:
+            part = part_of(A)
+            workspace = Workspace(part, options, resolve(self._backend, part.topology.halo))
         self._ranks.largest()  # no rank takes it unless all have one
         self._workspace = workspace
 
@@ -166,10 +167,9 @@ class Solver:
             workspace = self._open_workspace()
             if ranks_of(A) is not self._ranks:
                 raise ValueError("A must lie on the same ranks as the solver's first matrix")
-            if workspace.fits(part := part_of(A)):
-                workspace.refresh(part)
-            else:
-                self._set_up(part, workspace.options)
+            A = A if isinstance(A, DistributedMatrix) else as_matrix(A)
+            if not workspace.update(A):
+                self._set_up(A, workspace.options)
 
     def close(self) -> None:
         """Free the solver's memory, on the device too. Leaving a `with` block does the same.

@@ -10,19 +10,23 @@ It serves a host that brings a new matrix to every solve, and stops by OpenFOAM'
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..matrix.penalty import PENALTY_RATIO
 from ..matrix.snapshot import WEAK_DOMINANCE
+from ..runtime import arrays
 from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import inline, kernel
 from ..runtime.ranks import Ranks
-from ..runtime.team import available_threads
+from ..runtime.team import Team, available_threads
 from .choice import is_dominant
 from .scaling import Scaling
 from .stopping import Criteria
+
+Flags = NDArray[np.bool_]
 
 _MOST_SWEEPS = 24  # beyond which a Krylov method repays its set-up
 _THREADS, _THREADED_CELLS = 8, 500_000  # from where one on threads beats sweeps on one
@@ -60,15 +64,21 @@ def sweep(
 ) -> Swept | None:  # fmt: skip
     """Solve into `x`. Or leave it as it was, if the system needs more, and return None."""
     is_threaded = available_threads() >= _THREADS * ranks.seat.sharers and len(x) > _THREADED_CELLS
-    ranks.add_up(sums := np.array([_total(x), len(x), is_threaded], np.float64))
+    ranks.add_up(sums := np.array([arrays.total(Team(), x), len(x), is_threaded], np.float64))
     total, n_cells, is_threaded = sums.tolist()
     if is_threaded or not n_cells:
         return None
 
-    carried, surveyed, work = _scratch(len(x))
-    if couplings:
-        _couple(*couplings[:2], couplings.across(x), carried, surveyed)
-    _begin(*faces, diag, b, x, total / n_cells, carried, surveyed, work, sums := np.empty(4))
+    scratch = _scratch(len(x))
+    across = couplings.across(x) if couplings else x
+    while True:
+        if couplings:
+            _couple(*couplings[:2], across, *scratch.border)
+        sums, kept = np.empty(4), (*scratch.rows, *scratch.border, scratch.carried)
+        bandwidth = _begin(*faces, diag, b, x, total / n_cells, *kept, scratch.surveyed, sums)
+        if bandwidth < len(scratch.carried):
+            break
+        scratch.widen(bandwidth)
     ranks.add_up(sums)
     residual, norm_factor, weak, unsuited = sums.tolist()
     if unsuited or not is_dominant(weak / n_cells, symmetric=symmetric):
@@ -83,13 +93,13 @@ def sweep(
             return Swept(history[0], history[-1], done, is_met)
         if done and not is_met and not _is_promising(history, tolerance, criteria):
             break
-        _backward(faces.owner, faces.neighbour, faces.upper, x, work)
+        _backward(faces.neighbour, faces.upper, x, *scratch.rows)
         if couplings:
-            _couple(*couplings[:2], couplings.across(x), carried, surveyed[:0])
-        sums[0] = _forward(faces.owner, faces.neighbour, faces.lower, diag, b, x, carried, work)
+            _couple(*couplings[:2], couplings.across(x), *scratch.border)
+        sums[0] = _forward(faces.neighbour, faces.lower, diag, b, x, *kept)
         ranks.add_up(sums[:1])
         history.append(float(sums[0]) / unit)
-    x[:] = work[_GUESS]
+    x[:] = scratch.rows[0][_GUESS]
     return None
 
 
@@ -102,46 +112,64 @@ def _is_promising(history: list[float], tolerance: float, criteria: Criteria) ->
     return criteria.most_iterations <= _MOST_SWEEPS or reached <= tolerance
 
 
-# What the rows before a cell have left for it. Each cell clears its own, for the next half.
-_LOWER_X, _LOWER_STEP = range(2)
-_ROW_SUM, _REACH, _PIVOT = range(3)
-# For each cell: 1/P, Ux, the next x but for the backward half, and the caller's x.
-_INVERSE, _UPPER_X, _HALF, _GUESS = range(4)
+_PRODUCT, _STEP = range(2)  # of `carried`: Lx, and L times the forward half's steps
+_ROW_SUM, _REACH, _PIVOT = range(3)  # of `surveyed`. `outer` has its product in the last place
+_INVERSE, _UPPER_X, _HALF, _GUESS = range(4)  # of `work`: 1/P, Ux, x after a half, the caller's x
 
 
-@lru_cache(maxsize=4)
-def _scratch(size: int) -> tuple[Floats, Floats, Floats]:
-    return np.zeros((size, 2)), np.zeros((size, 3)), np.empty((4, size))
+class _Scratch:
+    """Memory is the limit, so what a row leaves for later ones lies in a ring that stays in cache.
+
+    Each row clears what it takes from there, and from the couplings.
+    """
+
+    def __init__(self, size: int) -> None:
+        # `work`, and how many faces each cell owns
+        self.rows: tuple[Any, Any] = np.empty((4, size)), np.empty(size, np.uint8)
+        # Which cells have couplings, and `outer`
+        self.border: tuple[Any, Any] = np.zeros(size, np.bool_), np.zeros((size, 3))
+        self.widen(0)
+
+    def widen(self, bandwidth: int) -> None:
+        length = 1 << bandwidth.bit_length()
+        self.carried, self.surveyed = np.zeros((length, 2)), np.zeros((length, 3))
+
+
+_scratch = lru_cache(maxsize=8)(_Scratch)
 
 
 @kernel
-def _total(x: Floats) -> float:
-    a = b = c = d = 0.0
-    for i in range(len(x) // 4):
-        a, b, c, d = a + x[4 * i], b + x[4 * i + 1], c + x[4 * i + 2], d + x[4 * i + 3]
-    for i in range(len(x) // 4 * 4, len(x)):
-        a += x[i]
-    return a + b + c + d
-
-
-@kernel
-def _couple(
-    rows: Indices, entries: Floats, across: Floats, carried: Floats, surveyed: Floats
-) -> None:
+def _couple(rows: Indices, entries: Floats, across: Floats, coupled: Flags, outer: Floats) -> None:
     for k in range(len(rows)):
-        carried[rows[k], _LOWER_X] += entries[k] * across[k]
-        if len(surveyed):
-            surveyed[rows[k], _ROW_SUM] += entries[k]
-            surveyed[rows[k], _REACH] += abs(entries[k])
+        row, entry = rows[k], entries[k]
+        coupled[row] = True
+        outer[row, _ROW_SUM] += entry
+        outer[row, _REACH] += abs(entry)
+        outer[row, -1] += entry * across[k]
 
 
 @inline
-def _advance(cell: int, residual: float, x: Floats, carried: Floats, work: Floats) -> float:
+def _take(sums: Floats, row: Any) -> tuple[float, float, float]:
+    taken = sums[row, 0], sums[row, 1], sums[row, 2]
+    sums[row, 0] = sums[row, 1] = sums[row, 2] = 0
+    return taken
+
+
+@inline
+def _from_couplings(cell: int, coupled: Flags, outer: Floats) -> tuple[float, float, float]:
+    if not coupled[cell]:
+        return 0.0, 0.0, 0.0
+    coupled[cell] = False
+    return _take(outer, cell)
+
+
+@inline
+def _step(cell: int, slot: Any, residual: float, x: Floats, work: Floats, carried: Floats) -> float:
     """The cell's step in the forward half, times its pivot: the next cell waits for it."""
-    step = residual - carried[cell, _LOWER_STEP]
+    step: float = residual - carried[slot, _STEP]
     work[_HALF, cell] = x[cell] + work[_INVERSE, cell] * (work[_UPPER_X, cell] + step)
-    carried[cell, _LOWER_X] = carried[cell, _LOWER_STEP] = 0
-    return step  # type: ignore[no-any-return]
+    carried[slot, _PRODUCT] = carried[slot, _STEP] = 0
+    return step
 
 
 @kernel
@@ -154,88 +182,101 @@ def _begin(
     b: Floats,
     x: Floats,
     mean: float,
+    work: Floats,
+    counts: NDArray[np.uint8],
+    coupled: Flags,
+    outer: Floats,
     carried: Floats,
     surveyed: Floats,
-    work: Floats,
     sums: Floats,
-) -> None:
+) -> int:
+    """The first forward half. Returns the bandwidth: if the ring was too short, all is void."""
     magnitudes = norm_factor = most = most_dominant = 0.0
-    weak, is_ordered = 0, True
-    face, n_faces, one = np.uint64(0), np.uint64(len(owner)), np.uint64(1)
+    weak, bandwidth, can_sweep = 0, 0, True
+    face, n_faces, mask = np.uint64(0), np.uint64(len(owner)), np.uint64(len(carried) - 1)
     for cell in range(np.uint64(len(x))):
-        first, upper_x = face, 0.0
-        row_sum, reach = diag[cell] + surveyed[cell, _ROW_SUM], surveyed[cell, _REACH]
+        first, slot, upper_x = face, cell & mask, 0.0
+        row_sum, reach, eliminated = _take(surveyed, slot)
+        outer_sum, outer_reach, outer_x = _from_couplings(cell, coupled, outer)
         while face < n_faces and owner[face] == cell:
             upper_x += upper[face] * x[neighbour[face]]
             row_sum, reach = row_sum + upper[face], reach + abs(upper[face])
-            is_ordered &= neighbour[face] > cell
-            face += one
+            bandwidth = max(bandwidth, int(np.int64(neighbour[face]) - np.int64(cell)))
+            can_sweep &= neighbour[face] > cell
+            face += np.uint64(1)
+        counts[cell] = face - first
+        can_sweep &= counts[cell] == face - first
 
-        inverse = 1 / (diag[cell] - surveyed[cell, _PIVOT])
-        work[_INVERSE, cell], work[_UPPER_X, cell], work[_GUESS, cell] = inverse, upper_x, x[cell]
-        surveyed[cell, _ROW_SUM] = surveyed[cell, _REACH] = surveyed[cell, _PIVOT] = 0
-        product = diag[cell] * x[cell] + upper_x + carried[cell, _LOWER_X]
-        step, value = _advance(cell, b[cell] - product, x, carried, work), x[cell]
+        value, inverse = x[cell], 1 / (diag[cell] - eliminated)
+        work[_INVERSE, cell], work[_UPPER_X, cell], work[_GUESS, cell] = inverse, upper_x, value
+        product = diag[cell] * value + upper_x + outer_x + carried[slot, _PRODUCT]
+        step = _step(cell, slot, b[cell] - product, x, work, carried)
         for each in range(first, face):
-            other, entry = neighbour[each], lower[each]
-            carried[other, _LOWER_X] += entry * value
-            carried[other, _LOWER_STEP] += (entry * inverse) * step
-            surveyed[other, _ROW_SUM] += entry
-            surveyed[other, _REACH] += abs(entry)
-            surveyed[other, _PIVOT] += (entry * upper[each]) * inverse
+            later, entry = neighbour[each] & mask, lower[each]
+            carried[later, _PRODUCT] += entry * value
+            carried[later, _STEP] += (entry * inverse) * step
+            surveyed[later, _ROW_SUM] += entry
+            surveyed[later, _REACH] += abs(entry)
+            surveyed[later, _PIVOT] += (entry * upper[each]) * inverse
 
-        size = abs(diag[cell])
+        size, level = abs(diag[cell]), mean * (diag[cell] + row_sum + outer_sum)
         magnitudes += abs(b[cell] - product)
-        norm_factor += abs(product - mean * row_sum) + abs(b[cell] - mean * row_sum)
-        weak += reach > WEAK_DOMINANCE * size
-        if size > PENALTY_RATIO * reach:
+        norm_factor += abs(product - level) + abs(b[cell] - level)
+        weak += reach + outer_reach > WEAK_DOMINANCE * size
+        if size > PENALTY_RATIO * (reach + outer_reach):
             most_dominant = max(most_dominant, size)
         else:
             most = max(most, size)
 
-    if not is_ordered:
-        for cell in range(np.uint64(len(x))):
-            carried[cell, _LOWER_X] = carried[cell, _LOWER_STEP] = 0
-            surveyed[cell, _ROW_SUM] = surveyed[cell, _REACH] = surveyed[cell, _PIVOT] = 0
+    for left in range(0 if can_sweep else len(carried)):
+        carried[left, _PRODUCT] = carried[left, _STEP] = 0
+        _take(surveyed, left)
     has_penalty = 0 < PENALTY_RATIO * most < most_dominant  # such rows would swamp the residual
     sums[_RESIDUAL], sums[_NORM_FACTOR], sums[_WEAK] = magnitudes, norm_factor, weak
-    sums[_UNSUITED] = has_penalty or not is_ordered or face < n_faces
+    sums[_UNSUITED] = has_penalty or not can_sweep or face < n_faces
+    return bandwidth
 
 
 @kernel
 def _forward(
-    owner: Indices,
     neighbour: Indices,
     lower: Floats,
     diag: Floats,
     b: Floats,
     x: Floats,
-    carried: Floats,
     work: Floats,
+    counts: NDArray[np.uint8],
+    coupled: Flags,
+    outer: Floats,
+    carried: Floats,
 ) -> float:
     """Returns the sum of the residual's magnitudes."""
-    magnitudes = 0.0
-    face, n_faces, one = np.uint64(0), np.uint64(len(owner)), np.uint64(1)
+    magnitudes, end, mask = 0.0, np.uint64(0), np.uint64(len(carried) - 1)
     for cell in range(np.uint64(len(x))):
-        value, inverse = x[cell], work[_INVERSE, cell]
-        residual = b[cell] - diag[cell] * value - work[_UPPER_X, cell] - carried[cell, _LOWER_X]
+        value, inverse, slot = x[cell], work[_INVERSE, cell], cell & mask
+        known = diag[cell] * value + work[_UPPER_X, cell] + _from_couplings(cell, coupled, outer)[2]
+        residual = b[cell] - (known + carried[slot, _PRODUCT])
         magnitudes += abs(residual)
-        step = _advance(cell, residual, x, carried, work)
-        while face < n_faces and owner[face] == cell:
-            other, entry = neighbour[face], lower[face]
-            carried[other, _LOWER_X] += entry * value
-            carried[other, _LOWER_STEP] += (entry * inverse) * step
-            face += one
+        step = _step(cell, slot, residual, x, work, carried)
+        face, end = end, end + counts[cell]
+        while face < end:
+            later, entry = neighbour[face] & mask, lower[face]
+            carried[later, _PRODUCT] += entry * value
+            carried[later, _STEP] += (entry * inverse) * step
+            face += np.uint64(1)
     return magnitudes
 
 
 @kernel
-def _backward(owner: Indices, neighbour: Indices, upper: Floats, x: Floats, work: Floats) -> None:
-    left, one = np.uint64(len(owner)), np.uint64(1)
+def _backward(
+    neighbour: Indices, upper: Floats, x: Floats, work: Floats, counts: NDArray[np.uint8]
+) -> None:
+    face = np.uint64(len(neighbour))
     for done in range(len(x)):
         cell, upper_x = np.uint64(len(x) - 1 - done), 0.0
-        while left and owner[left - one] == cell:
-            left -= one
-            upper_x += upper[left] * x[neighbour[left]]
+        first = face - counts[cell]
+        while face > first:
+            face -= np.uint64(1)
+            upper_x += upper[face] * x[neighbour[face]]
         work[_UPPER_X, cell] = upper_x
         x[cell] = work[_HALF, cell] - work[_INVERSE, cell] * upper_x

@@ -7,7 +7,8 @@ from ..backends import Backend, float64_engine, host_array, open_engine
 from ..krylov import METHODS, Method
 from ..krylov.monitor import Ending, IterationControl
 from ..matrix.changes import ChangeDetector, Changes
-from ..matrix.ldu import LduMatrix, epsilon_of
+from ..matrix.distributed import DistributedMatrix, part_of
+from ..matrix.ldu import LduMatrix, MatrixLike, epsilon_of
 from ..preconditioners import PRECONDITIONERS, Preconditioner
 from ..runtime import inputs
 from ..runtime.inputs import Floats
@@ -66,8 +67,12 @@ class Workspace:
     def preconditioner(self) -> Preconditioner:
         return self.set_up.preconditioner
 
-    def fits(self, A: LduMatrix) -> bool:
-        return self.equation.halo.ranks.all(self.is_whole and self.set_up.stored.fits(A))
+    def update(self, A: MatrixLike | DistributedMatrix) -> bool:
+        """Take the matrix if it has this pattern. Returns whether it has."""
+        part = part_of(A)
+        if fits := self.equation.halo.ranks.all(self.is_whole and self.set_up.stored.fits(part)):
+            self.refresh(part)
+        return fits
 
     def refresh(self, A: LduMatrix, changes: Changes | None = None) -> None:
         """Take new coefficients. If they are refused, the old ones stay.

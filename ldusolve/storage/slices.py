@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern
+from ..program.engine import Engine
 from ..program.layout import HEADER, Layout, padded
 from ..runtime.inputs import Indices, require_size
 from ..runtime.jit import Ranged
-from ..runtime.team import Team
 
 
 class Placed(NamedTuple):
@@ -21,8 +21,8 @@ class Placed(NamedTuple):
     places: Indices
 
 
-def lay_out(pattern: Pattern, halo: Halo, height: int, team: Team) -> Placed:
-    n = pattern.n_rows
+def lay_out(pattern: Pattern, halo: Halo, engine: Engine) -> Placed:
+    n, height, team = pattern.n_rows, engine.height, engine.team
     n_slices = -(-n // height)
     widths, templates = np.empty(n_slices, np.int64), np.empty(n_slices, np.int64)
     rows = pattern.offsets, pattern.columns
@@ -39,7 +39,8 @@ def lay_out(pattern: Pattern, halo: Halo, height: int, team: Team) -> Placed:
 
     places = np.empty(pattern.n_entries, np.uint32)
     team.run(_fill, n_slices, *rows, height, templates, words, places, rows=n)
-    n_interior = _interior_first(pattern, height, words) if halo.n_ghosts else n_slices
+    # On a CPU, slices out of order cost more than the messages that they would hide.
+    n_interior = _interior_first(pattern, height, words) if halo.n_ghosts and engine.queues else 0
     layout = Layout(n, pattern.n_entries, height, int(values[-1]), words, halo, n_interior)
     return Placed(pattern, layout, places)
 

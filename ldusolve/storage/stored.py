@@ -10,7 +10,6 @@ from ..program.engine import Engine
 from ..program.operations import Gather, Plan
 from ..runtime.inputs import Indices
 from ..runtime.jit import Ranged
-from ..runtime.team import Team
 from .slices import Placed, lay_out
 
 
@@ -23,7 +22,7 @@ class StoredMatrix:
         engine.require_room(topology.n_cells + 2 * topology.n_faces)
         self.placed, picks = topology.derived(
             ("layout", engine.height, shares_lower),
-            lambda: _arrange(topology, engine.height, shares_lower, engine.team),
+            lambda: _arrange(topology, engine, shares_lower),
         )
         self.matrix = engine.matrix(self.placed.layout, engine.dtype)
         # diag, upper, lower unless it is shared, and a zero for the padding
@@ -70,16 +69,14 @@ def _packed_size(topology: Topology, shares_lower: bool) -> int:
     return topology.n_cells + topology.n_faces * (1 if shares_lower else 2)
 
 
-def _arrange(
-    topology: Topology, height: int, shares_lower: bool, team: Team
-) -> tuple[Placed, Indices]:
+def _arrange(topology: Topology, engine: Engine, shares_lower: bool) -> tuple[Placed, Indices]:
     """The layout, and where each of its values lies among the packed coefficients."""
     pattern, sides, _, _ = topology.rows
-    _, layout, places = placed = lay_out(pattern, topology.halo, height, team)
+    _, layout, places = placed = lay_out(pattern, topology.halo, engine)
     n = topology.n_cells
     picks = np.full(layout.n_values, _packed_size(topology, shares_lower), np.uint32)
     picks[:n] = np.arange(n, dtype=np.uint32)
-    team.run(
+    engine.team.run(
         _pick_sides, len(sides), sides, places, n, 0 if shares_lower else topology.n_faces, picks
     )
     return placed, picks

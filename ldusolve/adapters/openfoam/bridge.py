@@ -37,7 +37,7 @@ class Controls(NamedTuple):
 
 
 class _LightPath:
-    """For one field and its controls. Each time that it declines, it rests for twice as long."""
+    """For one field and its controls. Each time that it declines, it rests for longer."""
 
     def __init__(self, controls: Controls) -> None:
         inputs.require_choice("backend", controls.backend, BACKENDS)
@@ -47,7 +47,7 @@ class _LightPath:
         )  # fmt: skip
         self._is_allowed = controls.method == controls.preconditioner == "auto"
         self._is_allowed &= not controls.recycle
-        self._resting, self._rest = 0, 1
+        self._resting = self._rest = 0
 
     def solve(self, A: FoamMatrix, b: Floats, x: Floats) -> Swept | None:
         self._resting -= 1
@@ -55,8 +55,9 @@ class _LightPath:
             return None
         system = A.diag, A.internal, A.couplings(), b, x
         swept = sweep(*system, self._criteria, A.ranks, symmetric=A.symmetric)
-        self._resting = 0 if swept else self._rest
-        self._rest = 1 if swept else min(2 * self._rest, _LONGEST_REST)
+        # A symmetric matrix is most often the pressure's, which stays as it is.
+        longer = min((8 if A.symmetric else 2) * max(self._rest, 1), _LONGEST_REST)
+        self._resting = self._rest = 0 if swept else longer
         return swept
 
 

@@ -33,7 +33,7 @@ def compile_kernels() -> None:
     words, table, indices = types.int64[::1], types.int64[:, ::1], types.uint32[::1]
     for values in types.float32[::1], types.float64[::1]:
         for kernel, *arguments in (
-            (messages.post, words, table), (messages.wait, words, table),
+            (messages.exchange, words, table),
             (messages.add_up, words, values), (indexed.pick, indices, values, values),
         ):  # fmt: skip
             kernel.compiled.compile((types.int64, types.int64, *arguments))
