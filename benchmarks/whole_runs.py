@@ -85,7 +85,7 @@ def _cavity(case: Case, side: float, n_ranks: int) -> None:
         case.substitute(file, r"\bempty;", f"{wall};")
     case.append("constant/transportProperties", "nu 1e-4;")
     case.append(CONTROL, f"deltaT {0.05 / side}; writeFormat binary;")
-    case.substitute(SOLUTION, r"\bPCG;", "GAMG; smoother GaussSeidel;")
+    case.substitute(SOLUTION, r"PCG;\s+preconditioner\s+DIC;", "GAMG; smoother GaussSeidel;")
     case.run("blockMesh")
     case.decompose(n_ranks)
 
