@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backends.cpu.lanes import prefetch
 from ..matrix.penalty import PENALTY_RATIO
 from ..matrix.snapshot import WEAK_DOMINANCE
 from ..runtime import arrays
@@ -28,8 +29,10 @@ from .stopping import Criteria
 
 Flags = NDArray[np.bool_]
 
-_MOST_SWEEPS = 24  # beyond which a Krylov method repays its set-up
+_MOST_SWEEPS = 16  # beyond which a Krylov method repays its set-up
 _THREADS, _THREADED_CELLS = 8, 500_000  # from where one on threads beats sweeps on one
+
+_CACHED, _AHEAD = 2**15, 48  # a longer ring leaves the cache, and is fetched this many faces ahead
 
 _RESIDUAL, _NORM_FACTOR, _WEAK, _UNSUITED = range(4)
 
@@ -192,7 +195,7 @@ def _begin(
 ) -> int:
     """The first forward half. Returns the bandwidth: if the ring was too short, all is void."""
     magnitudes = norm_factor = most = most_dominant = 0.0
-    weak, bandwidth, can_sweep = 0, 0, True
+    weak, bandwidth, can_sweep, is_scattered = 0, 0, True, len(carried) > _CACHED
     face, n_faces, mask = np.uint64(0), np.uint64(len(owner)), np.uint64(len(carried) - 1)
     for cell in range(np.uint64(len(x))):
         first, slot, upper_x = face, cell & mask, 0.0
@@ -212,6 +215,11 @@ def _begin(
         product = diag[cell] * value + upper_x + outer_x + carried[slot, _PRODUCT]
         step = _step(cell, slot, b[cell] - product, x, work, carried)
         for each in range(first, face):
+            if is_scattered and each + np.uint64(_AHEAD) < n_faces:
+                ahead = neighbour[each + np.uint64(_AHEAD)]
+                prefetch(x, ahead)
+                prefetch(carried, np.uint64(2) * (ahead & mask))
+                prefetch(surveyed, np.uint64(3) * (ahead & mask))
             later, entry = neighbour[each] & mask, lower[each]
             carried[later, _PRODUCT] += entry * value
             carried[later, _STEP] += (entry * inverse) * step

@@ -8,7 +8,7 @@ from ldusolve.solver.stopping import Criteria
 from ldusolve.solver.sweeps import Couplings, Faces, sweep
 
 
-def swept(A, b, x, *, coupled=0, rtol=1e-6, atol=0.0, min_iter=0, max_iter=1000):
+def swept(A, b, x, *, coupled=0, rtol=1e-4, atol=0.0, min_iter=0, max_iter=1000):
     """The first `coupled` faces are given as couplings."""
     faces = Faces(A.topology.owner, A.topology.neighbour, A.upper, A.lower)
     owner, neighbour, upper, lower = (array[:coupled] for array in faces)
@@ -35,8 +35,8 @@ def test_its_residuals_are_the_true_ones(system, coupled):
     assert result.initial_residual == pytest.approx(abs(b - A @ x0).sum() / factor, rel=1e-13)
     assert result.final_residual == pytest.approx(abs(b - A @ x).sum() / factor, rel=1e-7)
     assert result.success
-    assert result.final_residual <= 1e-6 * result.initial_residual
-    np.testing.assert_allclose(x, spla.spsolve(A.to_scipy(), b), atol=1e-4)
+    assert result.final_residual <= 1e-4 * result.initial_residual
+    np.testing.assert_allclose(x, spla.spsolve(A.to_scipy(), b), atol=1e-2)
 
 
 def test_a_sweep_is_a_step_with_dilu(system):

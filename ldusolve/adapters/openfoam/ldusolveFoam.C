@@ -3,7 +3,10 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <malloc.h>
+
 #include <cfenv>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <vector>
@@ -47,11 +50,23 @@ std::string takeError()
     return utf8 ? utf8 : "an unprintable Python error";
 }
 
+// Python's objects fill the heap's holes, so OpenFOAM's temporary fields move to its top. glibc would
+// hand those back to the system at each free, and fault them in again at the next step.
+void keepFreedMemory()
+{
+#ifdef __GLIBC__
+    if (std::getenv("MALLOC_TRIM_THRESHOLD_") || std::getenv("GLIBC_TUNABLES")) return;
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 1 << 30);
+#endif
+}
+
 // The module bridge.py, or null with an exception pending. Python is never finalised.
 PyObject* importBridge()
 {
     if (!Py_IsInitialized())
     {
+        keepFreedMemory();
         PyConfig config;
         PyConfig_InitPythonConfig(&config);
         config.install_signal_handlers = 0;
