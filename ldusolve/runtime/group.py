@@ -100,7 +100,12 @@ class Group:
             elif self._listener.poll(_NAP):
                 is_awake = self._answer_bell()
 
-        news = self.world.broadcast(news, doze)
+        try:
+            news = self.world.broadcast(news, doze)
+        except BaseException:  # a rank that failed has not answered, and its ring must not linger
+            while self.leads and self._answer_bell():
+                pass
+            raise
         if not is_awake:
             self._answer_bell()
         return news

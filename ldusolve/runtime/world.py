@@ -8,6 +8,7 @@ wherever the others have got to. So all of them hear of it, and no message is le
 import ctypes
 import os
 import pickle
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -76,7 +77,8 @@ class World(Ranks):
         self.serial = 0  # of the last matrix that the ranks made together
         self._depth = 0  # of `together` blocks
         self._shared: BaseException | None = None  # on its way out of those, on all ranks
-        self._interrupt: KeyboardInterrupt | None = None  # that came while it waited
+        self._interrupt: KeyboardInterrupt | None = None  # kept for the next `largest`
+        self._defers = False
         self._subsets: dict[tuple[int, ...], World | None] = {}
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
         machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
@@ -102,7 +104,15 @@ class World(Ranks):
         return self
 
     def __enter__(self) -> None:
+        """Ctrl-C is deferred, because it must not leave a round of messages half done."""
+        if not self._depth and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            with suppress(ValueError):  # not the main thread, which alone hears signals
+                signal.signal(signal.SIGINT, self._defer)
+                self._defers = True
         self._depth += 1
+
+    def _defer(self, *_: object) -> None:
+        self._interrupt = KeyboardInterrupt()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
@@ -115,6 +125,9 @@ class World(Ranks):
             self._depth -= 1
             if not self._depth:
                 self._shared = None
+            if self._defers and not self._depth:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+                self._defers = False
 
     def _end_quietly(self) -> None:
         interrupt, self._interrupt = self._interrupt, None
@@ -178,17 +191,9 @@ class World(Ranks):
         return exchange
 
     def _wait(self, *requests: MPI.Request, pause: Callable[[], None] = _give_way) -> None:
-        """MPI's own wait spins, which starves the awaited rank if it shares this core.
-
-        Ctrl-C must not leave a round half done, so it is kept for the next `largest`.
-        """
-        while True:
-            try:
-                while not MPI.Request.Testall(requests):
-                    pause()
-                return
-            except KeyboardInterrupt as interrupt:
-                self._interrupt = interrupt
+        """MPI's own wait spins, which starves the awaited rank if it shares this core."""
+        while not MPI.Request.Testall(requests):
+            pause()
 
     def _reduce(
         self, failed: bool, values: Sequence[float], pause: Callable[[], None] = _give_way

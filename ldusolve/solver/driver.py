@@ -15,6 +15,7 @@ from .workspace import Workspace
 def drive(
     workspace: Workspace, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats
 ) -> Solution:
+    require_whole(workspace.is_whole)
     equation = workspace.equation
     regions, penalty = equation.regions, equation.penalty
     if penalty:
@@ -44,6 +45,11 @@ def drive(
         final = test.norm(refinement.true.residual)
         workspace.observe(solution.iterations, test.norm(first.residual) / final, start / final)
     return solution
+
+
+def require_whole(is_whole: bool) -> None:
+    if not is_whole:
+        raise ValueError("the last update was interrupted; call update again")
 
 
 def _recycle(recycler: Recycler | None, refinement: Refinement) -> Recycler | None:

@@ -24,7 +24,7 @@ from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..runtime.ranks import ALONE, T
 from ..runtime.team import Team
-from .driver import drive
+from .driver import drive, require_whole
 from .solution import Solution
 from .stopping import Criteria
 from .workspace import Options, Workspace
@@ -109,7 +109,8 @@ class Merged:
     def update(self, A: MatrixLike | DistributedMatrix) -> bool:
         assert isinstance(A, DistributedMatrix)
         part = unjoined(A)
-        if not self._world.all(self.is_whole and self._matrix.fits(part)):
+        is_whole = self.is_whole and (not self._group.leads or self.workspace.is_whole)
+        if not self._world.all(is_whole and self._matrix.fits(part)):
             return False
         self.is_whole = False  # until the leaders have heard what changed
         changes = self._matrix.share(part)
@@ -127,6 +128,7 @@ class Merged:
         return True
 
     def drive(self, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats) -> Solution:
+        require_whole(self.is_whole)
         cells = self._matrix.cells
         self._b[cells] = b
         if x0 is not None:

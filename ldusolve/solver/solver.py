@@ -134,8 +134,6 @@ class Solver:
             self._ranks.require_same(
                 rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter, check=check
             )
-            if not workspace.is_whole:
-                raise ValueError("the last update was interrupted; call update again")
             n = workspace.n_cells
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
             if self._ranks.any(x0 is not None) and x0 is None:

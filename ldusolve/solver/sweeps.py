@@ -58,7 +58,6 @@ class Swept(NamedTuple):
     initial_residual: float
     final_residual: float
     iterations: int
-    success: bool
 
 
 def sweep(
@@ -92,9 +91,9 @@ def sweep(
     tolerance = max(criteria.atol, criteria.rtol * history[0])
     while math.isfinite(history[-1] + unit):
         done, is_met = len(history) - 1, history[-1] <= tolerance
-        if done >= (criteria.min_iter if is_met else criteria.most_iterations):
-            return Swept(history[0], history[-1], done, is_met)
-        if done and not is_met and not _is_promising(history, tolerance, criteria):
+        if is_met and done >= criteria.min_iter:
+            return Swept(history[0], history[-1], done)
+        if not (is_met or _is_promising(history, tolerance, criteria)):
             break
         _backward(faces.neighbour, faces.upper, x, *scratch.rows)
         if couplings:
@@ -107,12 +106,12 @@ def sweep(
 
 
 def _is_promising(history: list[float], tolerance: float, criteria: Criteria) -> bool:
-    """Whether the last sweep's rate would end the solve soon enough."""
-    if not history[-1] < history[-2]:
-        return False
-    left = _MOST_SWEEPS - (len(history) - 1)
-    reached = history[-1] * (history[-1] / history[-2]) ** max(left, 0)
-    return criteria.most_iterations <= _MOST_SWEEPS or reached <= tolerance
+    """Whether the last sweep's rate would meet the tolerance soon enough."""
+    left = min(_MOST_SWEEPS, criteria.most_iterations) - (len(history) - 1)
+    if left <= 0 or len(history) == 1:
+        return left > 0
+    rate = history[-1] / history[-2] if history[-1] < history[-2] else 1.0
+    return history[-1] * rate**left <= tolerance
 
 
 _PRODUCT, _STEP = range(2)  # of `carried`: Lx, and L times the forward half's steps
@@ -194,7 +193,8 @@ def _begin(
     sums: Floats,
 ) -> int:
     """The first forward half. Returns the bandwidth: if the ring was too short, all is void."""
-    magnitudes = norm_factor = most = most_dominant = 0.0
+    magnitudes = norm_factor = most = most_dominant = most_alone = 0.0
+    least = np.inf
     weak, bandwidth, can_sweep, is_scattered = 0, 0, True, len(carried) > _CACHED
     face, n_faces, mask = np.uint64(0), np.uint64(len(owner)), np.uint64(len(carried) - 1)
     for cell in range(np.uint64(len(x))):
@@ -231,7 +231,10 @@ def _begin(
         magnitudes += abs(b[cell] - product)
         norm_factor += abs(product - level) + abs(b[cell] - level)
         weak += reach + outer_reach > WEAK_DOMINANCE * size
-        if size > PENALTY_RATIO * (reach + outer_reach):
+        least = min(least, size)
+        if reach + outer_reach == 0:
+            most_alone = max(most_alone, size)
+        elif size > PENALTY_RATIO * (reach + outer_reach):
             most_dominant = max(most_dominant, size)
         else:
             most = max(most, size)
@@ -239,7 +242,9 @@ def _begin(
     for left in range(0 if can_sweep else len(carried)):
         carried[left, _PRODUCT] = carried[left, _STEP] = 0
         _take(surveyed, left)
-    has_penalty = 0 < PENALTY_RATIO * most < most_dominant  # such rows would swamp the residual
+    # Penalty rows would swamp the residual. But OpenFOAM cuts a wall cell's faces and leaves it an
+    # ordinary diagonal, which may well dwarf the least.
+    has_penalty = max(most_dominant / least, most_alone / max(most, least)) > PENALTY_RATIO
     sums[_RESIDUAL], sums[_NORM_FACTOR], sums[_WEAK] = magnitudes, norm_factor, weak
     sums[_UNSUITED] = has_penalty or not can_sweep or face < n_faces
     return bandwidth

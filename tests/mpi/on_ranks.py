@@ -320,13 +320,14 @@ def ctrl_c_on_a_waiting_rank():
     A, b = poisson_block(12)
     solver = ldu.Solver(A)
     if RANK == LAST:
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
         signal.setitimer(signal.ITIMER_REAL, 0.05)
     else:
         time.sleep(0.5)
     with pytest.raises(KeyboardInterrupt):
         solver.solve(b)
     assert solver.solve(b).success
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def main(checks):

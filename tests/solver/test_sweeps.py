@@ -34,7 +34,6 @@ def test_its_residuals_are_the_true_ones(system, coupled):
     factor = abs(A @ x0 - level).sum() + abs(b - level).sum()
     assert result.initial_residual == pytest.approx(abs(b - A @ x0).sum() / factor, rel=1e-13)
     assert result.final_residual == pytest.approx(abs(b - A @ x).sum() / factor, rel=1e-7)
-    assert result.success
     assert result.final_residual <= 1e-4 * result.initial_residual
     np.testing.assert_allclose(x, spla.spsolve(A.to_scipy(), b), atol=1e-2)
 
@@ -42,13 +41,17 @@ def test_its_residuals_are_the_true_ones(system, coupled):
 def test_a_sweep_is_a_step_with_dilu(system):
     A, b, x = system
     expected = x + ldu.aspreconditioner(A, preconditioner="dilu") @ (b - A @ x)
-    assert swept(A, b, x, max_iter=1)[2:] == (1, False)
+    assert swept(A, b, x, rtol=0.9).iterations == 1
     np.testing.assert_allclose(x, expected, rtol=1e-12)
 
 
 def test_min_iter_beats_the_tolerance_and_max_iter(system):
-    assert swept(*system, atol=10)[2:] == (0, True)
-    assert swept(*system, atol=10, min_iter=3, max_iter=1)[2:] == (3, True)
+    assert swept(*system, atol=10).iterations == 0
+    assert swept(*system, atol=10, min_iter=3, max_iter=1).iterations == 3
+
+
+def test_it_leaves_a_short_max_iter_to_a_stronger_method(system):
+    assert swept(*system, max_iter=2) is None
 
 
 def spoil(A, b, fault):
@@ -58,6 +61,11 @@ def spoil(A, b, fault):
             diag /= 1.5
         case "penalty":
             diag[5] = 1e20
+        case "penalty beside a large cell":
+            diag[5], diag[50] = 1e6, 5e3
+        case "penalty among dominant rows":
+            diag *= 1e5
+            diag[5] = 1e30
         case "zero":
             diag[0] = 0
         case "nan":
@@ -72,7 +80,19 @@ def spoil(A, b, fault):
 
 
 @pytest.mark.parametrize(
-    "fault", ["weak", "penalty", "zero", "nan", "diverging", "unsorted", "reversed", "tight"]
+    "fault",
+    [
+        "weak",
+        "penalty beside a large cell",
+        "penalty among dominant rows",
+        "penalty",
+        "zero",
+        "nan",
+        "diverging",
+        "unsorted",
+        "reversed",
+        "tight",
+    ],
 )
 def test_it_declines_and_leaves_no_trace(system, fault):
     (A, b, x0), x = system, system[2].copy()

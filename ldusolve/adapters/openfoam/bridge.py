@@ -100,7 +100,7 @@ def solve(
                 "strongly dominant systems, as of velocity and turbulence, are swept on the CPU,"
                 " which is faster than sending them to the GPU"
             )
-        return *swept, ""
+        return *swept, True, ""
 
     solution = _solver(mesh, field, controls).given(A.whole(mesh)).solve(
         b, x, rtol=controls.rel_tol, atol=controls.tolerance, norm="openfoam",
