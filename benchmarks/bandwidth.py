@@ -47,7 +47,7 @@ def bandwidth(run: Run) -> Iterator[Table]:
 def _bytes_of_an_iteration(solver: Solver) -> int:
     workspace, recorder = solver._open_workspace(), Recorder()
     assert isinstance(workspace, Workspace)
-    method = workspace._methods[workspace.method.name]
+    method = workspace._methods[workspace.ladder.rung.method, workspace.engine]
     assert isinstance(method, Recurrence)
     method.step(recorder, Recorder.norm_l2)
     return sum(map(_bytes_of, recorder.finish()))

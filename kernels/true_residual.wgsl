@@ -22,7 +22,7 @@ fn main(thread: Thread) {
     if halted.x != 0u { return; }
     let mean = registers[parameters.mean];
     var norms = vec4(Real(0));
-    var scaled = vec3(Real(0));
+    var scaled = vec4(Real(0));
     for (var t = thread.grid.x; t < parameters.threads; t += thread.groups.x * GROUP) {
         let row = row_at(t);
         let i = row.index;
@@ -32,6 +32,7 @@ fn main(thread: Thread) {
         if parameters.has_keep != 0u { kept = keep[i]; }
 
         var row_sum = diagonal;
+        var reach = Real(0);
         var product = diagonal * x[i];
         var bound = abs(product) + abs(right);
         for (var k = 0u; k < row.width; k += 4u) {
@@ -41,21 +42,23 @@ fn main(thread: Thread) {
             product += sum_of(terms);
             bound += sum_of(abs(terms));
             row_sum += sum_of(entries);
+            reach += sum_of(abs(entries));
         }
 
         let residual = kept * (right - product);
         out[i] = residual;
         let level = mean * row_sum;
         let factor = kept * (abs(product - level) + abs(right - level));
-        norms += vec4(factor, Real(0), residual * residual, abs(residual));
-        if diagonal != Real(0) {  // padding has none
-            let ratios = vec3(right - product, bound, right) * (Real(1) / diagonal);
+        norms += vec4(factor, (kept * bound) * (kept * bound), residual * residual, abs(residual));
+        let size = max(abs(diagonal), reach);
+        if size != Real(0) && bound != Real(0) {  // padding is all zeros
+            let ratios = vec4(vec3(right - product, bound, right) * (Real(1) / size), residual / bound);
             scaled += ratios * ratios;
         }
     }
     let first = group_fold(thread.lane, norms);
     workgroupBarrier();
-    let second = group_fold(thread.lane, vec4(scaled, Real(0)));
+    let second = group_fold(thread.lane, scaled);
     if thread.lane == 0u {
         partials[parameters.first_norm + thread.group.x] = first;
         partials[parameters.first_scaled + thread.group.x] = second;

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     print(f"{'Size':<18}{A.n_cells:,} cells, {A.n_faces:,} faces")
     if A.n_cells:
         _show(_rows(scanner.scan(A, invertible=False)))
-    snapshot = scanner.scan(A)  # refuses a zero diagonal, now that the rest has been said
+    snapshot = scanner.scan(A)  # refuses an empty row, now that the rest has been said
     _show(_constraints(snapshot, source))
     method = choose_method("auto", snapshot).name
     preconditioner = choose_preconditioner("auto", snapshot, engine).name

@@ -251,22 +251,24 @@ class Bench:
         yield Outcome("calculate", dtype, False, value, expected, abs(expected))
 
     def true_residual(self) -> Iterator[Outcome]:
-        M, d = self.M, self.M.diagonal()
+        M, d = self.M, abs(self.M.diagonal())
+        d = np.maximum(d, abs(M) @ np.ones(self.n) - d)
         (x, on_x), (b, on_b), (w, on_w), (_, out) = (self.random(s, np.float64) for s in range(4))
         self.write(on_w, keep := (w > -0.8) * 1.0)
         sums = self.run(lambda k: k.true_residual(out, self.stored.matrix, on_x, on_b, on_w, k.one))
         r, terms, m = b - M @ x, abs(b) + abs(M) @ abs(x), M @ np.ones(self.n)
         yield Outcome("true_residual", np.float64, True, self.read(out), keep * r, terms)
         factor = keep * (abs(M @ x - m) + abs(b - m))
+        scaled = [(each / d) ** 2 for each in (r, terms, b)]
         expected = [
             factor,
+            keep * terms**2,
             keep * r**2,
             keep * abs(r),
-            (r / d) ** 2,
-            (terms / d) ** 2,
-            (b / d) ** 2,
+            *scaled,
+            keep * (r / terms) ** 2,
         ]
-        scale = [terms + 2 * abs(d), terms**2, terms, *[(terms / d) ** 2] * 3]
+        scale = [terms + 2 * d, terms**2, terms**2, terms, *[scaled[1]] * 3, np.ones(self.n)]
         yield Outcome(
             "true_residual, its sums", np.float64, True, sums, np.sum(expected, 1), np.sum(scale, 1)
         )

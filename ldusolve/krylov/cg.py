@@ -2,6 +2,7 @@
 
 from ..program.recorder import Recorder
 from .method import Norm, Recurrence
+from .monitor import Ending, IterationControl
 
 
 class ConjugateGradients(Recurrence):
@@ -10,6 +11,12 @@ class ConjugateGradients(Recurrence):
     def allocate(self) -> None:
         self.z, self.p, self.q = self.workspace(3)
         self.last = self.engine.variables(2)  # the last iteration's rho and curvature
+        self.least_step = self.engine.variables(1)
+
+    def solve(self, control: IterationControl) -> Ending:
+        # A step against the direction shows that the matrix, or M, is indefinite.
+        self.engine.set(self.least_step, [0 if control.definite else -1e38])
+        return super().solve(control)
 
     def start(self, k: Recorder) -> None:
         for vector in self.x, self.p, self.q:
@@ -37,3 +44,4 @@ class ConjugateGradients(Recurrence):
 
         self.monitor.check(k, norm(k, r))
         self.monitor.halt_if(k, alpha * alpha, k.zero)
+        self.monitor.halt_if(k, alpha, k.load(self.least_step[0]))

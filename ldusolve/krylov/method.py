@@ -18,7 +18,7 @@ class Method(ABC):
     """Solves `Ax = r` from `x = 0`, and uses `r` up. The caller scales `r` to order one."""
 
     def __init__(self, M: Preconditioner, x: Vector, r: Vector, restart: int) -> None:
-        self.engine, self.A, self.M = M.engine, M.stored.matrix, M
+        self.engine, self.A, self.M = M.engine, M.system, M
         self.x, self.r, self.restart = x, r, restart
         self.allocate()
 

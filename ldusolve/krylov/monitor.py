@@ -25,6 +25,7 @@ class Ending(Enum):
     LIMIT = "it ran out of iterations"
     BREAKDOWN = "the method broke down or diverged"
     STALLED = "the residual had stopped falling"
+    SLOW = "the residual fell too slowly"
 
 
 @dataclass
@@ -40,6 +41,8 @@ class IterationControl:
     patience: float  # iterations that may pass without a new best residual
     report: Callable[[list[float]], None] | None  # is given `residuals` as they grow
     stepwise: bool  # even an engine that queues must report after each iteration
+    horizon: float = math.inf  # iterations within which its rate must promise the target
+    definite: bool = False  # whether CG breaks down at a sign of an indefinite matrix
     residuals: list[float] = field(default_factory=list)
 
     @property
@@ -63,9 +66,18 @@ class IterationControl:
             best = np.argmin([self.initial, *self.residuals])
             if done - best > self.patience:
                 return Ending.STALLED
+        if done % _WINDOW == 0 and self._is_slow():
+            return Ending.SLOW
         if self.report:
             self.report(self.residuals)
         return None
+
+    def _is_slow(self) -> bool:
+        """By the rate of its second half. Methods often speed up, so an early rate counts less."""
+        done, best = len(self.residuals), min(self.residuals)
+        rate = math.log(min(self.residuals[: done // 2]) / best) / (done / 2)
+        allowed = self.horizon * min(max(1, 0.4 * self.horizon / done), 4) - done
+        return self.horizon < math.inf and math.log(best / self.target) > rate * allowed
 
 
 class Monitor:
@@ -106,7 +118,7 @@ class Monitor:
             count = int(state[_COUNT])
             self._seconds = (time.perf_counter() - started) / count
             ending = control.extend(state[_LOG + 1 : _LOG + 1 + count].tolist())
-            if state[_HALTED] and ending in (None, Ending.STALLED):
+            if state[_HALTED] and ending in (None, Ending.STALLED, Ending.SLOW):
                 ending = Ending.BREAKDOWN
         if ending is Ending.REACHED and control.residuals[-1] > 0:
             self._rate = math.log(control.initial / control.residuals[-1]) / len(control.residuals)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 else:  # SciPy takes long to import
     SciPyMatrix = NewType("SciPyMatrix", object)
 
-SYMMETRY_SLACK = 16  # roundings by which the two sides of a face may differ
+_ROUNDINGS, _ASSEMBLY_NOISE = 16, 1e-12  # by which the two sides of a symmetric face may differ
 
 
 class LduMatrix:
@@ -143,7 +143,7 @@ class LduMatrix:
 
     @property
     def is_symmetric(self) -> bool:
-        """Whether the present values are symmetric, to the rounding of their type."""
+        """Whether the present values are symmetric, to 1e-12 or to the rounding of their type."""
         return self._lower is self._upper or first_asymmetry(self) is None
 
     def __matmul__(self, x: ArrayLike) -> Floats:
@@ -270,7 +270,7 @@ def first_asymmetry(A: LduMatrix) -> tuple[int, int] | None:
     folded = np.zeros(A.n_faces, np.bool_)
     folded[rows.loops] = folded[rows.repeats[:, 0] // 2] = True
     owner, neighbour = A.topology.owner, A.topology.neighbour
-    slack, diag = SYMMETRY_SLACK * A._epsilon, inputs.frozen(halo.extend(diag))
+    slack, diag = max(_ROUNDINGS * A._epsilon, _ASSEMBLY_NOISE), inputs.frozen(halo.extend(diag))
     face = _first_asymmetry(owner, neighbour, diag, upper, lower, folded, slack)
     cells = None if face < 0 else halo.numbers(np.array([owner[face], neighbour[face]])).tolist()
     return next(((row, column) for row, column in filter(None, halo.ranks.gather(cells))), None)

@@ -1,7 +1,7 @@
 """Penalty rows: those that fix a value with a diagonal that dwarfs the rest of the matrix.
 
 Their residuals are huge even at round-off, so they are settled by relaxation and left out
-of the norms.
+of the reported norms.
 """
 
 from dataclasses import dataclass
@@ -50,9 +50,15 @@ def find_penalty(
     size, dominant = halo.extend(np.abs(diag)), halo.extend(dominant)
     usual = np.full(len(size), np.median(medians or largest))
     reach = np.zeros(len(size))
-    for ours, theirs, entries in (owner, neighbour, upper), (neighbour, owner, lower):
+    for ours, theirs, entries, mirrors in (
+        (owner, neighbour, upper, lower),
+        (neighbour, owner, lower, upper),
+    ):
         faces = np.flatnonzero(dominant[ours])
-        np.add.at(reach, ours[faces], np.abs(entries[faces]))
+        # What the cap changes in this row comes back through the other row's entry.
+        with np.errstate(all="ignore"):
+            echoes = np.fmax(1, np.abs(mirrors[faces]) / size[theirs[faces]])
+            np.add.at(reach, ours[faces], np.nan_to_num(np.abs(entries[faces]) * echoes))
         faces = faces[~dominant[theirs[faces]]]
         np.minimum.at(usual, ours[faces], size[theirs[faces]])
     rows = np.flatnonzero((dominant & (size / PENALTY_RATIO > usual))[: len(diag)])

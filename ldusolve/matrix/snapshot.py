@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.inputs import EPSILON, Floats, Indices, frozen
-from ..runtime.jit import Ranged
+from ..runtime.jit import Ranged, inline
 from ..runtime.team import Team
 from .ldu import LduMatrix, epsilon_of, first_asymmetry, require_finite, values_of
 from .penalty import PENALTY_RATIO, Penalty, find_penalty
@@ -16,11 +17,25 @@ from .topology import Coefficients, Topology
 
 WEAK_DOMINANCE = 0.97  # the share of the diagonal that off-diagonals reach in a weak row
 
-# What a row can be. A balanced row's row sum and column sum both vanish.
-BALANCED, DOMINANT, CUT, POSITIVE, NEGATIVE, UNUSABLE = _FLAGS = [1 << bit for bit in range(6)]
+# What a row can be. A balanced one sums to zero, and a leaking one is balanced while its column is
+# not. A doubtful one gives no proof of regularity, and a lopsided one dwarfs its own diagonal.
+_FLAGS = [1 << bit for bit in range(10)]
+BALANCED, LEAKING, DOMINANT, UNUSABLE, HOLLOW, CUT, POSITIVE, NEGATIVE, DOUBTFUL, LOPSIDED = _FLAGS
 
+_STIFF = 1e4  # the contrast from which a row's strong faces hide its weak ones
+_LOPSIDED = 1e3
 _BLOCK = 4096
-_LEAST, _MOST, _LEAST_DOMINANT, _MOST_DOMINANT, _WEAK, _ANY = range(6)
+_LEAST, _LEAST_DOMINANT, _SOFTEST, _MOST, _MOST_DOMINANT, _CONTRAST, _WEAK, _ANY = range(8)
+
+
+class Stiffness(NamedTuple):
+    """Stiff faces tie cells into a lump, which only its weak faces hold in place.
+
+    A residual there moves `x` by its ratio to those, not to the diagonal.
+    """
+
+    contrast: float = 1.0  # the most by which such a row dwarfs what holds it
+    softest: float = math.inf  # the least that holds one
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +49,14 @@ class Snapshot:
     topology: Topology
     coefficients: Coefficients
     row_sums: Floats  # exactly 0 where they vanish to rounding
-    flags: NDArray[np.uint8]  # for each row
+    flags: NDArray[np.uint8]  # for each row, the first eight
     any_flags: int
     magnitude: float  # of an ordinary diagonal
     weak_share: float  # of the rows that are at most weakly dominant
     penalty: Penalty | None
+    stiffness: Stiffness
+    least: float  # of the ordinary diagonals
+    row_weights: Floats | None = None  # that make the columns of floating regions sum to zero
 
     @property
     def exponent(self) -> int:
@@ -75,31 +93,33 @@ class Snapshot:
 class RowScanner:
     """Takes snapshots of the matrices on one topology, in arrays that it keeps."""
 
-    def __init__(self, topology: Topology, team: Team) -> None:
-        self.topology, self._team = topology, team
+    def __init__(self, topology: Topology, team: Team, *, needs_diagonal: bool = False) -> None:
+        self.topology, self._team, self._needs_diagonal = topology, team, needs_diagonal
         self._row_sums = np.empty(topology.n_cells)
         self._flags = np.empty(topology.n_cells, np.uint8)
 
     def scan(self, A: LduMatrix, *, invertible: bool = True) -> Snapshot:
-        """Refuses non-finite values. If `invertible`, also a zero diagonal, and caps penalties."""
+        """Refuses non-finite values. If `invertible`, also an empty row, and caps penalties."""
         n, (pattern, sides, _, _) = A.n_cells, self.topology.rows
         with np.errstate(invalid="ignore", over="ignore"):
             coefficients = self.topology.fold(*values_of(A))
-        blocks = np.empty((-(-n // _BLOCK), 6))
+        blocks = np.empty((-(-n // _BLOCK), 8))
         self._team.run(
-            _scan, len(blocks), pattern.offsets, sides, *coefficients,
+            _scan, len(blocks), pattern.offsets, pattern.columns, sides, *coefficients,
             coefficients.shares_lower, epsilon_of(A), self._row_sums, self._flags, blocks, rows=n,
         )  # fmt: skip
-        own_flags = int(np.bitwise_or.reduce(blocks[:, _ANY].astype(np.uint8)))
-        if own_flags & UNUSABLE:
-            self._refuse(A, coefficients.diag, invertible)
+        own_flags = int(np.bitwise_or.reduce(blocks[:, _ANY].astype(np.uint16)))
+        if own_flags & (refused := UNUSABLE | HOLLOW * self._needs_diagonal):
+            self._refuse(A, coefficients.diag, refused * invertible)
 
         halo = self.topology.halo
-        lows = blocks[:, [_LEAST, _LEAST_DOMINANT]].min(axis=0, initial=np.inf)
-        highs = blocks[:, [_MOST, _MOST_DOMINANT]].max(axis=0, initial=0)
+        lows = blocks[:, :_MOST].min(axis=0, initial=np.inf)
+        highs = blocks[:, _MOST:_WEAK].max(axis=0, initial=0)
         found = halo.ranks.largest(*-lows, *highs, *(own_flags & flag for flag in _FLAGS))
-        least, least_dominant, (most, most_dominant) = -found[0], -found[1], found[2:4]
-        any_flags, weak = int(sum(found[4:])), halo.ranks.total(blocks[:, _WEAK].sum(keepdims=True))
+        least, least_dominant, softest = (-float(low) for low in found[:_MOST])
+        most, most_dominant, contrast = map(float, found[_MOST:_WEAK])
+        any_flags = int(sum(found[_WEAK:]))
+        weak = halo.ranks.total(blocks[:, _WEAK].sum(keepdims=True))
         if most == 0:  # every row is dominant
             least = most = least_dominant
         magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
@@ -115,15 +135,50 @@ class RowScanner:
         return Snapshot(
             A, self.topology, coefficients, self._row_sums, self._flags, any_flags,
             min(max(magnitude, 1e-300), 1e300), weak[0] / max(halo.total, 1), penalty,
+            Stiffness(max(contrast, 1.0), softest), least,
         )  # fmt: skip
 
-    def _refuse(self, A: LduMatrix, diag: Floats, invertible: bool) -> None:
+    def _refuse(self, A: LduMatrix, diag: Floats, refused: int) -> None:
         require_finite(A)
-        if invertible:
-            row = np.argmax(self._flags & UNUSABLE)
-            if diag[row] == 0:
-                raise ValueError(f"zero diagonal in row {row}")
+        if not refused:
+            return
+        row = np.argmax((self._flags & refused) != 0)
+        if diag[row] != 0:
             raise ValueError(f"the coefficients of row {row} overflow float64 when summed")
+        if self._flags[row] & UNUSABLE:
+            raise ValueError(f"zero diagonal in row {row}, which is empty: no x can solve it")
+        raise ValueError(
+            f"zero diagonal in row {row}, by which this preconditioner would divide. Choose"
+            " 'auto', 'ilu' or 'lu'"
+        )
+
+
+@inline
+def _sides(side: int, upper: Floats, lower: Floats, symmetric: bool) -> tuple[float, float]:
+    """A face's entry in this row, and in the other."""
+    face = np.uint32(side >> 1)
+    if symmetric:
+        return upper[face], upper[face]
+    return (lower[face], upper[face]) if side & 1 else (upper[face], lower[face])
+
+
+@inline
+def _contrast(
+    row: int, offsets: Indices, columns: Indices, sides: Indices, diag: Floats, upper: Floats,
+    lower: Floats,
+) -> float:  # fmt: skip
+    """Of a row with a faint entry, from shares of diagonals, which no scaling of rows changes.
+
+    A face that is faint here and matters to its other cell is the mark of a lump. But upwinding has
+    such faces too, so it counts only as far as some face is strong on both sides.
+    """
+    one_sided = mutual = 0.0
+    for k in range(offsets[row], offsets[row + 1]):
+        ours, theirs = _sides(sides[k], upper, lower, False)
+        if ours != 0 and columns[k] < len(diag) and diag[columns[k]] != 0:
+            ours, theirs = abs(ours / diag[row]), abs(theirs / diag[columns[k]])
+            one_sided, mutual = max(one_sided, min(theirs, 1.0) / ours), max(mutual, ours * theirs)
+    return one_sided * min(math.sqrt(mutual) * 4, 1.0) ** 2
 
 
 @Ranged
@@ -131,6 +186,7 @@ def _scan(
     first: int,
     last: int,
     offsets: Indices,
+    columns: Indices,
     sides: Indices,
     diag: Floats,
     upper: Floats,
@@ -142,43 +198,62 @@ def _scan(
     blocks: Floats,
 ) -> None:
     for block in range(first, last):
-        least = least_dominant = np.inf
-        most = most_dominant = 0.0
+        least = least_dominant = softest = np.inf
+        most = most_dominant = most_contrast = 0.0
         weak = seen = 0
         for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(diag))):
             row_sum = column_sum = diag[row]
-            reach, weakest = 0.0, np.inf
+            reach, faintest = 0.0, np.inf
             for k in range(offsets[row], offsets[row + 1]):
-                face = np.uint32(sides[k] >> 1)
-                ours = theirs = upper[face]
-                if not symmetric:
-                    ours, theirs = (lower[face], ours) if sides[k] & 1 else (ours, lower[face])
+                ours, theirs = _sides(sides[k], upper, lower, symmetric)
                 row_sum += ours
                 column_sum += theirs
                 reach += abs(ours)
-                weakest = min(weakest, abs(ours) + abs(theirs))
+                faintest = min(faintest, abs(ours))
 
             size, length = abs(diag[row]), np.float64(offsets[row + 1]) - offsets[row]
             flag = POSITIVE if diag[row] > 0 else NEGATIVE
-            if size == 0 or not size + reach < np.inf:
-                flag |= UNUSABLE
-            if weakest == 0:
-                flag |= CUT
             # The rounding of the caller's sums, and of ours.
             rounding = epsilon * (1 + math.sqrt(length)) / 2 + EPSILON * (2 + length / 4)
             noise = rounding * (size + reach)
             if abs(row_sum) <= noise:
                 row_sum = 0.0
-                if abs(column_sum) <= noise:
-                    flag |= BALANCED
+                flag |= BALANCED if abs(column_sum) <= noise else BALANCED | LEAKING
+            if not reach + noise < size and not (row_sum == 0 and reach <= size + noise):
+                flag |= DOUBTFUL | LOPSIDED * (reach > _LOPSIDED * size) | HOLLOW * (size == 0)
+                size = size or reach
+            if not 0 < size + reach < np.inf:
+                flag |= UNUSABLE
+            if _STIFF * faintest <= abs(diag[row]):
+                flag |= _zero_faces(offsets[row], offsets[row + 1], sides, upper, lower, row_sum)
+                contrast = _contrast(row, offsets, columns, sides, diag, upper, lower)
+                if contrast > _STIFF and size <= PENALTY_RATIO * reach:
+                    most_contrast, softest = (
+                        max(most_contrast, contrast),
+                        min(softest, size / contrast),
+                    )
             if size > PENALTY_RATIO * reach:
                 flag |= DOMINANT
                 least_dominant, most_dominant = min(least_dominant, size), max(most_dominant, size)
             else:
                 least, most = min(least, size), max(most, size)
             weak += reach > WEAK_DOMINANCE * size
-            row_sums[row], flags[row] = row_sum, flag
+            row_sums[row], flags[row] = row_sum, flag & 255
             seen |= flag
         summary = blocks[block]
         summary[_LEAST], summary[_MOST], summary[_WEAK], summary[_ANY] = least, most, weak, seen
         summary[_LEAST_DOMINANT], summary[_MOST_DOMINANT] = least_dominant, most_dominant
+        summary[_SOFTEST], summary[_CONTRAST] = softest, most_contrast
+
+
+@inline
+def _zero_faces(
+    first: int, last: int, sides: Indices, upper: Floats, lower: Floats, row_sum: float
+) -> int:
+    """Balanced rows may float behind faces that are zero on both sides, or only on theirs."""
+    flag = 0
+    for k in range(first, last):
+        ours, theirs = _sides(sides[k], upper, lower, False)
+        if ours == 0:
+            flag |= CUT if theirs == 0 else DOUBTFUL * (row_sum == 0)
+    return flag

@@ -116,6 +116,12 @@ class Topology:
             lower = upper if shared else frozen(both[1::2].copy())
         return Coefficients(diag, upper, lower)
 
+    def unfold(self, upper: Floats, lower: Floats) -> None:
+        """Clear the faces that `fold` has added to others, so that they do not count twice."""
+        _, _, repeats, loops = self.rows
+        for side in upper, lower:
+            side[loops] = side[repeats[:, 0] // 2] = 0
+
 
 def _sort_and_merge(pattern: Pattern, sides: Indices) -> tuple[Pattern, Indices, Indices]:
     """Sort each row by transposing the symmetric pattern, then keep each column once."""

@@ -113,7 +113,8 @@ class PreconditionerOperator(LinearOperator):
             engine = open_engine(resolve(self._backend, A.topology.halo))
             set_up = SetUp(engine, A, self._wanted, linear=True)
         snapshot = set_up.scanner.scan(A)
-        if set_up.load(snapshot, snapshot.scale):
+        set_up.stored.load(snapshot, snapshot.scale)
+        if set_up.use(set_up.choose(snapshot), snapshot):
             self._forward = _Map(set_up.stored.engine, A.n_cells, set_up.preconditioner.apply)
             self._transposed = None
         super().__init__(set_up.preconditioner.dtype, A.shape)  # type: ignore[call-arg]

@@ -2,6 +2,7 @@
 
 from .amg import Multigrid
 from .diagonal import Identity, Jacobi
+from .factors import Factors, IncompleteFactors
 from .incomplete import DiagonalIncompleteLU
 from .preconditioner import Preconditioner
 
@@ -13,4 +14,6 @@ PRECONDITIONERS: dict[str, type[Preconditioner]] = {
     "dic": DiagonalIncompleteLU,
     "dilu": DiagonalIncompleteLU,
     "amg": Multigrid,
+    "ilu": IncompleteFactors,
+    "lu": Factors,
 }

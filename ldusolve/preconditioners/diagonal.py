@@ -8,6 +8,8 @@ from .preconditioner import Preconditioner
 
 
 class Identity(Preconditioner):
+    divides = False
+
     def refresh(self, snapshot: Snapshot) -> bool:
         return False
 

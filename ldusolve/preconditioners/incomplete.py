@@ -36,6 +36,7 @@ class DiagonalIncompleteLU(Preconditioner):
             self._pivots, self._lower, self._upper,
         )  # fmt: skip
         mended = int(snapshot.topology.halo.ranks.total(np.array([float(mended)]))[0])
+        self.is_sound = not mended
         self.remark = f"Bad pivots replaced by the diagonal: {mended}." if mended else ""
         return False
 

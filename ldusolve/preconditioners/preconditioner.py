@@ -13,13 +13,17 @@ class Preconditioner(ABC):
     """Approximates the inverse of a stored matrix. `refresh` comes before the first `apply`."""
 
     sequential: ClassVar[bool] = False  # it works row after row, which a GPU cannot
+    divides: ClassVar[bool] = True  # by the diagonal
 
     def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
         """With `linear`, it must be one fixed linear operator, as SciPy's methods assume."""
         self.engine, self.stored = stored.engine, stored
+        self.system = stored.matrix  # which the method multiplies with
         self.dtype: Precision = self.engine.dtype  # what it computes in
         self.varies = False  # whether it is nonlinear, so that CG must be flexible
         self.remark = ""  # what a user should hear about the last refresh
+        self.is_sound = True  # false where it has met a sign that it does not suit the matrix
+        self.proves_regular = False  # that the matrix is far from singular
 
     @abstractmethod
     def refresh(self, snapshot: Snapshot) -> bool:

@@ -270,9 +270,9 @@ class Weigh:
 class TrueResidual:
     """`out = keep (b − Ax)` in float64, with all that the stopping rule needs.
 
-    With `m = mean A1` and `d` the diagonal, `norms` gets `Σ keep (|Ax − m| + |b − m|)`, 0,
-    `out·out` and `Σ|out|`. `scaled` gets the squared norms of `(b − Ax)/d`,
-    `(|A||x| + |b|)/d` and `b/d`, and 0.
+    Let `m = mean A1` and `t = |A||x| + |b|`, and let `d` be the larger of a row's diagonal and the
+    sum of its other magnitudes. `norms` gets `Σ keep (|Ax − m| + |b − m|)`, `Σ keep t²`, `out·out`
+    and `Σ|out|`. `scaled` gets the squared norms of `(b − Ax)/d`, `t/d`, `b/d` and `out/t`.
     """
 
     out: Vector
@@ -304,7 +304,7 @@ class Substitute:
 
 @dataclass(eq=False)
 class Call:
-    """`out = function(b)`, in Python. Only CPU engines run it."""
+    """`out = function(b)`, in Python and on the host."""
 
     out: Vector
     b: Vector

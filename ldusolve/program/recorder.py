@@ -120,12 +120,11 @@ class Recorder:
     def true_residual(
         self, out: Vector, A: Matrix, x: Vector, b: Vector, keep: Vector | None, mean: Scalar
     ) -> list[Scalar]:
-        """The six sums of `TrueResidual`, in the order in which it lists them."""
+        """The eight sums of `TrueResidual`, in the order in which it lists them."""
         self._flush()
         norms, scaled = self._new_sums(), self._new_sums()
         self._operations.append(TrueResidual(out, A, x, b, keep, mean.register, norms, scaled))
-        places = (norms, 0), (norms, 2), (norms, 3), (scaled, 0), (scaled, 1), (scaled, 2)
-        return [Scalar(self, sums.register + place) for sums, place in places]
+        return [Scalar(self, sums.register + i) for sums in (norms, scaled) for i in range(4)]
 
     def emit(self, operation: Operation) -> None:
         """Record an operation, after the scalars that it needs."""

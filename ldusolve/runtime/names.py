@@ -3,6 +3,6 @@
 from typing import Literal, TypeAlias
 
 MethodName: TypeAlias = Literal["auto", "cg", "bicgstab", "gmres"]
-PreconditionerName: TypeAlias = Literal["auto", "none", "jacobi", "dic", "dilu", "amg"]
+PreconditionerName: TypeAlias = Literal["auto", "none", "jacobi", "dic", "dilu", "amg", "ilu", "lu"]
 NormName: TypeAlias = Literal["l2", "openfoam"]
 BackendName: TypeAlias = Literal["auto", "serial", "parallel", "gpu", "gpu-f32"]

@@ -41,6 +41,14 @@ class Ranks:
         """Every rank's value."""
         return [value]
 
+    def collect(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and none on the others."""
+        return [value]
+
+    def deal(self, values: Sequence[T]) -> T:
+        """Of rank 0's values, the one for this rank."""
+        return values[0]
+
     # These three do not listen for a failure, so nothing may raise between `largest` and them.
 
     def add_up(self, array: Floats) -> None:

@@ -30,7 +30,7 @@ except (ImportError, RuntimeError) as error:  # the second, if it finds no MPI l
         " and an MPI library such as the package mpich"
     ) from None
 
-_WIDTH = 16  # values in the reduction of `largest`, with the flag
+_WIDTH = 24  # values in the reduction of `largest`, with the flag
 _give_way = getattr(os, "sched_yield", lambda: None)
 
 
@@ -158,12 +158,10 @@ class World(Ranks):
         return cast(T, pickle.loads(data))
 
     def collect(self, value: T) -> list[T]:
-        """Every rank's value on rank 0, and none on the others."""
         self.largest()
         return pkl5.Intracomm(self.comm).gather(value) or []
 
     def deal(self, values: Sequence[T]) -> T:
-        """Of rank 0's values, the one for this rank."""
         self.largest()
         return cast(T, pkl5.Intracomm(self.comm).scatter(values))
 

@@ -1,14 +1,14 @@
-"""What `auto` chooses and why, what it falls back on, and which choices are refused."""
+"""What `auto` chooses first and why, and which choices are refused."""
 
-import math
 from typing import NamedTuple
 
-from ..matrix.snapshot import Snapshot
+from ..matrix.snapshot import HOLLOW, Snapshot
 from ..preconditioners import PRECONDITIONERS
 from ..program.engine import Engine
+from .ladder import FACTORS
 
 # From where multigrid pays, for a symmetric matrix and for another.
-_MULTIGRID_CELLS = {True: 2000, False: 20_000}
+_MULTIGRID_CELLS = {True: 1000, False: 20_000}
 _WEAK_SHARE = {True: 0.1, False: 0.5}
 _THREADED_CELLS = 100_000  # from where Jacobi on several threads beats DILU on one
 
@@ -18,26 +18,10 @@ class Choice(NamedTuple):
     reason: str = ""  # none, if the caller chose
 
 
-class Attempt(NamedTuple):
-    """One entry in the list of what a solve tries. Each goes on from the last one's `x`."""
-
-    method: str
-    patience: float = math.inf  # iterations without a new best residual, after which it stalls
-
-
-_LADDERS = {
-    "cg": [Attempt("cg"), Attempt("gmres")],
-    "bicgstab": [Attempt("bicgstab", patience=150), Attempt("gmres")],
-}
-
-
-def attempts_for(wanted: str, chosen: str) -> list[Attempt]:
-    """A method that the caller named has no fallback."""
-    return _LADDERS[chosen] if wanted == "auto" else [Attempt(chosen)]
-
-
-def choose_method(wanted: str, snapshot: Snapshot) -> Choice:
+def choose_method(wanted: str, snapshot: Snapshot, preconditioner: str = "auto") -> Choice:
     if wanted == "auto":
+        if snapshot.any_flags & HOLLOW or preconditioner in FACTORS:
+            return Choice("gmres", "it asks nothing of the matrix or of its factors")
         if snapshot.asymmetry:
             return Choice("bicgstab", "the matrix is not symmetric")
         if snapshot.has_mixed_signs:
@@ -60,17 +44,31 @@ def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
 def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Choice:
     if wanted != "auto":
         return Choice(wanted)
-    halo, symmetric = snapshot.topology.halo, snapshot.asymmetry is None
+    halo = snapshot.topology.halo
+    symmetric = snapshot.asymmetry is None or snapshot.row_weights is not None
+    if snapshot.any_flags & HOLLOW:
+        return Choice("lu", "the diagonal has zeros")
     if halo.total < _MULTIGRID_CELLS[symmetric]:
         reason = "the system is too small for multigrid"
     elif is_dominant(snapshot.weak_share, symmetric=symmetric):
         reason = "most rows are dominant, and need no coarse levels"
     else:
         return Choice("amg", "the system is large, and many rows are only weakly dominant")
+    name = one_level(snapshot, engine)
+    return Choice(name, reason + "; a factorisation would run on one thread" * (name == "jacobi"))
+
+
+def one_level(snapshot: Snapshot, engine: Engine) -> str:
+    """The best of the cheap preconditioners that have no coarse levels."""
+    halo = snapshot.topology.halo
     is_threaded = engine.team.threads > 2 and halo.n_cells > _THREADED_CELLS
     if engine.queues or halo.ranks.any(is_threaded):
-        return Choice("jacobi", f"{reason}; a factorisation would run on one thread")
-    return Choice("dic" if symmetric else "dilu", reason)
+        return "jacobi"
+    return "dilu" if snapshot.asymmetry else "dic"
+
+
+def needs_diagonal(preconditioner: str) -> bool:
+    return preconditioner != "auto" and PRECONDITIONERS[preconditioner].divides
 
 
 def require_available(preconditioner: str, engine: Engine) -> None:

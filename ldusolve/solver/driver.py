@@ -3,13 +3,15 @@
 import numpy as np
 
 from ..runtime.inputs import Floats
-from .equation import Norms
+from .equation import Equation, Norms, ResidualNorms
 from .recycling import Recycler
 from .refinement import Refinement
 from .regions import Regions
-from .solution import Solution, Status
+from .solution import SUCCESSES, Solution, Status
 from .stopping import Criteria, Decision, StoppingTest
 from .workspace import Workspace
+
+_FAILURES = Status.STAGNATED, Status.BREAKDOWN
 
 
 def drive(
@@ -17,11 +19,13 @@ def drive(
 ) -> Solution:
     require_whole(workspace.is_whole)
     equation = workspace.equation
-    regions, penalty = equation.regions, equation.penalty
-    if penalty:
-        sources, b = b[penalty.rows], penalty.cap(b)
+    regions = equation.regions
+    if workspace.has_given_up:
+        workspace.move_to(range(len(workspace.ladder.rungs)))
     first = equation.load(b, x0, needs_mean=criteria.norm == "openfoam")
     test = StoppingTest(criteria, equation, first)
+    if equation.scaling.loses_b and test.tolerance < Norms.UNDERFLOW:
+        raise ValueError("b is lost in float64 beside A x0, which is far larger: start from zero")
     refinement = Refinement(workspace, test, first)
     recycler = _recycle(workspace.recycler, refinement)
     start = test.norm(refinement.true.residual)
@@ -36,9 +40,8 @@ def drive(
         decision = refinement.run(test.tolerance)
 
     equation.read_x(out)
-    if penalty:
-        penalty.uncap(out, sources)
     solution = _solution(refinement, decision, out)
+    workspace.has_given_up = bool(workspace.ladder.height) and decision.status in _FAILURES
     if recycler and solution.iterations:
         recycler.remember()
     if solution.iterations and solution.final_residual and decision is not Decision.UNBALANCED:
@@ -63,32 +66,46 @@ def _recycle(recycler: Recycler | None, refinement: Refinement) -> Recycler | No
 
 
 def _solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Decision:
-    """No `x` removes a region's mean source. If that alone is too much, solve without it."""
+    """No `x` removes a source's imbalance. If that alone is too much, solve without it."""
     equation, test = refinement.workspace.equation, refinement.test
-    means = regions.means(b)
-    scaled = np.abs(means) * equation.scaling.of_b
-    sums = regions.sizes * scaled
-    imbalance = test.norm(Norms.of(np.sum(regions.sizes * scaled**2), np.sum(sums)))
-    if imbalance <= test.tolerance or test.at_roundoff(refinement.true):
+    excess = regions.imbalance(b)
+    sums = regions.sums(np.abs(scaled := excess * equation.scaling.of_b))
+    norms = Norms.of(regions.sums(scaled**2).sum(), sums.sum())
+    imbalance, is_idle = test.norm(norms), test.at_roundoff(refinement.true)
+    if is_idle or (imbalance <= test.tolerance and not _hides(equation, test, scaled, norms)):
         return refinement.run(max(0.0, test.tolerance - imbalance))
 
-    equation.load_b(b - regions.spread(means))
+    equation.load_b(b - excess)
     refinement.true = equation.true_residual()
     balanced, left = refinement.run(test.tolerance), refinement.true
     equation.load_b(b)
     refinement.true = equation.true_residual()
 
     decision = test.decide_unbalanced(balanced, left, refinement.true, imbalance)
-    if decision.status is not Status.ROUNDOFF:
+    if decision.status not in SUCCESSES:
         worst = int(np.argmax(sums))
+        total, size = regions.sums(excess)[worst], regions.sizes[worst]
         refinement.remarks.append(
-            f"The source has an imbalance of {means[worst] * regions.sizes[worst]:.6g}"
-            f" ({means[worst]:.6g} a cell) in the floating region of {regions.sizes[worst]:,.0f}"
+            f"The source has an imbalance of {total:.6g}"
+            f" ({total / size:.6g} a cell) in the floating region of {size:,.0f}"
             f" cells around cell {regions.first_cell(worst)}. Balance it, or fix a value there."
             + " x solves the balanced system."
             * (decision is Decision.UNBALANCED)
         )
     return decision
+
+
+def _hides(equation: Equation, test: StoppingTest, imbalance: Floats, norms: Norms) -> bool:
+    """Whether an imbalance within the tolerance is large for its own rows."""
+
+    def matters(error: float) -> bool:
+        return test.hidden(ResidualNorms(norms, norms, 0, error, 0, 0)) > 0.5
+
+    if not matters(norms.l2 / equation.hazards.least):
+        return False
+    sizes = np.abs(equation.stored.read(equation.epsilon).diag) * equation.scaling.of_matrix
+    scaled = imbalance / np.maximum(sizes, equation.hazards.least)
+    return matters(float(np.sqrt(equation.halo.ranks.total(np.array([scaled @ scaled]))[0])))
 
 
 def _solution(refinement: Refinement, decision: Decision, x: Floats) -> Solution:
@@ -101,7 +118,8 @@ def _solution(refinement: Refinement, decision: Decision, x: Floats) -> Solution
         f"{decision.status}: the residual is {final:.3g} after {refinement.iterations} iterations,"
         f" from {history[0]:.3g}, with a tolerance of {test.reported(test.tolerance):.3g}."
     )
-    sentences = summary, decision.explanation, workspace.preconditioner.remark, *refinement.remarks
+    remarks = test.remark(decision, refinement.true), workspace.preconditioner.remark
+    sentences = summary, decision.explanation, *remarks, *refinement.remarks
     return Solution(
         x=x,
         status=decision.status,
@@ -110,7 +128,7 @@ def _solution(refinement: Refinement, decision: Decision, x: Floats) -> Solution
         initial_residual=history[0],
         final_residual=final,
         history=np.array(history),
-        method=refinement.attempt.method,
+        method=workspace.ladder.rung.method,
         preconditioner=workspace.set_up.name,
         backend=workspace.backend.name,
     )

@@ -8,16 +8,19 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ..matrix.ldu import epsilon_of
-from ..matrix.penalty import SETTLING_SWEEPS, Penalty
-from ..matrix.snapshot import Snapshot
+from ..matrix.penalty import Penalty
+from ..matrix.snapshot import DOUBTFUL, LOPSIDED, Snapshot
+from ..program.engine import Program
 from ..program.operations import Vector
 from ..program.recorder import Recorder
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude, total
 from ..runtime.inputs import EPSILON, Floats
 from ..storage.stored import StoredMatrix
-from .regions import MeanRemover, Regions, floating_regions
+from .balance import Solve, left_null_vector
+from .regions import Projector, Regions, floating_regions
 from .scaling import Scaling
+from .settling import Settler
 
 _TINY = np.finfo(np.float64).tiny
 
@@ -41,15 +44,27 @@ class ResidualNorms(NamedTuple):
     """What the true residual `r = b − Ax` says of an `x`, in scaled units."""
 
     residual: Norms
-    reducible: Norms  # r without its means in floating regions
+    reducible: Norms  # r without its imbalance in floating regions
     norm_factor: float  # OpenFOAM's, without its 1e-20
-    error: float  # ‖r / d‖₂, with d the diagonal
-    bound: float  # ‖(|A||x| + |b|) / d‖₂
+    error: float  # ‖r / d‖₂, with d the size of each row: mostly its diagonal
+    bound: float  # ‖t / d‖₂, with the terms t = |A||x| + |b|
     source: float  # ‖b / d‖₂
+    terms: float = math.inf  # ‖t‖₂
+    shares: float = 0.0  # the root mean square of r / t
 
     @property
     def is_finite(self) -> bool:
         return math.isfinite(self.residual.l2 + self.error + self.bound)
+
+
+class Hazards(NamedTuple):
+    """How a small residual could mislead about this matrix."""
+
+    contrast: float = 1.0  # this and the next are its `Stiffness`, in scaled units
+    softest: float = math.inf
+    is_lopsided: bool = False  # its unknowns may differ in their units
+    may_be_singular: bool = False  # in a way that no floating region accounts for
+    least: float = 1.0  # of the rows' sizes
 
 
 class Equation:
@@ -59,18 +74,21 @@ class Equation:
     and `accept_correction` makes the trial `x`.
     """
 
-    def __init__(self, stored: StoredMatrix) -> None:
+    def __init__(self, stored: StoredMatrix, solve: Solve) -> None:
+        """`solve` serves to find a left null vector."""
         self.stored, self.engine, self.halo = stored, stored.engine, stored.topology.halo
         self.b, self.x, self.r, self.correction = (self._vector() for _ in range(4))
         self.regions: Regions | None = None
         self.penalty: Penalty | None = None
+        self.hazards = Hazards()
         self.epsilon = EPSILON  # of the type in which the matrix was given
         self.scaling, self.b_is_zero = Scaling(), False
-        self._remover: MeanRemover | None = None
-        self._settling: tuple[Vector, Vector] | None = None  # 1/d in penalty rows; 1 in the rest
+        self._solve, self._copies = solve, list[Program]()
+        self._projector: Projector | None = None
+        self._settler: Settler | None = None
         self._mean = self.engine.variables(1)
         self._factor = self.engine.variables(1)  # of `r`, and then of `correction`
-        self._sums = self.engine.variables(8)
+        self._sums = self.engine.variables(10)
         self._accept = self.engine.record(lambda k: k.assign(self.x, self.correction))
         self._clear = self.engine.record(lambda k: k.clear(self.x))
         self._scale_residual = self.engine.record(
@@ -84,22 +102,26 @@ class Equation:
     def refresh(self, snapshot: Snapshot) -> None:
         """Follow the matrix of the snapshot."""
         self.scaling, self.epsilon = Scaling.for_matrix(snapshot), epsilon_of(snapshot.matrix)
-        before = self._remover, self._settling
+        before = self._projector, self._settler
 
-        regions = floating_regions(snapshot)
+        regions, is_doubtful = floating_regions(snapshot), snapshot.any_flags & DOUBTFUL
+        if regions and regions.leak(snapshot):
+            weights = left_null_vector(snapshot, regions.labels, self._solve)
+            regions = None if weights is None else regions.weighted(weights)
+            is_doubtful |= weights is None
         if regions is None or not regions.matches(self.regions):
-            self._remover = MeanRemover(self.engine, regions) if regions else None
+            self._projector = Projector(self.engine, regions) if regions else None
+        if regions and self._projector:
+            self._projector.follow(regions)
         self.regions, self.penalty = regions, snapshot.penalty
+        self.hazards = Hazards(
+            snapshot.stiffness.contrast, snapshot.stiffness.softest * self.scaling.of_matrix,
+            bool(snapshot.any_flags & LOPSIDED), bool(is_doubtful),
+            max(snapshot.least * self.scaling.of_matrix, 1e-300),
+        )  # fmt: skip
 
-        if self.penalty is None:
-            self._settling = None
-        else:
-            self._settling = self._settling or (self._vector(), self._vector())
-            rows, weights = self.penalty.rows, np.zeros(self.x.size)
-            weights[rows] = 1 / (self.scaling.of_matrix * snapshot.coefficients.diag[rows])
-            self.engine.write(self._settling[0], weights)
-            self.engine.write(self._settling[1], (weights == 0).astype(np.float64))
-        if before != (self._remover, self._settling):
+        self._settler = Settler.for_rows(self._settler, self.stored, snapshot)
+        if before != (self._projector, self._settler):
             self._record()
 
     def _record(self) -> None:
@@ -108,20 +130,19 @@ class Equation:
 
     def _correct(self, k: Recorder) -> None:
         trial = self.correction
-        if self._remover:
-            self._remover.apply(k, trial)
+        if self._projector:
+            self._projector.remove_means(k, trial)
         k.assign(trial, self.x + k.load(self._factor[0]) * trial)
         self._true_residual(k, trial)
 
     def _true_residual(self, k: Recorder, x: Vector) -> None:
-        A, b, r = self.stored.matrix, self.b, self.r
-        weights, keep = self._settling or (None, None)
-        if weights:
-            for out, source in [(r, x), (x, r)] * (SETTLING_SWEEPS // 2):
-                k.relax(out, A, source, b, weights)
-        sums = k.true_residual(r, A, x, b, keep, k.load(self._mean[0]))
-        if self._remover:
-            self._remover.apply(k, r)
+        r, settler = self.r, self._settler
+        if settler:
+            settler.settle(k, x, self.b, spare=r)
+        keep = settler.keep if settler else None
+        sums = k.true_residual(r, self.stored.matrix, x, self.b, keep, k.load(self._mean[0]))
+        if self._projector:
+            self._projector.remove_imbalance(k, r)
             sums += [k.dot(r, r), k.norm_l1(r)]
         for index, each in enumerate(sums):
             k.store(self._sums[index], each)
@@ -137,7 +158,8 @@ class Equation:
             return first
 
         largest_b, largest_x = self.halo.ranks.largest(
-            self._largest("b", b), 0.0 if x0 is None else self._largest("x0", x0)
+            self._largest("b", self.penalty.cap(b) if self.penalty else b),
+            0.0 if x0 is None else self._largest("x0", x0),
         )
         self.scaling, self.b_is_zero = self.scaling.for_vectors(largest_b, largest_x), not largest_b
         if not (first := self._load(b, x0, needs_mean)).is_finite:
@@ -161,7 +183,9 @@ class Equation:
         return self.true_residual()
 
     def load_b(self, b: Floats) -> None:
-        self.engine.write(self.b, b, scale=self.scaling.of_b)
+        self.engine.write(
+            self.b, self.penalty.cap(b) if self.penalty else b, scale=self.scaling.of_b
+        )
 
     def load_x(self, x: Floats | None) -> None:
         if x is None:
@@ -194,8 +218,21 @@ class Equation:
     def accept_correction(self) -> None:
         self.engine.run(self._accept)
 
+    def save_x(self) -> None:
+        if not self._copies:
+            saved = self._vector()
+            self._copies = [
+                self.engine.record(partial(Recorder.assign, out=out, value=value))
+                for out, value in ((saved, self.x), (self.x, saved))
+            ]
+        self.engine.run(self._copies[0])
+
+    def restore_x(self) -> None:
+        self.engine.run(self._copies[1])
+
     def _norms(self) -> ResidualNorms:
-        sums = self.engine.get(self._sums).tolist()
-        residual = Norms.of(*sums[1:3])
-        reducible = Norms.of(*sums[6:8]) if self._remover else residual
-        return ResidualNorms(residual, reducible, sums[0], *map(math.sqrt, sums[3:6]))
+        factor, terms, *sums = self.engine.get(self._sums).tolist()
+        residual = Norms.of(*sums[:2])
+        reducible = Norms.of(*sums[6:]) if self._projector else residual
+        scaled = *sums[2:5], terms, sums[5] / max(self.halo.total, 1)
+        return ResidualNorms(residual, reducible, factor, *map(math.sqrt, scaled))

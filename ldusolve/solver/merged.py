@@ -24,6 +24,7 @@ from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..runtime.ranks import ALONE, T
 from ..runtime.team import Team
+from .choice import needs_diagonal
 from .driver import drive, require_whole
 from .solution import Solution
 from .stopping import Criteria
@@ -100,7 +101,7 @@ class Merged:
             self.workspace = Workspace(matrix.whole(part.epsilon), options, spanning)
             return self.workspace.describe()
 
-        self._description = self._lead(set_up, lambda: _scan(part))
+        self._description = self._lead(set_up, lambda: self._scan(part))
         matrix.forget_faces()
 
     def describe(self) -> str:
@@ -120,7 +121,7 @@ class Merged:
             return self.workspace.describe()
 
         try:
-            self._description = self._lead(refresh, lambda: _scan(part))
+            self._description = self._lead(refresh, lambda: self._scan(part))
         except ValueError:  # a refusal, after which the old matrix stays
             self.is_whole = True
             raise
@@ -197,6 +198,6 @@ class Merged:
             self._world.largest()
         raise failure
 
-
-def _scan(part: Unjoined) -> None:
-    RowScanner(part.topology, Team()).scan(part.joined())
+    def _scan(self, part: Unjoined) -> None:
+        divides = needs_diagonal(self.options.preconditioner)
+        RowScanner(part.topology, Team(), needs_diagonal=divides).scan(part.joined())

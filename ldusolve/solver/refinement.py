@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from ..krylov.monitor import Ending, IterationControl
-from ..runtime.inputs import EPSILON
 from ..runtime.log import logger
 from .equation import ResidualNorms
 from .scaling import Scaling
+from .solution import SUCCESSES
 from .stopping import Decision, Pass, StoppingTest, idle_passes
 from .workspace import Workspace
 
@@ -28,11 +28,11 @@ class Refinement:
 
     def __init__(self, workspace: Workspace, test: StoppingTest, first: ResidualNorms) -> None:
         self.workspace, self.test, self.true = workspace, test, first
-        self.attempt, *self._fallbacks = workspace.attempts
         self.history = [test.reported(test.norm(first.residual))]
-        self.remarks: list[str] = []
+        self.remarks = list(workspace.passed_over)
         self._equation, self._criteria = workspace.equation, test.criteria
         self._best = self._measures(first)
+        self._saved: float | None = None  # the residual of an earlier x, while that is the best
 
     @property
     def iterations(self) -> int:
@@ -47,22 +47,28 @@ class Refinement:
 
     def run(self, target: float) -> Decision:
         """Iterate until the test gives a status. `target` is for the reducible residual."""
-        self._begin_method(target)
+        self._begin_rung(target)
         while True:
+            rung = self.workspace.ladder.rung
+            is_indefinite = rung.method == "cg" and self._ended_by(Ending.BREAKDOWN)
+            above = self.workspace.ladder.above(is_indefinite=is_indefinite)
             decision = self.test.decide(
-                self.true, self.iterations, self._passes, self._target,
-                has_fallback=bool(self._fallbacks),
-            )  # fmt: skip
+                self.true, self.iterations, self._passes, self._target, has_fallback=bool(above)
+            )
             if decision.status:
+                # At `max_iter`, OpenFOAM's methods give their last iterate.
+                is_cut_short = decision is Decision.OUT_OF_ITERATIONS and rung.method != "gmres"
+                self._end_rung(goes_back=decision.status not in SUCCESSES and not is_cut_short)
                 return decision
             if decision is Decision.FALL_BACK:
-                self._fall_back()
-                self._begin_method(target)
-            elif self._passes:
+                self._end_rung(goes_back=True)
+                self._climb(above)
+                self._begin_rung(target)
+                continue
+            if self._passes:
                 logger.info(
                     "%s restarts after %d iterations, from a true residual of %.3g: %s",
-                    self.attempt.method, self.iterations, self.history[-1],
-                    self._passes[-1].ending.value,
+                    rung.method, self.iterations, self.history[-1], self._passes[-1].ending.value,
                 )  # fmt: skip
             scale = Scaling.of_pass(self.true.reducible.l1, self._equation.halo.total)
             self._passes.append(self._take_correction(self._run_pass(scale), scale))
@@ -72,15 +78,28 @@ class Refinement:
         trial = self._equation.try_correction(1.0)
         self._keep_or_drop(trial, trial.is_finite and self._is_below(trial, 1.0))
 
-    def _begin_method(self, target: float) -> None:
+    def _ended_by(self, ending: Ending) -> bool:
+        return bool(self._passes) and self._passes[-1].ending is ending
+
+    def _begin_rung(self, target: float) -> None:
         self._target, self._best = target, self._measures(self.true)
         self._passes: list[Pass] = []
+        self.test.is_regular = self.workspace.preconditioner.proves_regular
 
-    def _fall_back(self) -> None:
-        failed, self.attempt = self.attempt, self._fallbacks.pop(0)
+    def _end_rung(self, *, goes_back: bool) -> None:
+        """Go back to the best `x`, if asked to."""
+        if goes_back and self._saved is not None:
+            self._equation.restore_x()
+            self.true = self._equation.true_residual()
+        self._saved = None
+
+    def _climb(self, heights: list[int]) -> None:
+        workspace, failed = self.workspace, self.workspace.ladder.rung
+        workspace.move_to(heights)
+        self.remarks += workspace.passed_over
+        rung = workspace.ladder.rung
         self.remarks.append(
-            f"{failed.method} failed after {self.iterations} iterations, so"
-            f" {self.attempt.method} went on."
+            f"{failed} failed after {self.iterations} iterations, so {rung} went on."
         )
         logger.info(self.remarks[-1])
 
@@ -89,9 +108,13 @@ class Refinement:
 
         A pass that reaches the target lowers it for the next.
         """
-        criteria, done = self._criteria, self.iterations
+        criteria, done, rung = self._criteria, self.iterations, self.workspace.ladder.rung
         initial = self.test.norm(self.true.reducible) * scale
         floor = initial * self._attainable() * _TIGHTENING ** idle_passes(self._passes)
+        is_met = self.test.norm(self.true.residual) <= self.test.tolerance
+        if is_met and (hidden := self.test.hidden(self.true)) > 1:
+            aim = initial / scale / (2 * hidden)
+            self._target = min(self._target, aim)
 
         def log(residuals: list[float]) -> None:
             for residual in residuals[self.iterations - done :]:
@@ -104,12 +127,14 @@ class Refinement:
             floor=floor,
             least=criteria.min_iter - done,
             most=criteria.most_iterations - done,
-            patience=self.attempt.patience,
+            patience=rung.patience,
+            horizon=rung.horizon(done, criteria.most_iterations),
+            definite=rung.definite,
             report=log if criteria.callback or criteria.watch else None,
             stepwise=criteria.watch is not None,
         )
         self._equation.scale_residual(scale)
-        ending = self.workspace.run_method(self.attempt.method, control)
+        ending = self.workspace.run_method(control)
         log(control.residuals[:-1])
         # Another pass can then only mean that the method's residual had drifted from the true one.
         if ending is Ending.REACHED and control.residuals[-1] / scale <= self._target:
@@ -118,10 +143,10 @@ class Refinement:
 
     def _attainable(self) -> float:
         """The least share of its residual that a pass should try to leave."""
-        epsilon, true = float(np.finfo(self.workspace.engine.dtype).eps), self.true
+        epsilon = float(np.finfo(self.workspace.preconditioner.engine.dtype).eps)
         if self._equation.regions:
             epsilon = max(epsilon, self._equation.epsilon)
-        to_roundoff = EPSILON * true.bound / true.error if true.error else 0.0
+        to_roundoff = 1 / (self.test.noise(self.true) or math.inf)
         # A later pass that went below round-off would only chase the residual's own noise.
         margin = 1.0 if self.iterations else 0.1
         return max(math.pow(epsilon, _TRUSTED_DIGITS), margin * min(to_roundoff, 0.1))
@@ -139,12 +164,22 @@ class Refinement:
 
     def _keep_or_drop(self, trial: ResidualNorms, keeps: bool) -> None:
         if keeps:
+            present, following = self.test.norm(self.true.residual), self.test.norm(trial.residual)
+            if self._saved is None and following > present:
+                self._equation.save_x()
+                self._saved = present
+            elif self._saved is not None and following <= self._saved:
+                self._saved = None
             self._equation.accept_correction()
         self.true = trial if keeps else self._equation.true_residual()
 
     def _measures(self, true: ResidualNorms) -> tuple[float, ...]:
-        """The residual as it is, and scaled by the diagonal. Progress in either counts."""
-        return self.test.norm(true.reducible), true.error
+        """The residual as it is, and under the test's scalings. Progress in any of them counts."""
+        return (
+            self.test.norm(true.reducible),
+            true.error,
+            true.shares * self._equation.hazards.is_lopsided,
+        )
 
     def _is_below(self, true: ResidualNorms, factor: float) -> bool:
         pairs = zip(self._measures(true), self._best, strict=True)

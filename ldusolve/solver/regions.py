@@ -1,16 +1,16 @@
 """Floating regions: connected cells that no boundary holds, as in a closed box.
 
-There a constant can be added to `x`, and the source must sum to zero.
+There a constant can be added to `x`, and the source must balance.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..matrix.halo import Halo
 from ..matrix.pattern import group
-from ..matrix.snapshot import BALANCED, CUT, Snapshot
+from ..matrix.snapshot import BALANCED, CUT, LEAKING, Snapshot
 from ..matrix.topology import Coefficients, Topology
 from ..program.engine import Engine
 from ..program.operations import Vector
@@ -27,18 +27,42 @@ class Regions:
     labels: Indices  # for each cell, its floating region or NOWHERE
     sizes: Floats  # cells in each region
     halo: Halo
+    weights: Floats | None = None  # the left null vector, unless it is constant
+    squares: Floats | None = None  # and its squared norm in each region
 
     def matches(self, other: "Regions | None") -> bool:
+        is_alike = other and (self.weights is None) == (other.weights is None)
         return self.halo.ranks.all(
-            other is self or (other and np.array_equal(self.labels, other.labels))
+            other
+            and is_alike
+            and (other.labels is self.labels or np.array_equal(self.labels, other.labels))
         )
 
     def first_cell(self, region: int) -> str:
         own = self.halo.numbers(np.flatnonzero(self.labels == region)[:1])
         return self.halo.name(np.concatenate(self.halo.ranks.gather(own))[0])
 
+    def sums(self, values: Floats) -> Floats:
+        return _sums(self.labels, values, len(self.sizes), self.halo)
+
     def means(self, values: Floats) -> Floats:
-        return _sums(self.labels, values, len(self.sizes), self.halo) / self.sizes
+        return self.sums(values) / self.sizes
+
+    def imbalance(self, source: Floats) -> Floats:
+        """The least part of a source that no `x` can remove."""
+        if self.weights is None or self.squares is None:
+            return self.spread(self.means(source))
+        shares = self.sums(np.multiply(self.weights, source)) / self.squares
+        return np.multiply(self.weights, self.spread(shares))
+
+    def weighted(self, weights: Floats) -> "Regions":
+        return replace(self, weights=weights, squares=self.sums(weights**2))
+
+    def leak(self, snapshot: Snapshot) -> bool:
+        """Whether some of their columns do not sum to zero."""
+        if not snapshot.any_flags & LEAKING:
+            return False
+        return self.halo.ranks.any(np.any(snapshot.flags[self.labels != NOWHERE] & LEAKING))
 
     def spread(self, means: Floats) -> Floats:
         """Each cell's region's value, and 0 outside the regions."""
@@ -46,7 +70,7 @@ class Regions:
 
 
 def floating_regions(snapshot: Snapshot) -> Regions | None:
-    """The regions whose rows and columns all sum to zero, if there are any."""
+    """The regions whose rows all sum to zero, if there are any."""
     topology, halo = snapshot.topology, snapshot.topology.halo
     if not snapshot.any_flags & BALANCED:
         return None
@@ -73,21 +97,41 @@ def floating_regions(snapshot: Snapshot) -> Regions | None:
     return last[0][1]
 
 
-class MeanRemover:
-    """Subtracts from a vector on an engine its mean in each region."""
+class Projector:
+    """Takes from vectors on an engine what floating regions cannot use."""
 
     def __init__(self, engine: Engine, regions: Regions) -> None:
         labels, count, shared = regions.labels, len(regions.sizes), regions.halo.is_split
         self._sum = Summation(
             engine, *group(labels, count), len(labels), engine.dtype, shared=shared
         )
-        self._spread = Prolongation(engine, labels, count)
+        self._engine, self._spread = engine, Prolongation(engine, labels, count)
         self._sums, self._means, self._shares = (engine.vector(count) for _ in range(3))
         engine.write(self._shares, 1 / regions.sizes)
+        sizes = () if regions.weights is None else (len(labels), len(labels), count)
+        self._weighted = [engine.vector(size) for size in sizes]
 
-    def apply(self, k: Recorder, vector: Vector) -> None:
+    def follow(self, regions: Regions) -> None:
+        """Take the present weights of matching regions."""
+        if regions.weights is not None and regions.squares is not None:
+            self._engine.write(self._weighted[0], regions.weights)
+            self._engine.write(self._weighted[2], 1 / regions.squares)
+
+    def remove_means(self, k: Recorder, vector: Vector) -> None:
         self._sum.apply(k, self._sums, vector, self._shares, self._means)
         self._spread.apply(k, vector, -1.0 * self._means)
+
+    def remove_imbalance(self, k: Recorder, residual: Vector) -> None:
+        if not self._weighted:
+            self.remove_means(k, residual)
+            return
+        weights, part, shares = self._weighted
+        k.assign(part, residual, weight=weights)
+        self._sum.apply(k, self._sums, part, shares, self._means)
+        k.clear(part)
+        self._spread.apply(k, part, 1.0 * self._means)
+        k.assign(part, part, weight=weights)
+        k.assign(residual, residual - part)
 
 
 def _sums(labels: Indices, values: Floats | None, count: int, halo: Halo) -> Floats:

@@ -25,6 +25,7 @@ class Scaling:
     matrix_exponent: int = 0
     b_exponent: int = 0
     x_underflows: bool = False  # unless the matrix is nearly singular
+    loses_b: bool = False  # its scaled values underflow
 
     @classmethod
     def for_matrix(cls, snapshot: Snapshot) -> "Scaling":
@@ -45,7 +46,8 @@ class Scaling:
             exponent = min(max(exponent, centre - _MAX_EXPONENT), centre + _MAX_EXPONENT)
         # A b that is itself about to underflow may well give zero.
         x_underflows = largest_b > 0 and -950 < b < matrix - _MAX_EXPONENT
-        return replace(self, b_exponent=exponent, x_underflows=x_underflows)
+        loses_b = largest_b > 0 and b - exponent < -900
+        return replace(self, b_exponent=exponent, x_underflows=x_underflows, loses_b=loses_b)
 
     @property
     def of_matrix(self) -> float:

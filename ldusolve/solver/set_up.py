@@ -3,20 +3,21 @@
 import time
 from collections.abc import Callable
 
-from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..preconditioners import PRECONDITIONERS, Preconditioner
+from ..preconditioners.weighted import WeightedMultigrid
 from ..program.engine import Engine
 from ..runtime.log import logger
 from ..storage.stored import StoredMatrix
-from .choice import choose_preconditioner, require_available
+from .choice import Choice, choose_preconditioner, needs_diagonal, require_available
+from .ladder import FACTORS
 
 Maker = Callable[[StoredMatrix], Preconditioner]
 
 
 class SetUp:
-    """It serves the matrices of one pattern. `load` comes before any use of `preconditioner`."""
+    """It serves the matrices of one pattern. `use` comes before `preconditioner`."""
 
     def __init__(
         self,
@@ -31,32 +32,42 @@ class SetUp:
         require_available(wanted, engine)
         self._started: float | None = time.perf_counter()
         self._wanted, self._linear, self._foreign = wanted, linear, foreign
-        self.stored, self.scanner = StoredMatrix(engine, A), RowScanner(A.topology, engine.team)
-        self.name = ""  # of the preconditioner
+        divides = needs_diagonal(wanted) and not foreign
+        self.scanner = RowScanner(A.topology, engine.team, needs_diagonal=divides)
+        self.stored = StoredMatrix(engine, A)
+        self.precise = self.stored  # the matrix that factors work beside
+        self.name, self._is_weighted = "", False  # of the preconditioner
+        self._choice = Choice("")
 
-    def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> bool:
-        """Take `scale` times the matrix. Returns whether to record the preconditioner again."""
+    def choose(self, snapshot: Snapshot) -> str:
+        """The preconditioner to try first. Once `auto` has paid for multigrid, it keeps it."""
+        if self._foreign:
+            return "M"
+        choice = choose_preconditioner(self._wanted, snapshot, self.stored.engine)
+        if choice.name != self._choice.name and (self._choice.name != "amg" or choice.name == "lu"):
+            self._choice = choice
+            if choice.reason:
+                logger.info("auto chose the preconditioner %s: %s", *choice)
+        return self._choice.name
+
+    def use(self, name: str, snapshot: Snapshot) -> bool:
+        """Make or refresh a preconditioner. Returns whether it must be recorded again."""
         started, self._started = self._started or time.perf_counter(), None
-        self.stored.load(snapshot, scale, changes)
-        is_new = self._choose(snapshot)
+        is_weighted = name == "amg" and snapshot.row_weights is not None
+        if is_new := (name, is_weighted) != (self.name, self._is_weighted):
+            self.preconditioner = self._make(name, snapshot)
+            self.name, self._is_weighted = name, is_weighted
         if has_changed := self.preconditioner.refresh(snapshot) or is_new:
             logger.info(
                 "set up %s for %d cells in %.1f ms",
-                self.name, snapshot.topology.halo.total, 1e3 * (time.perf_counter() - started),
+                name, snapshot.topology.halo.total, 1e3 * (time.perf_counter() - started),
             )  # fmt: skip
         return has_changed
 
-    def _choose(self, snapshot: Snapshot) -> bool:
-        if self.name == "amg":  # once `auto` has paid for multigrid, it keeps it
-            return False
-        name, reason = choose_preconditioner(self._wanted, snapshot, self.stored.engine)
-        if name == self.name:
-            return False
+    def _make(self, name: str, snapshot: Snapshot) -> Preconditioner:
         if self._foreign:
-            self.preconditioner = self._foreign(self.stored)
-        else:
-            self.preconditioner = PRECONDITIONERS[name](self.stored, linear=self._linear)
-            if reason:
-                logger.info("auto chose the preconditioner %s: %s", name, reason)
-        self.name = name
-        return True
+            return self._foreign(self.stored)
+        if name == "amg" and snapshot.row_weights is not None:
+            return WeightedMultigrid(self.stored, snapshot)
+        stored = self.precise if name in FACTORS else self.stored
+        return PRECONDITIONERS[name](stored, linear=self._linear)

@@ -13,7 +13,7 @@ class Status(StrEnum):
         CONVERGED: The tolerance is met.
         ROUNDOFF: It is not, but `x` is as good as float64 allows. This too is a success.
         MAX_ITERATIONS: `max_iter` ran out.
-        STAGNATED: Restarts made no progress.
+        STAGNATED: It made too little progress.
         BREAKDOWN: The method broke down or diverged, and restarts did not help.
         INCONSISTENT: The matrix is singular, and the source does not balance.
 
@@ -28,6 +28,9 @@ class Status(StrEnum):
     STAGNATED = "stagnated"
     BREAKDOWN = "breakdown"
     INCONSISTENT = "inconsistent"
+
+
+SUCCESSES = Status.CONVERGED, Status.ROUNDOFF
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,7 +69,7 @@ class Solution:
     @property
     def success(self) -> bool:
         """Whether `x` meets the tolerance, or is as good as float64 allows."""
-        return self.status in (Status.CONVERGED, Status.ROUNDOFF)
+        return self.status in SUCCESSES
 
 
 class ConvergenceError(RuntimeError):

@@ -4,6 +4,7 @@
 balance in a floating region.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -14,11 +15,13 @@ from ..krylov.monitor import Ending
 from ..runtime import inputs
 from ..runtime.inputs import EPSILON, Floats
 from .equation import Equation, Norms, ResidualNorms
-from .solution import Status
+from .solution import SUCCESSES, Status
 
 ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
 
 _MEANINGFUL = 1e-3  # the share of b that rounding may reach before x has lost its meaning
+_CONCLUSIVE = 1e-7  # the same, where a singular matrix may have let x run away
+_LEEWAY = 100  # by which a residual that no scaling fools may lag behind the tolerance
 _IDLE_PASSES = 3  # in a row without progress, after which a method has failed
 
 
@@ -70,7 +73,7 @@ class Decision(Enum):
     )
     NO_PROGRESS = (
         Status.STAGNATED,
-        "Restarts made no progress: the matrix may be singular or indefinite.",
+        "It made too little progress: the matrix may be singular or indefinite.",
     )
     BROKE_DOWN = Status.BREAKDOWN, "The method broke down or diverged, and restarts did not help."
     UNBALANCED = Status.INCONSISTENT, ""
@@ -99,18 +102,37 @@ class StoppingTest:
     """
 
     def __init__(self, criteria: Criteria, equation: Equation, first: ResidualNorms) -> None:
-        self.criteria = criteria
+        self.criteria, self._hazards = criteria, equation.hazards
+        self.is_regular = False  # whether the matrix has been shown to be far from singular
         self._unit = equation.scaling.of_residual(criteria.norm, first.norm_factor)
-        relative = float(criteria.rtol) * self.norm(first.residual)
-        self.tolerance = max(float(criteria.atol) * self._unit, relative)
+        rtol, atol = float(criteria.rtol), float(criteria.atol) * self._unit
+        self.tolerance = max(atol, rtol * self.norm(first.residual))
         self._input_epsilon = equation.epsilon if equation.regions else None
         self._offset_bound = first.bound if equation.regions else 0.0
+        # `atol` is in the units of the largest rows, so it counts as a share of their terms.
+        share = atol / first.terms if first.terms else math.inf
+        self._error_limit = _LEEWAY * max(rtol * first.error, share * first.bound)
+        self._shares_limit = _LEEWAY * max(rtol * first.shares, share)
 
     def norm(self, norms: Norms) -> float:
         return norms.l2 if self.criteria.norm == "l2" else norms.l1
 
     def reported(self, residual: float) -> float:
         return residual / self._unit
+
+    def hidden(self, true: ResidualNorms) -> float:
+        """The factor by which the residual must still fall, for large rows to hide nothing.
+
+        Each row is divided by its size, or in a stiff lump by what holds that. Where the unknowns'
+        units may differ too, it is also divided by its own terms (Oettli and Prager, 1964).
+        """
+        if self.criteria.norm != "l2":
+            return 0.0
+        contrast, softest, is_lopsided, *_ = self._hazards
+        error = max(true.error, min(contrast * true.error, true.residual.l2 / softest))
+        return max(
+            _ratio(error, self._error_limit), _ratio(is_lopsided * true.shares, self._shares_limit)
+        )
 
     def decide(
         self,
@@ -126,13 +148,14 @@ class StoppingTest:
         has_failed = _has_failed(passes, has_fallback)
         may_stop = iterations >= self.criteria.min_iter or has_failed or not reducible
 
-        if self.norm(true.residual) <= self.tolerance:
+        if self.norm(true.residual) <= self.tolerance and (at_roundoff or self.hidden(true) <= 1):
             return Decision.TOLERANCE_MET if may_stop or at_roundoff else Decision.ITERATE
         if at_roundoff:
             return Decision.AT_ROUNDOFF
         is_done = may_stop and (reducible <= target or has_failed)
         if is_done and self._input_epsilon and self.at_roundoff(true, self._input_epsilon):
-            return Decision.AT_INPUT_ROUNDOFF
+            is_met = self.norm(true.residual) <= self.tolerance
+            return Decision.TOLERANCE_MET if is_met else Decision.AT_INPUT_ROUNDOFF
         if iterations >= self.criteria.most_iterations:
             # More iterations are no remedy once a pass has reached its target without progress.
             if any(each.ending is Ending.REACHED and not each.progressed for each in passes):
@@ -156,11 +179,26 @@ class StoppingTest:
         self, balanced: Decision, left: ResidualNorms, true: ResidualNorms, imbalance: float
     ) -> Decision:
         """After a solve without the source's imbalance, which ended as `balanced` with `left`."""
-        if balanced.status not in (Status.CONVERGED, Status.ROUNDOFF):
+        if balanced.status not in SUCCESSES:
             return balanced
-        if balanced.status is Status.ROUNDOFF and imbalance <= self.norm(left.residual):
-            return balanced
-        return Decision.AT_ROUNDOFF if self.at_roundoff(true) else Decision.UNBALANCED
+        is_noise = imbalance <= self.norm(left.residual) and true.error <= 2 * left.error
+        if not (self.at_roundoff(true) or (balanced.status is Status.ROUNDOFF and is_noise)):
+            return Decision.UNBALANCED
+        if self.norm(true.residual) <= self.tolerance:
+            return Decision.TOLERANCE_MET
+        return balanced if balanced.status is Status.ROUNDOFF else Decision.AT_ROUNDOFF
+
+    def remark(self, decision: Decision, true: ResidualNorms) -> str:
+        """Why the reported residual says something other than the status does."""
+        reported = self.reported(self.norm(true.residual))
+        if decision.status is Status.ROUNDOFF and self.criteria.norm != "l2" and reported > 1e-3:
+            return (
+                "The residual looks large because the field is uniform, so OpenFOAM's norm factor,"
+                " by which it is divided, is itself only rounding."
+            )
+        if decision.status not in SUCCESSES and self.norm(true.residual) <= self.tolerance:
+            return "The tolerance is met only because a few large rows or faces hide the others."
+        return ""
 
     def at_roundoff(self, true: ResidualNorms, epsilon: float = EPSILON) -> bool:
         """Whether the residual is only rounding, and not because `x` has run away.
@@ -168,10 +206,24 @@ class StoppingTest:
         Any `x` that is large enough drowns `b` in its own rounding. That is an answer only
         where the caller's `x0` set the offset of a floating region.
         """
-        rounding = epsilon * true.bound
-        meaningful = rounding <= _MEANINGFUL * true.source or true.bound <= 2 * self._offset_bound
-        only_noise = true.bound > Norms.UNDERFLOW and true.error <= ROUNDOFF_MULTIPLE * rounding
+        contrast, _, _, may_be_singular, _ = self._hazards
+        most = _CONCLUSIVE if may_be_singular and not self.is_regular else _MEANINGFUL
+        meaningful = (
+            epsilon * true.bound <= most * true.source or true.bound <= 2 * self._offset_bound
+        )
+        meaningful &= self.is_regular or EPSILON * contrast <= _MEANINGFUL
+        only_noise = true.bound > Norms.UNDERFLOW and self.noise(true, epsilon) <= ROUNDOFF_MULTIPLE
         return true.residual.l1 == 0 or (meaningful and only_noise)
+
+    def noise(self, true: ResidualNorms, epsilon: float = EPSILON) -> float:
+        """The residual as a multiple of its rounding, under the least kind scaling of its rows."""
+        plain = _ratio(true.residual.l2, true.terms) if true.terms > Norms.UNDERFLOW else 0.0
+        shares = self._hazards.is_lopsided * true.shares
+        return max(_ratio(true.error, true.bound), plain, shares) / epsilon
+
+
+def _ratio(value: float, limit: float) -> float:
+    return value / limit if limit else math.inf if value else 0.0
 
 
 def _has_failed(passes: Sequence[Pass], has_fallback: bool) -> bool:
@@ -179,4 +231,9 @@ def _has_failed(passes: Sequence[Pass], has_fallback: bool) -> bool:
     if not passes:
         return False
     stalled = has_fallback and passes[-1].ending is Ending.STALLED
-    return stalled or not passes[-1].kept or idle_passes(passes) >= _IDLE_PASSES
+    return (
+        stalled
+        or passes[-1].ending is Ending.SLOW
+        or not passes[-1].kept
+        or idle_passes(passes) >= _IDLE_PASSES
+    )

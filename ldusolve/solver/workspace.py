@@ -1,7 +1,11 @@
 """All that a solver keeps for one pattern: its engines, matrices, method and preconditioner."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from ..backends import Backend, float64_engine, host_array, open_engine
 from ..krylov import METHODS, Method
@@ -9,17 +13,23 @@ from ..krylov.monitor import Ending, IterationControl
 from ..matrix.changes import ChangeDetector, Changes
 from ..matrix.distributed import DistributedMatrix, part_of
 from ..matrix.ldu import LduMatrix, MatrixLike, epsilon_of
+from ..matrix.snapshot import Snapshot
 from ..preconditioners import PRECONDITIONERS, Preconditioner
+from ..preconditioners.fill import TOO_LARGE, can_afford
+from ..program.engine import Engine
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..storage.stored import StoredMatrix
-from .choice import Choice, attempts_for, choose_method
+from .choice import Choice, choose_method, one_level
 from .equation import Equation
+from .ladder import FACTORS, Ladder, Rung, rungs_for
 from .recycling import MAX_RECYCLE, Recycler
 from .set_up import Maker, SetUp
 
 MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
+
+_LEAST_WEIGHT = 1e-24  # of a row, below which multigrid's float32 could not hold it
 
 
 @dataclass(frozen=True)
@@ -45,14 +55,14 @@ class Workspace:
         self.options, self.backend = options, backend
         self.engine = engine = open_engine(backend)
         self.set_up = SetUp(engine, A, options.preconditioner, foreign=options.foreign)
-        if (precise := float64_engine(engine)) is engine:
-            self.equation = Equation(self.set_up.stored)
-            self._x, self._r = self.equation.correction, self.equation.r
-        else:
-            self.equation = Equation(StoredMatrix(precise, A))
-            self._x, self._r = (engine.vector_for(self.set_up.stored.matrix) for _ in range(2))
-        self.method = Choice("")
-        self._methods: dict[str, Method] = {}
+        if (precise := float64_engine(engine)) is not engine:
+            self.set_up.precise = StoredMatrix(precise, A)
+            self._narrow = [engine.vector_for(self.set_up.stored.matrix) for _ in range(2)]
+        self.equation = Equation(self.set_up.precise, _solve_aside)
+        self.ladder, self._choice = Ladder(), Choice("")
+        self.has_given_up = False  # on the whole ladder, so that the next solve starts below
+        self.passed_over: list[str] = []  # why the rungs below the present one were skipped
+        self._methods: dict[tuple[str, Engine], Method] = {}
         self.recycler: Recycler | None = None
         if options.recycle:
             self.recycler = Recycler(self.equation, options.recycle, thrifty=options.thrifty)
@@ -86,25 +96,67 @@ class Workspace:
         self._changes = Changes.NONE
 
     def _load(self, A: LduMatrix, changes: Changes) -> None:
-        snapshot, equation = self.set_up.scanner.scan(A), self.equation
-        method = choose_method(self.options.method, snapshot)
-        if method.reason and method != self.method:
+        options, equation, set_up = self.options, self.equation, self.set_up
+        snapshot = set_up.scanner.scan(A)
+        method = choose_method(options.method, snapshot, options.preconditioner)
+        if method.reason and method != self._choice:
             logger.info("auto chose the method %s: %s", *method)
 
         self.is_whole: bool = False  # until the end, which Ctrl-C may keep us from
-        self.method, self.attempts = method, attempts_for(self.options.method, method.name)
+        self._choice = method
         equation.refresh(snapshot)
-        scale = equation.scaling.of_matrix
-        if equation.engine is not self.engine:
-            equation.stored.load(snapshot, scale, changes)
-            scale = equation.scaling.of_float32_matrix
-        if self.set_up.load(snapshot, scale, changes):
-            for each in self._methods.values():
-                each.M = self.preconditioner
-                each.forget_programs()
+        equation.stored.load(snapshot, equation.scaling.of_matrix, changes)
+        if set_up.stored is not equation.stored:
+            set_up.stored.load(snapshot, equation.scaling.of_float32_matrix, changes)
+        snapshot = self._weighted(snapshot)
+        first = Rung(method.name, set_up.choose(snapshot))
+        other = one_level(snapshot, self.engine) if first.preconditioner == "amg" else "amg"
+        free = {"any_method": options.method == "auto", "any_preconditioner": self._may_choose}
+        self.ladder.height *= not self.has_given_up
+        self.has_given_up = False
+        self.ladder.follow(rungs_for(first, other, snapshot, **free))
+        self._stand(range(self.ladder.height, len(self.ladder.rungs)), snapshot)
         if self.recycler:
             self.recycler.refresh(symmetric=snapshot.asymmetry is None)
         self.is_whole = True
+
+    @property
+    def _may_choose(self) -> bool:
+        return self.options.preconditioner == "auto" and not self.options.foreign
+
+    def move_to(self, heights: Sequence[int]) -> None:
+        """Stand on the first of these rungs that can work, or else on the last."""
+        self.is_whole = False
+        if self.ladder.rungs[heights[0]].preconditioner == self.set_up.name:
+            self.ladder.height, self.passed_over = heights[0], []
+        else:
+            A = self.equation.stored.read(self.equation.epsilon)
+            snapshot = self._weighted(self.set_up.scanner.scan(A))
+            self._stand(heights, replace(snapshot, magnitude=self.equation.scaling.magnitude))
+        self.is_whole = True
+
+    def _weighted(self, snapshot: Snapshot) -> Snapshot:
+        weights = self.equation.regions.weights if self.equation.regions else None
+        if weights is None or self.equation.halo.ranks.any(np.any(abs(weights) < _LEAST_WEIGHT)):
+            return snapshot
+        return replace(snapshot, row_weights=weights)
+
+    def _stand(self, heights: Sequence[int], snapshot: Snapshot) -> None:
+        self.passed_over = []
+        for height in heights:
+            self.ladder.height, name = height, self.ladder.rungs[height].preconditioner
+            if self._may_choose and name in FACTORS and not can_afford(name, snapshot):
+                self.passed_over.append(TOO_LARGE.format(name))
+                continue
+            if self.set_up.use(name, snapshot):
+                for (_, engine), each in self._methods.items():
+                    each.M = self.preconditioner if engine is self.preconditioner.engine else each.M
+                    each.forget_programs()
+            if self.preconditioner.is_sound or not self._may_choose or height == heights[-1]:
+                break
+            self.passed_over.append(f"{name} has bad pivots.")
+        for reason in self.passed_over:
+            logger.info(reason)
 
     def observe(self, iterations: int, reduction: float, by_iterating: float) -> None:
         """Hear by what factor a solve reduced the residual: in all, and after any recycling."""
@@ -115,26 +167,35 @@ class Workspace:
 
     def describe(self) -> str:
         title = (
-            f"Solver for {self.equation.halo.total:,} cells: {self.method.name} with"
+            f"Solver for {self.equation.halo.total:,} cells: {self.ladder.rung.method} with"
             f" {self.set_up.name} on {self.backend}"
         )
         return "\n".join([title, *self.preconditioner.describe()])
 
-    def run_method(self, name: str, control: IterationControl) -> Ending:
-        """Run a method on the equation's `r`, and leave its result in `correction`."""
-        if name not in self._methods:
-            arguments = self.preconditioner, self._x, self._r, self.options.restart
-            self._methods[name] = METHODS[name](*arguments)
-        engine, equation = self.engine, self.equation
-        if equation.engine is engine:
-            return self._methods[name].solve(control)
-        engine.write(self._r, host_array(equation.r))
-        ending = self._methods[name].solve(control)
+    def run_method(self, control: IterationControl) -> Ending:
+        """Run the rung's method on the equation's `r`, and leave its result in `correction`."""
+        name, engine, equation = self.ladder.rung.method, self.preconditioner.engine, self.equation
+        x, r = (equation.correction, equation.r) if engine is equation.engine else self._narrow
+        if (name, engine) not in self._methods:
+            self._methods[name, engine] = METHODS[name](
+                self.preconditioner, x, r, self.options.restart
+            )
+        if engine is equation.engine:
+            return self._methods[name, engine].solve(control)
+        engine.write(r, host_array(equation.r))
+        ending = self._methods[name, engine].solve(control)
         scale = equation.scaling.from_float32_correction
-        engine.read_into(host_array(equation.correction), self._x, scale=scale)
+        engine.read_into(host_array(equation.correction), x, scale=scale)
         return ending
 
     def correction_so_far(self) -> Floats:
-        correction, equation = self.engine.read(self._x), self.equation
-        is_wide = equation.engine is self.engine
-        return correction if is_wide else equation.scaling.from_float32_correction * correction
+        engine, equation = self.preconditioner.engine, self.equation
+        if engine is equation.engine:
+            return engine.read(equation.correction)
+        return equation.scaling.from_float32_correction * engine.read(self._narrow[0])
+
+
+def _solve_aside(M: Any, b: Floats) -> Floats:
+    from .solver import solve
+
+    return solve(M, b, rtol=1e-14, check=False).x

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..matrix.changes import Changes
-from ..matrix.ldu import LduMatrix
+from ..matrix.ldu import LduMatrix, on_topology
 from ..matrix.snapshot import Snapshot
 from ..matrix.topology import Topology
 from ..program.engine import Engine
@@ -46,6 +46,15 @@ class StoredMatrix:
                 engine.write(self._faces, lower, start=len(diag) + len(upper), scale=scale)
         self._scale = scale
         engine.run(self._assemble)
+
+    def read(self, epsilon: float) -> LduMatrix:
+        """What a float64 engine last took, at the caller's scale."""
+        n, n_faces = self.topology.n_cells, self.topology.n_faces
+        values = self.engine.read(self._faces)[:-1] / self._scale
+        upper = values[n : n + n_faces]
+        lower = upper if self.shares_lower else values[n + n_faces :]
+        self.topology.unfold(upper, lower)
+        return on_topology(self.topology, values[:n], upper, lower, epsilon)
 
 
 class NarrowCopy:

@@ -8,7 +8,7 @@ import pytest
 import ldusolve as ldu
 from ldusolve.krylov.monitor import Ending
 from ldusolve.runtime.inputs import EPSILON, EPSILON_32
-from ldusolve.solver.equation import Norms, ResidualNorms
+from ldusolve.solver.equation import Hazards, Norms, ResidualNorms
 from ldusolve.solver.scaling import Scaling
 from ldusolve.solver.stopping import Criteria, Decision, Pass, StoppingTest
 
@@ -24,7 +24,9 @@ def norms(residual, *, reducible=None, error=1.0, bound=1.0):
 
 def decide(true, iterations=5, passes=(), has_fallback=False, regions=None):
     """With a tolerance of 0.125, and from 2 to 10 iterations."""
-    equation = SimpleNamespace(scaling=Scaling(), epsilon=EPSILON_32, regions=regions)
+    equation = SimpleNamespace(
+        scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON_32, regions=regions
+    )
     test = StoppingTest(Criteria(0.125, 0.01, "l2", 2, 10, None), equation, norms(1.0))
     return test.decide(true, iterations, passes, test.tolerance, has_fallback=has_fallback)
 
@@ -67,7 +69,9 @@ def test_each_decision(arguments, expected):
 
 @pytest.mark.parametrize(("regions", "bound", "expected"), [(1, 2, 1), (1, 2.1, 0), (None, 1, 0)])
 def test_only_the_callers_offset_excuses_a_huge_x(regions, bound, expected):
-    equation = SimpleNamespace(scaling=Scaling(), epsilon=EPSILON, regions=regions)
+    equation = SimpleNamespace(
+        scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON, regions=regions
+    )
     test = StoppingTest(Criteria(0, 0, "l2", 0, 10, None), equation, norms(1.0, bound=1e15))
     assert test.at_roundoff(norms(1.0, error=0.1, bound=bound * 1e15)) == expected
 
@@ -107,7 +111,7 @@ def test_no_residual_at_all_is_round_off():
 
 
 def test_a_zero_source_meets_only_a_tolerance_above_rounding():
-    equation = SimpleNamespace(scaling=Scaling(), epsilon=EPSILON, regions=True)
+    equation = SimpleNamespace(scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON, regions=True)
     test = StoppingTest(Criteria(1e-20, 0, "l2", 0, 10, None), equation, norms(1.0))
     assert test.decide_zero_source(norms(1e-16)) is Decision.AT_ROUNDOFF
     assert test.decide_zero_source(norms(1e-20)) is Decision.TOLERANCE_MET

@@ -173,6 +173,16 @@ def magnitude(_: Any, lanes: Any) -> Any:
     return lanes(lanes), emit
 
 
+@intrinsic
+def larger(_: Any, left: Any, right: Any) -> Any:
+    """The larger of each pair of lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args), *args)
+
+    return left(left, left), emit
+
+
 def _call(builder: Any, name: str, result: Any, operands: Any) -> Any:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)

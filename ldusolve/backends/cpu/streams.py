@@ -10,7 +10,7 @@ from typing import Any
 from ...program.layout import HEADER
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import Ranged, inline
-from .lanes import AHEAD, LANES, gather, like, load, magnitude, pick, prefetch, store, total
+from .lanes import AHEAD, LANES, gather, larger, like, load, magnitude, pick, prefetch, store, total
 
 
 @inline
@@ -153,20 +153,21 @@ def true_residual(
     norms: Floats,
     scaled: Floats,
 ) -> None:
-    zero = like(x, 0)
+    zero, tiny = like(x, 0), like(x, 1e-300)  # padding is all zeros
     for block in range(first, last):
-        factor = squares = magnitudes = error = floor = source = zero
+        factor = sizes = squares = magnitudes = error = floor = source = shares = zero
         for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
             row, value, column, width, banded = _header(pattern, index)
             diagonal = row_sum = _fetch(values, row)
             product = diagonal * load(x, row)
-            bound = magnitude(product)
+            bound, reach = magnitude(product), zero
             for step in range(width):
                 entries = _fetch(values, value + LANES * step)
                 terms = entries * _neighbours(x, pattern, column, step, banded)
                 product += terms
                 bound += magnitude(terms)
                 row_sum += entries
+                reach += magnitude(entries)
 
             right, kept = _fetch(b, row), load(keep, row) if len(keep) else like(x, 1)
             residual = store(out, row, kept * (right - product))
@@ -175,13 +176,18 @@ def true_residual(
             squares += residual * residual
             magnitudes += magnitude(residual)
 
-            inverse = like(x, 1) / (magnitude(diagonal) + like(x, 1e-300))  # padding has none
-            miss, bound = inverse * (right - product), inverse * (bound + magnitude(right))
+            bound += magnitude(right)
+            sizes += (kept * bound) * (kept * bound)
+            share = residual / (bound + tiny)
+            shares += share * share
+
+            inverse = like(x, 1) / (larger(magnitude(diagonal), reach) + tiny)
+            miss, bound = inverse * (right - product), inverse * bound
             error += miss * miss
             floor += bound * bound
             source += (inverse * right) * (inverse * right)
-        _save(norms, block, factor, zero, squares, magnitudes)
-        _save(scaled, block, error, floor, source, zero)
+        _save(norms, block, factor, sizes, squares, magnitudes)
+        _save(scaled, block, error, floor, source, shares)
 
 
 @Ranged

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...program.engine import Engine, Variables
-from ...program.operations import ONE, REGISTERS, Calculate, Code, Operation, Precision, Vector
+from ...program.operations import (
+    ONE,
+    REGISTERS,
+    Calculate,
+    Call,
+    Code,
+    Operation,
+    Precision,
+    Vector,
+)
 from ...runtime.arrays import copy_scaled
 from ...runtime.inputs import Floats, Indices
 from ...runtime.team import Team
@@ -22,6 +31,7 @@ _SUBMISSION = 16  # dispatches; the device starts on these while the host encode
 class Program(NamedTuple):
     dispatches: list[Dispatch]
     can_halt: bool
+    calls: list[tuple[int, Call]]  # each after that many dispatches
 
 
 class GpuEngine(Engine):
@@ -75,12 +85,29 @@ class GpuEngine(Engine):
     def compile(self, operations: Sequence[Operation]) -> Program:
         calculations = (op for op in operations if isinstance(op, Calculate))
         can_halt = any(code is Code.HALT for op in calculations for code, *_ in op.instructions)
-        return Program([self._binder.bind(op) for op in operations], can_halt)
+        calls = {place: op for place, op in enumerate(operations) if isinstance(op, Call)}
+        dispatches = [self._binder.bind(op) for op in operations if not isinstance(op, Call)]
+        stops = [(place - before, call) for before, (place, call) in enumerate(calls.items())]
+        return Program(dispatches, can_halt, stops)
 
     def run(self, program: Program, times: int = 1) -> None:
-        dispatches = program.dispatches * times
+        if not program.calls:
+            self._submit(program.dispatches * times, program, goes_on=False)
+            return
+        goes_on = False
+        for _ in range(times):
+            start = 0
+            for stop, call in [*program.calls, (len(program.dispatches), None)]:
+                self._submit(program.dispatches[start:stop], program, goes_on=goes_on)
+                start, goes_on = stop, goes_on or stop > start
+                if call and goes_on and self.device.fetch(self._binder.halted, 0, 1, np.uint32)[0]:
+                    return
+                if call:
+                    self.write(call.out, call.function(self.read(call.b)))
+
+    def _submit(self, dispatches: list[Dispatch], program: Program, *, goes_on: bool) -> None:
         step = max(_SUBMISSION, len(program.dispatches))
-        clear = self._binder.halted if self._may_be_halted else None
+        clear = self._binder.halted if self._may_be_halted and not goes_on else None
         cuts = [0, *range(_SUBMISSION, len(dispatches), step), len(dispatches)]
         for start, stop in itertools.pairwise(cuts if dispatches else []):
             self._may_be_halted |= program.can_halt

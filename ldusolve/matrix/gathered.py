@@ -1,0 +1,41 @@
+"""A whole matrix in SciPy's form, for the work that one rank does on the host."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .snapshot import Snapshot
+from .topology import Topology
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MAX_GATHERED = 30_000_000  # entries that rank 0 takes from the others unasked
+
+
+def count_entries(topology: Topology) -> int:
+    own = topology.n_cells + topology.rows.pattern.n_entries
+    return sum(topology.halo.ranks.gather(own))
+
+
+def gathered(snapshot: Snapshot) -> csr_array[np.float64] | None:
+    """The matrix at the snapshot's scale on rank 0, and None on the others.
+
+    Zeros stay as entries, so its pattern is symmetric and has the whole diagonal.
+    """
+    from scipy.sparse import csr_array
+
+    halo, (pattern, sides, _, _) = snapshot.topology.halo, snapshot.topology.rows
+    (diag, upper, lower), starts = snapshot.coefficients, pattern.offsets[:-1].astype(np.intp)
+    entries = np.column_stack([upper, lower]).ravel()[sides]
+    values = snapshot.scale * np.insert(entries, starts, diag)
+    columns = halo.numbers(np.insert(pattern.columns, starts, np.arange(len(diag))))
+    if not (parts := halo.ranks.collect((values, columns, np.diff(pattern.offsets) + 1))):
+        return None
+    values, columns, lengths = map(np.concatenate, zip(*parts, strict=True))
+    offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
+    whole = csr_array((values, columns.astype(np.int32), offsets), shape=(halo.total, halo.total))
+    whole.sort_indices()
+    return whole

@@ -1,0 +1,44 @@
+"""Multigrid for floating regions whose columns do not sum to zero, as where rows are per volume.
+
+Restriction adds rows up, which only keeps a region's balance once they are weighed with its left
+null vector. So the cycle runs on `WA`, which is symmetric if `A` came from a symmetric matrix.
+"""
+
+from ..matrix.ldu import LduMatrix, epsilon_of, on_topology
+from ..matrix.snapshot import RowScanner, Snapshot
+from ..program.operations import Vector
+from ..program.recorder import Recorder
+from ..storage.stored import StoredMatrix
+from .amg import Multigrid
+
+
+class WeightedMultigrid(Multigrid):
+    def __init__(self, stored: StoredMatrix, snapshot: Snapshot) -> None:
+        super().__init__(StoredMatrix(stored.engine, snapshot.matrix))
+        self.system = stored.matrix
+        self._scanner = RowScanner(stored.topology, self.engine.team)
+        self._weights, self._weighted = (self.engine.vector_for(stored.matrix) for _ in range(2))
+
+    def refresh(self, snapshot: Snapshot) -> bool:
+        assert snapshot.row_weights is not None
+        weighted = self._scanner.scan(_weighted(snapshot))
+        self.stored.load(weighted, weighted.scale)
+        self.engine.write(
+            self._weights, snapshot.row_weights, scale=weighted.scale / snapshot.scale
+        )
+        return super().refresh(weighted)
+
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        k.assign(self._weighted, r, weight=self._weights)
+        super().apply(k, z, self._weighted)
+
+
+def _weighted(snapshot: Snapshot) -> LduMatrix:
+    topology, (diag, upper, lower) = snapshot.topology, snapshot.coefficients
+    assert snapshot.row_weights is not None
+    weights = topology.halo.extend(snapshot.row_weights)
+    sides = weights[topology.owner] * upper, weights[topology.neighbour] * lower
+    topology.unfold(*sides)
+    return on_topology(
+        topology, snapshot.row_weights * diag, *sides, 2 * epsilon_of(snapshot.matrix)
+    )

@@ -1,0 +1,146 @@
+"""Random systems in every guise that can fool a residual, and a judge that solves them exactly.
+
+For a long search: `python tests/solver/hostile.py BACKEND MINUTES [FIRST_SEED]`.
+"""
+
+import sys
+import time
+from collections import Counter
+from decimal import Decimal, localcontext
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+import ldusolve as ldu
+
+EPSILON = np.finfo(float).eps
+
+
+class Trial(NamedTuple):
+    A: np.ndarray  # the tame system, with any stiff faces and penalties
+    b: np.ndarray
+    x0: np.ndarray
+    rows: np.ndarray  # powers of two, by which the solver's is scaled
+    columns: np.ndarray
+    condition: float  # without those faces and penalties
+    imbalance: float | None  # if it floats
+    options: dict
+    traits: str
+
+
+def draw(seed, on_gpu=False):
+    rng, traits = np.random.default_rng(seed), []
+
+    def has(trait, chance):
+        traits.extend([trait] * (holds := bool(rng.random() < chance)))
+        return holds
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    def scales():
+        some = rng.random(n) < pick(0.1, 0.5, 1)
+        smooth = np.linspace(-1, 1, n)
+        return 2.0 ** np.round(
+            pick(10, 30, 70) * pick(some * rng.uniform(-1, 1, n), some * 1, smooth)
+        )
+
+    mesh = ldu.gallery.poisson((int(rng.integers(2, 8)), int(rng.integers(1, 7)))).matrix
+    n, ends = mesh.n_cells, (mesh.owner, mesh.neighbour)
+    A = np.zeros((n, n))
+    A[ends] = A[ends[::-1]] = -rng.uniform(0.3, 1, mesh.n_faces)
+    if has("unsymmetric", 0.35):
+        A[ends] *= rng.uniform(1, pick(1.5, 4), mesh.n_faces)
+    floats = has("floating", 0.3)
+    held = np.zeros(n) if floats else (rng.random(n) < 0.2) + 1.0 * (np.arange(n) == 0)
+    A += np.diag(held - A.sum(axis=1))
+    if not floats and has("indefinite", 0.15):
+        A -= rng.uniform(0.5, 3) * np.eye(n)
+    if not floats and has("hollow", 0.12):
+        A[np.diag_indices(n)] *= rng.random(n) < 0.7
+    singular_values = np.linalg.svd(A, compute_uv=False)
+    condition = singular_values[0] / max(singular_values[-1 - floats], 1e-300)
+
+    b, x = rng.standard_normal((2, n))
+    b = A @ x if floats else b
+    imbalance = pick(0, 0, 1e-13, 1e-5, 1e-3, 1) if floats else None
+    b += imbalance or 0
+    if has("stiff", 0.3):
+        weight, pulls = 10.0 ** rng.integers(4, 12), pick(0, 1)
+        for face in rng.integers(0, mesh.n_faces, pick(1, 3, 10)):
+            pair = [mesh.owner[face], mesh.neighbour[face]]
+            A[np.ix_(pair, pair)] += weight * np.array([[1, -1], [-1, 1]])
+            b[pair] += pulls * weight * (x[pair] - x[pair[::-1]])
+    if not floats and has("penalty", 0.25):
+        cells, weight = rng.integers(0, n, pick(1, 3)), 10.0 ** pick(6, 10, 14, 30, 100)
+        A[cells, cells] += weight
+        b[cells] += weight * pick(0, 1) * x[cells]
+    rows, columns = (scales() if has(name, 0.3) else np.ones(n) for name in ("rows", "columns"))
+    x0 = rng.standard_normal(n) * (pick(1, 1e-30, 1e6, 1e30) if has("guess", 0.3) else 0)
+
+    options = {"rtol": pick(1e-8, 1e-8, 1e-5, 1e-12, 0), "max_iter": 300 if on_gpu else 1000}
+    if has("named", 0.35):
+        names = ["none", "jacobi", "amg", "ilu", "lu"] + ["dilu"] * (not on_gpu)
+        options |= {"method": pick("auto", "bicgstab", "gmres"), "max_iter": 100}
+        options["preconditioner"] = pick(*names) if A.diagonal().all() else pick("ilu", "lu")
+    return Trial(A, b, x0, rows, columns, condition, imbalance, options, " ".join(traits))
+
+
+def exact_inverse(A):
+    """Gauss-Jordan elimination with 250 digits."""
+    work = np.vectorize(Decimal)(np.hstack([A, np.eye(len(A))]))
+    for k in range(len(A)):
+        pivot = k + np.argmax(abs(work[k:, k]))
+        work[[k, pivot]] = work[[pivot, k]]
+        work[k] /= work[k, k]
+        for row in np.flatnonzero(work[:, k]):
+            work[row] -= work[k] * work[row, k] * int(row != k)
+    return work[:, len(A) :]
+
+
+def judge(seed, backend, on_gpu=False):
+    """A word for the outcome. "wrong" and "unsolved" are faults."""
+    A, b, x0, rows, columns, condition, imbalance, options, traits = draw(seed, on_gpu)
+    if condition > 1e5:
+        return "skipped"
+    given = sp.csr_array(rows[:, None] * A * columns), rows * b, x0 / columns
+    solution = ldu.solve(*given, backend=backend, check=False, **options)
+    x, rtol = solution.x * columns, options["rtol"]
+    assert np.isfinite([*x, *solution.history]).all()
+    if solution.status in ("stagnated", "breakdown"):
+        assert solution.final_residual <= solution.initial_residual * (1 + 1e-9)
+    if not solution.success:
+        is_owed = "named" not in traits and rtol >= 1e-8 and imbalance in (None, 0)
+        return "unsolved" if is_owed else str(solution.status)
+
+    if imbalance is not None:  # hold the first cell where the solver put it
+        A, b = np.vstack([np.eye(1, len(A)), A[1:]]), np.append(x[0], b[1:])
+    with localcontext(prec=250):
+        inverse = exact_inverse(A)
+        exact = (inverse @ np.vectorize(Decimal)(b)).astype(float)
+    # What rounding the data could change (Skeel, 1979), and what the tolerance allows.
+    rounding = EPSILON * abs(inverse.astype(float)) @ (abs(A) @ abs(exact) + abs(b))
+    rounding += EPSILON * condition * (imbalance is not None) * abs(x0).max()
+    allowed = 300 * rounding + 1e3 * condition * rtol * max(abs(exact).max(), abs(x0).max())
+    if (abs(x - exact) / columns).max() > (allowed / columns).max():
+        return "wrong"
+    if imbalance is not None and abs(x).max() > 1e6 * (1 + abs(x0).max()):
+        return "wrong" if "columns" not in traits or imbalance > 1e-13 else "drifted"
+    is_visible = (imbalance or 0) > 1e4 * max(rtol, 1e-14) * (1 + abs(x0).max())
+    return "wrong" if is_visible and "stiff" not in traits else str(solution.status)
+
+
+if __name__ == "__main__":
+    name, end = sys.argv[1], time.monotonic() + 60 * float(sys.argv[2])
+    seed, outcomes = int([*sys.argv, 0][3]), Counter()
+    while time.monotonic() < end:
+        try:
+            outcome = judge(seed, name, name.startswith("gpu"))
+        except Exception as error:
+            outcome = f"raised {error!r:.80}"
+        outcomes[outcome] += 1
+        if outcome.startswith(("wrong", "unsolved", "raised")):
+            print(seed, outcome, *draw(seed, name.startswith("gpu"))[-2:], flush=True)
+        seed += 1
+    print(dict(outcomes))
