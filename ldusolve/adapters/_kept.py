@@ -2,11 +2,15 @@
 
 from functools import partial
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
 from ..mpi import DistributedMatrix
 from ..runtime.names import BackendName, MethodName, PreconditionerName
 from ..solver.solver import Solver
+from ..solver.workspace import Workspace
 
 
 class _ThriftySolver(Solver):
@@ -31,6 +35,13 @@ class KeptSolver:
             method=method, preconditioner=preconditioner, backend=backend, recycle=recycle,
         )  # fmt: skip
         self._solver: Solver | None = None
+
+    @property
+    def penalty_rows(self) -> NDArray[np.intp]:
+        """Those of the last matrix, which the residual leaves out."""
+        workspace = self._solver and self._solver._workspace
+        penalty = workspace.equation.penalty if isinstance(workspace, Workspace) else None
+        return penalty.rows if penalty else np.empty(0, np.intp)
 
     def given(self, A: MatrixLike | DistributedMatrix) -> Solver:
         if self._solver is None:

@@ -71,15 +71,19 @@ class LduSolver(ScipySolver):  # type: ignore[misc]
         self._kept = KeptSolver(method, preconditioner, backend)
 
     def _solve_(self, L: Any, x: Floats, b: Floats) -> Floats:
-        rtol, atol = self.tolerance, self.absolute_tolerance
+        rtol, atol, solver = self.tolerance, self.absolute_tolerance, self._kept.given(L)
         if self.criterion != "initial":
             norms = {
                 "RHS": self._rhsNorm,
                 "matrix": self._matrixNorm,
                 "unscaled": self._unscaledNorm,
             }
-            rtol, atol = 0.0, max(atol, rtol * float(norms[self.criterion](L, x, b)))
-        solution = self._kept.given(L).solve(
+            # Penalty rows would swamp these norms, and are not in the residual either.
+            penalty, counts = self._kept.penalty_rows, np.ones(len(x), np.bool_)
+            counts[penalty] = False
+            system = (L[counts], x, b[counts]) if len(penalty) else (L, x, b)
+            rtol, atol = 0.0, max(atol, rtol * float(norms[self.criterion](*system)))
+        solution = solver.solve(
             np.ravel(b), x, rtol=rtol, atol=atol, max_iter=self.iterations, check=False
         )
         self._setConvergence(

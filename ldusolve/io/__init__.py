@@ -1,10 +1,12 @@
 """Reads and writes systems. A file's first bytes say what it is, whatever its name."""
 
+import csv
 import os
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +27,8 @@ def load(path: str | os.PathLike[str]) -> System:
     """Read a system from a file, whose first bytes say what it is.
 
     Args:
-        path: The project's .npz, SciPy's .npz, or Matrix Market, plain or gzipped.
+        path: The project's .npz, SciPy's .npz, or Matrix Market, plain or gzipped. It may be
+            a pipe.
 
     Returns:
         A `System`. Without a guess in the file, `x0` is zero. Without a source, that is all ones.
@@ -52,30 +55,31 @@ def as_system(contents: System | LduMatrix) -> System:
 
 def read(path: str | os.PathLike[str]) -> System | LduMatrix:
     """A system, or a matrix if the file holds no more."""
-    with _reading(path, "a system") as start:
-        return archives.read_archive(path) if start.startswith(b"PK") else text.read_matrix(path)
+    with _reading(path, "a system") as file:
+        if file.peek().startswith(b"PK"):
+            return archives.read_archive(file)
+        return text.read_matrix(file)
 
 
 def load_vector(path: str | os.PathLike[str], size: int, name: str = "b") -> Floats:
-    """Read `size` values from .npy, Matrix Market, or one number a line."""
-    with _reading(path, "a right-hand side" if name == "b" else "a vector") as start:
-        is_npy = start.startswith(b"\x93NUMPY")
-        values = archives.read_npy(path) if is_npy else text.read_vector(path, size)
+    """Read `size` values from .npy, Matrix Market, or a column or a row of numbers."""
+    with _reading(path, "a right-hand side" if name == "b" else "a vector") as file:
+        is_npy = file.peek().startswith(b"\x93")
+        values = archives.read_npy(file) if is_npy else text.read_vector(file, size)
         vector = inputs.floats(name, values, size)
         inputs.require_finite(name, vector)
         return vector
 
 
 @contextmanager
-def _reading(path: str | os.PathLike[str], wanted: str) -> Iterator[bytes]:
-    """Gives the file's first bytes, and puts its name into any complaint."""
+def _reading(path: str | os.PathLike[str], wanted: str) -> Iterator[BufferedReader]:
+    """Opens the file once, since it may be a pipe, and puts its name into any complaint."""
     with Path(path).open("rb") as file:
-        start = file.read(8)
-    try:
-        if not start:
-            raise ValueError("it is empty")
-        yield start
-    except ValueError as error:
-        raise ValueError(f"{path} is not {wanted}: {error}") from None
-    except (*_DAMAGE, OSError) as error:
-        raise ValueError(f"{path} is truncated or damaged: {error}") from None
+        try:
+            if not file.peek():
+                raise ValueError("it is empty")
+            yield file
+        except (ValueError, csv.Error) as error:
+            raise ValueError(f"{path} is not {wanted}: {error}") from None
+        except (*_DAMAGE, OSError) as error:
+            raise ValueError(f"{path} is truncated or damaged: {error}") from None

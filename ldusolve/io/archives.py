@@ -2,8 +2,11 @@
 
 import math
 import os
+import shutil
+import tempfile
 import zipfile
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
 import numpy as np
@@ -57,10 +60,21 @@ def save(
         np.savez(file, version=FORMAT_VERSION, owner=A.owner, neighbour=A.neighbour, **arrays)
 
 
-def read_archive(path: str | os.PathLike[str]) -> System | LduMatrix:
-    with zipfile.ZipFile(path) as archive:
+@contextmanager
+def _seekable(given: IO[bytes]) -> Iterator[tuple[IO[bytes], int]]:
+    """The file at its start, and its size. A pipe is first copied to a temporary file."""
+    with nullcontext(given) if given.seekable() else tempfile.TemporaryFile() as file:
+        if file is not given:
+            shutil.copyfileobj(given, file)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        yield file, size
+
+
+def read_archive(given: IO[bytes]) -> System | LduMatrix:
+    with _seekable(given) as (whole, size), zipfile.ZipFile(whole) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
-        room = _DEFLATE_LIMIT * Path(path).stat().st_size
+        room = _DEFLATE_LIMIT * size
 
         def array(name: str) -> NDArray[Any]:
             if members[name].flag_bits & 1:
@@ -74,7 +88,7 @@ def read_archive(path: str | os.PathLike[str]) -> System | LduMatrix:
                 f" {FORMAT_VERSION}. Upgrade ldusolve"
             )
         if {"format", "shape", "data"} <= members.keys():
-            return _scipy_matrix({name: array(name) for name in members}, path)
+            return _scipy_matrix({name: array(name) for name in members}, whole)
         if missing := [name for name in _REQUIRED if name not in members]:
             raise ValueError(f"it has no {', '.join(missing)}")
         owner, neighbour, diag, upper, source = map(array, _REQUIRED)
@@ -84,9 +98,9 @@ def read_archive(path: str | os.PathLike[str]) -> System | LduMatrix:
     return System(A, source.copy(), x0.copy())
 
 
-def read_npy(path: str | os.PathLike[str]) -> NDArray[Any]:
-    with Path(path).open("rb") as file:
-        return _read_array("b", file, Path(path).stat().st_size)
+def read_npy(given: IO[bytes]) -> NDArray[Any]:
+    with _seekable(given) as (file, size):
+        return _read_array("b", file, size)
 
 
 def _read_array(name: str, file: IO[bytes], room: int) -> NDArray[Any]:
@@ -103,21 +117,22 @@ def _read_array(name: str, file: IO[bytes], room: int) -> NDArray[Any]:
     return np.asarray(npy.read_array(file, allow_pickle=False))
 
 
-def _scipy_matrix(arrays: dict[str, NDArray[Any]], path: str | os.PathLike[str]) -> LduMatrix:
+def _scipy_matrix(arrays: dict[str, NDArray[Any]], file: IO[bytes]) -> LduMatrix:
     import scipy.sparse
 
     rows = inputs.numeric("shape", arrays["shape"], 2)[0]
-    require_diagonal(int(rows), arrays["data"].size)
+    require_rows(int(rows), arrays["data"].size)
+    file.seek(0)
     try:
-        return LduMatrix.from_scipy(scipy.sparse.load_npz(path))
+        return LduMatrix.from_scipy(scipy.sparse.load_npz(file))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"SciPy cannot read it: {error}") from None
 
 
-def require_diagonal(rows: int, entries: int) -> None:
+def require_rows(rows: int, entries: int) -> None:
     """Refuses a shape that the file's entries cannot fill, before memory is taken for it."""
     inputs.require_size(max(rows, entries))
     if rows > entries:
         raise ValueError(
-            f"it declares {rows:,} rows but only {entries:,} entries, so some diagonal is zero"
+            f"it declares {rows:,} rows but only {entries:,} entries, so some row is empty"
         )

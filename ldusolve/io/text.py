@@ -1,14 +1,14 @@
-"""Text files, plain or gzipped: Matrix Market, and one number a line.
+"""Text files, plain or gzipped: Matrix Market, and a column or a row of numbers.
 
 SciPy parses Matrix Market. It reads "1,5" or "1.5D3" as 1 or 1.5 without a word, and some
 endings crash it, so each line is checked and the text made regular first.
 """
 
+import csv
 import gzip
 import io
-import os
 import re
-from pathlib import Path
+import warnings
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..matrix.ldu import LduMatrix
 from ..runtime import inputs
-from .archives import require_diagonal
+from .archives import require_rows
 
 _BANNER = "%%matrixmarket"
 _SLACK = 1 << 24  # characters for the header and comments
@@ -25,6 +25,8 @@ _PER_ENTRY = 256  # and for each entry
 _INTEGER = r"[-+]?\d++"
 _REAL = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eEdD][-+]?\d++)?|(?i:nan|inf(?:inity)?))"
 _IGNORED = re.compile(r"^[ \t]*+(?:[%#].*)?\n", re.MULTILINE)
+_CELL_ERROR = r"#(?:N/A|DIV/0!|(?:NULL|NUM|REF|VALUE|SPILL|CALC|ERROR)!|NAME\?)"  # a spreadsheet's
+_COMMENT = rf"(?!{_CELL_ERROR})[%#].*"
 _FORTRAN = str.maketrans("dD", "eE")
 
 
@@ -37,19 +39,19 @@ class _Header(NamedTuple):
     lines: int
 
 
-def read_matrix(path: str | os.PathLike[str]) -> LduMatrix:
+def read_matrix(raw: io.BufferedReader) -> LduMatrix:
     import scipy.sparse
 
-    with _open(path) as file:
+    with _open(raw) as file:
         header = _read_header(file)
-        if header is None:
+        if isinstance(header, str):
             raise ValueError(
                 "it is neither an .npz archive nor UTF-8 text that starts with %%MatrixMarket"
             )
         if header.shape[0] != header.shape[1]:
             raise ValueError(f"its matrix must be square, but has shape {header.shape}")
-        require_diagonal(header.shape[0], header.entries)
-        matrix: Any = scipy.sparse.coo_array(_read_entries(file, header))
+        require_rows(header.shape[0], header.entries * (1 if header.symmetry == "general" else 2))
+        matrix: Any = scipy.sparse.coo_array(_read_entries(file, header, raw.name))
     if header.symmetry != "general" and header.layout == "coordinate":
         below, above = scipy.sparse.tril(matrix, -1), scipy.sparse.triu(matrix, 1)
         rows, columns = below.multiply(above.T).nonzero()
@@ -63,40 +65,71 @@ def read_matrix(path: str | os.PathLike[str]) -> LduMatrix:
     return LduMatrix.from_scipy(matrix)
 
 
-def read_vector(path: str | os.PathLike[str], size: int) -> NDArray[Any]:
-    with _open(path) as file:
+def read_vector(raw: io.BufferedReader, size: int) -> NDArray[Any]:
+    with _open(raw) as file:
         header = _read_header(file)
-        if header is None:
-            file.seek(0)
-            return np.array(_read_body(file, [_REAL], size, 0).split(), np.float64)
+        if isinstance(header, str):
+            column = _as_column(header + _read_rest(file, size) + "\n")
+            return np.array(_checked(column, [_REAL], size, 0).split(), np.float64)
         if header.shape not in ((size, 1), (1, size)):
             raise ValueError(f"it has shape {header.shape}, but the matrix has {size:,} rows")
-        values = _read_entries(file, header)
+        values = _read_entries(file, header, raw.name)
     return np.ravel(values if header.layout == "array" else values.toarray())
 
 
-def _open(path: str | os.PathLike[str]) -> IO[str]:
-    with Path(path).open("rb") as file:
-        opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    text: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors="replace")
-    return text
+def _as_column(text: str) -> str:
+    """A spreadsheet's export as one number a line. `_checked` refuses what else remains."""
+    if not _first_bad_line(text, _REAL):
+        return text
+    lines = ["" if re.fullmatch(_COMMENT, line.strip()) else line for line in text.split("\n")]
+    last = next(line for line in reversed(lines) if line.strip())
+    delimiter = next((mark for mark in ";\t," if mark in last), " ")
+    rows = [
+        [cell.strip() for cell in row]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    ]
+    for row in rows:
+        while row and not row[-1]:
+            row.pop()
+    filled = [row for row in rows if row]
+    if len(filled) > 1 and _is_heading(filled[0][0]):
+        filled.pop(0).clear()
+    if len(filled) > 1:
+        return "".join(f"{delimiter.join(row)}\n" for row in rows)
+    cells = filled[0][_is_heading(filled[0][0]) and len(filled[0]) > 1 :] if filled else []
+    for column, cell in enumerate(cells, 1):
+        if not re.fullmatch(_REAL, cell, re.ASCII):
+            raise ValueError(
+                f"line {rows.index(filled[0]) + 1} must hold numbers, such as -1.5e3, but its"
+                f" value {column} reads {cell!r:.60}"
+            )
+    return "".join(f"{cell}\n" for cell in cells)
 
 
-def _read_header(file: IO[str]) -> _Header | None:
-    """The banner and the sizes, or None if the file is not Matrix Market."""
+def _is_heading(cell: str) -> bool:
+    return bool(re.match(r"[^-+.,#\d]", cell)) and not re.fullmatch(_REAL, cell)
+
+
+def _open(raw: io.BufferedReader) -> IO[str]:
+    binary: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f") else raw
+    return io.TextIOWrapper(binary, encoding="utf-8-sig", errors="replace")
+
+
+def _read_header(file: IO[str]) -> _Header | str:
+    """The banner and the sizes. If the file is not Matrix Market, the text that was read."""
     banner: list[str] = []
     lines, left = 0, _SLACK
     while left > 0 and lines < 100_000 and (line := file.readline(left)):
         lines, left, words = lines + 1, left - len(line), line.lower().split()
         if words and not banner:
             if words[0] != _BANNER:
-                return None
+                return "\n" * (lines - 1) + line
             banner = words
         elif words and not words[0].startswith("%"):
             return _parse_header(banner, words, lines)
     if banner:
         raise ValueError("it is truncated, or its comments are too long: it has no line of sizes")
-    return None
+    return "\n" * lines
 
 
 def _parse_header(banner: list[str], sizes: list[str], lines: int) -> _Header:
@@ -124,13 +157,19 @@ def _parse_header(banner: list[str], sizes: list[str], lines: int) -> _Header:
     return header
 
 
-def _read_entries(file: IO[str], header: _Header) -> Any:
+def _read_entries(file: IO[str], header: _Header, name: object) -> Any:
     """What the file lists. Of a symmetric coordinate file, that is one triangle."""
     import scipy.io
 
     sparse = header.layout == "coordinate"
     fields = [_INTEGER, _INTEGER] * sparse + [_INTEGER if header.field == "integer" else _REAL]
-    body = _read_body(file, fields, header.entries, header.lines)
+    rest = _read_rest(file, header.entries)
+    body = _checked(f"{rest}\n", fields, header.entries, header.lines)
+    if rest[-1:].strip():
+        warnings.warn(
+            f"{name} does not end with a newline, so its last number may have been cut short",
+            stacklevel=2,
+        )
     kind = "coordinate real general" if sparse else f"array real {header.symmetry}"
     sizes = " ".join(map(str, [*header.shape, *[header.entries] * sparse]))
     regular = f"%%MatrixMarket matrix {kind}\n{sizes}\n{body.replace('+', '')}"
@@ -141,22 +180,25 @@ def _read_entries(file: IO[str], header: _Header) -> Any:
         raise ValueError(cause) from None
 
 
-def _read_body(file: IO[str], fields: list[str], entries: int, lines_before: int) -> str:
-    """The rest of the file: exactly `entries` lines of `fields`, without comments or blanks."""
+def _read_rest(file: IO[str], entries: int) -> str:
     limit, parts = _SLACK + _PER_ENTRY * entries, []
     while part := file.read(_SLACK):
         parts.append(part)
         if len(parts) * _SLACK > limit + _SLACK:
             raise ValueError(f"it is oversized: {entries:,} entries may take {limit:,} characters")
-    body = "".join([*parts, "\n"])
+    return "".join(parts)
 
-    entry = r"[ \t]++".join(fields)
-    if bad := re.search(
-        rf"^(?![ \t]*+(?:{entry}[ \t]*+|[%#].*)?$).+", body, re.MULTILINE | re.ASCII
-    ):
+
+def _first_bad_line(body: str, entry: str) -> re.Match[str] | None:
+    return re.search(rf"^(?![ \t]*+(?:{entry}[ \t]*+|{_COMMENT})?$).+", body, re.M | re.ASCII)
+
+
+def _checked(body: str, fields: list[str], entries: int, lines_before: int) -> str:
+    """Exactly `entries` lines of `fields`, without comments or blanks."""
+    if bad := _first_bad_line(body, r"[ \t]++".join(fields)):
         line = lines_before + 1 + body.count("\n", 0, bad.start())
         wanted = "one number" if len(fields) == 1 else "a row, a column and a number"
-        cause = "it is truncated: " * (bad.end() == len(body) - 1)
+        cause = "it is truncated: " * (lines_before > 0 and bad.end() == len(body) - 1)
         raise ValueError(
             f"{cause}line {line} must hold {wanted}, such as -1.5e3, but reads {bad[0]!r:.60}"
         )

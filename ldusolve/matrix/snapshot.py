@@ -24,6 +24,7 @@ BALANCED, LEAKING, DOMINANT, UNUSABLE, HOLLOW, CUT, POSITIVE, NEGATIVE, DOUBTFUL
 
 _STIFF = 1e4  # the contrast from which a row's strong faces hide its weak ones
 _LOPSIDED = 1e3
+_WILD = 1e12  # a range of diagonals in which any doubtful row counts as lopsided
 _BLOCK = 4096
 _LEAST, _LEAST_DOMINANT, _SOFTEST, _MOST, _MOST_DOMINANT, _CONTRAST, _WEAK, _ANY = range(8)
 
@@ -122,6 +123,8 @@ class RowScanner:
         weak = halo.ranks.total(blocks[:, _WEAK].sum(keepdims=True))
         if most == 0:  # every row is dominant
             least = most = least_dominant
+        if any_flags & DOUBTFUL and most > _WILD * least:
+            any_flags |= LOPSIDED
         magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         penalty = None
         if invertible and most_dominant / PENALTY_RATIO > least:

@@ -11,7 +11,7 @@ from ..matrix.gathered import gathered
 from ..matrix.snapshot import Snapshot
 from ..program.operations import Call, Share, Vector
 from ..program.recorder import Recorder
-from ..runtime.inputs import EPSILON, Floats
+from ..runtime.inputs import Floats
 from ..storage.stored import StoredMatrix
 from .preconditioner import Preconditioner
 
@@ -27,11 +27,12 @@ _SHIFTS = (
     2,
 )  # of the diagonal, while it is singular. The last makes it dominant
 _BALANCING_SWEEPS = 12
-_REGULAR = 1e-3  # the most error that rounding may cause in a solve with a regular matrix
+_REGULAR = 1e-2  # the most error that rounding may cause in a solve with a regular matrix
 
 
 class Factors(Preconditioner):
     divides = False
+    is_exact = True
 
     def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
         super().__init__(stored)
@@ -44,8 +45,9 @@ class Factors(Preconditioner):
         return splu(M, diag_pivot_thresh=_PIVOT)
 
     def refresh(self, snapshot: Snapshot) -> bool:
-        is_regular = (M := gathered(snapshot)) is None or self._inverse.take(M, self.factorise)
-        self.proves_regular = snapshot.topology.halo.ranks.all(is_regular)
+        M = gathered(snapshot)
+        is_regular = M is not None and self._inverse.take(M, self.factorise, is_exact=self.is_exact)
+        self.proves_regular = snapshot.topology.halo.ranks.any(is_regular)
         return False
 
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
@@ -56,6 +58,8 @@ class Factors(Preconditioner):
 
 
 class IncompleteFactors(Factors):
+    is_exact = False
+
     def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
         super().__init__(stored)
         self.varies = True  # it is not symmetric, so CG must be flexible
@@ -65,11 +69,6 @@ class IncompleteFactors(Factors):
         from scipy.sparse.linalg import spilu
 
         return spilu(M, drop_tol=_DROPPED, fill_factor=ILU_FILL, diag_pivot_thresh=_PIVOT)
-
-    def refresh(self, snapshot: Snapshot) -> bool:
-        super().refresh(snapshot)
-        self.proves_regular = False
-        return False
 
 
 class _Transposed(Preconditioner):
@@ -103,24 +102,34 @@ def _record(
 class _Inverse:
     """The factors of `diag(rows) M diag(columns)`, whose rows and columns are of one size."""
 
-    def take(self, M: Any, factorise: Callable[[Any], Any]) -> bool:
-        """Returns whether the matrix is far from singular."""
+    def take(self, M: Any, factorise: Callable[[Any], Any], *, is_exact: bool) -> bool:
+        """Returns whether exact factors show the matrix to be far from singular.
+
+        A pivot of mere rounding would send `x` far along a null vector, so it gets a shift too.
+        """
         from scipy.sparse import diags_array, eye_array
 
-        self._factors: Any = None  # before the next ones take their memory
         self._rows, self._columns = _balance(abs(M))
         M = diags_array(self._rows) @ M @ diags_array(self._columns)
         for shift in _SHIFTS:
+            self._factors: Any = None  # before the next ones take their memory
             try:
                 self._factors = factorise((M + shift * eye_array(M.shape[0])).tocsc())
             except RuntimeError as error:
                 if "singular" not in str(error):
                     raise MemoryError(f"SuperLU could not make the factors: {error}") from None
             else:
-                break
-        probe = np.random.default_rng(0).standard_normal(M.shape[0])
-        growth = np.abs(self._factors.solve(probe)).max(initial=0)
-        return not shift and bool(EPSILON * growth <= _REGULAR)
+                if shift or not is_exact or self._error(M) <= _REGULAR:
+                    break
+        return is_exact and not shift
+
+    def _error(self, M: Any) -> float:
+        """The most that refinement moves an unknown, relative to its size in random solves."""
+        probes = np.random.default_rng(0).standard_normal((M.shape[0], 3))
+        with np.errstate(all="ignore"):
+            answers = self._factors.solve(probes)
+            moves = self._factors.solve(probes - M @ answers)
+            return float(np.max(abs(moves).sum(axis=1) / abs(answers).sum(axis=1), initial=0))
 
     def solve(self, r: Floats) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -9,6 +9,7 @@ FACTORS = "ilu", "lu"
 
 _USUAL_LIMIT = 1000  # iterations. A smaller `max_iter` is no reason to climb
 _LARGE = 200_000  # cells, from which factors cost more than many iterations
+_LEAST_HORIZON = 30
 _PATIENCE = 150  # iterations of BiCGStab without a new best residual
 _FIRST_REST, _LONGEST_REST = 2, 64  # updates before the first rung is tried again
 
@@ -29,7 +30,7 @@ class Rung(NamedTuple):
     def horizon(self, done: int, most: int) -> float:
         """The last rung has nothing to save iterations for."""
         limit = _USUAL_LIMIT if self.share <= 1 else max(most, _USUAL_LIMIT)
-        return self.share * max(limit - done, 1)
+        return max(self.share * max(limit - done, 1), _LEAST_HORIZON)
 
 
 def rungs_for(

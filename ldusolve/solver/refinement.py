@@ -84,6 +84,10 @@ class Refinement:
     def _begin_rung(self, target: float) -> None:
         self._target, self._best = target, self._measures(self.true)
         self._passes: list[Pass] = []
+        horizon = self.workspace.ladder.rung.horizon(
+            self.iterations, self._criteria.most_iterations
+        )
+        self._deadline = self.iterations + horizon  # for all its passes
         self.test.is_regular = self.workspace.preconditioner.proves_regular
 
     def _end_rung(self, *, goes_back: bool) -> None:
@@ -128,7 +132,7 @@ class Refinement:
             least=criteria.min_iter - done,
             most=criteria.most_iterations - done,
             patience=rung.patience,
-            horizon=rung.horizon(done, criteria.most_iterations),
+            horizon=max(self._deadline - done, 1),
             definite=rung.definite,
             report=log if criteria.callback or criteria.watch else None,
             stepwise=criteria.watch is not None,
@@ -160,7 +164,7 @@ class Refinement:
 
         progressed = self._is_below(self.true, _PROGRESS)
         self._best = tuple(map(min, self._best, self._measures(self.true)))
-        return Pass(ending, kept, progressed)
+        return Pass(Ending.SLOW if self.iterations > self._deadline else ending, kept, progressed)
 
     def _keep_or_drop(self, trial: ResidualNorms, keeps: bool) -> None:
         if keeps:

@@ -108,6 +108,7 @@ class StoppingTest:
         rtol, atol = float(criteria.rtol), float(criteria.atol) * self._unit
         self.tolerance = max(atol, rtol * self.norm(first.residual))
         self._input_epsilon = equation.epsilon if equation.regions else None
+        self._first_terms = first.terms
         self._offset_bound = first.bound if equation.regions else 0.0
         # `atol` is in the units of the largest rows, so it counts as a share of their terms.
         share = atol / first.terms if first.terms else math.inf
@@ -134,6 +135,11 @@ class StoppingTest:
             _ratio(error, self._error_limit), _ratio(is_lopsided * true.shares, self._shares_limit)
         )
 
+    def _is_sound(self, true: ResidualNorms) -> bool:
+        """Whether a residual within the tolerance is neither a few rows' alone, nor luck."""
+        is_measurable = _LEEWAY * EPSILON * true.terms <= self.tolerance
+        return self.hidden(true) <= 1 and (is_measurable or not self._has_run_away(true))
+
     def decide(
         self,
         true: ResidualNorms,
@@ -148,7 +154,7 @@ class StoppingTest:
         has_failed = _has_failed(passes, has_fallback)
         may_stop = iterations >= self.criteria.min_iter or has_failed or not reducible
 
-        if self.norm(true.residual) <= self.tolerance and (at_roundoff or self.hidden(true) <= 1):
+        if self.norm(true.residual) <= self.tolerance and (at_roundoff or self._is_sound(true)):
             return Decision.TOLERANCE_MET if may_stop or at_roundoff else Decision.ITERATE
         if at_roundoff:
             return Decision.AT_ROUNDOFF
@@ -197,23 +203,32 @@ class StoppingTest:
                 " by which it is divided, is itself only rounding."
             )
         if decision.status not in SUCCESSES and self.norm(true.residual) <= self.tolerance:
-            return "The tolerance is met only because a few large rows or faces hide the others."
+            return "The tolerance is met only in a few large rows, or by the rounding of a huge x."
         return ""
 
     def at_roundoff(self, true: ResidualNorms, epsilon: float = EPSILON) -> bool:
-        """Whether the residual is only rounding, and not because `x` has run away.
-
-        Any `x` that is large enough drowns `b` in its own rounding. That is an answer only
-        where the caller's `x0` set the offset of a floating region.
-        """
-        contrast, _, _, may_be_singular, _ = self._hazards
-        most = _CONCLUSIVE if may_be_singular and not self.is_regular else _MEANINGFUL
-        meaningful = (
-            epsilon * true.bound <= most * true.source or true.bound <= 2 * self._offset_bound
-        )
-        meaningful &= self.is_regular or EPSILON * contrast <= _MEANINGFUL
+        """Whether the residual is only rounding, and not because `x` has run away."""
+        if true.residual.l1 == 0:
+            return not self._has_run_away(true)
+        contrast, _, is_lopsided, *_ = self._hazards
+        resolves_lumps = self.is_regular or is_lopsided or EPSILON * contrast <= _MEANINGFUL
+        is_meaningful = self._leaves_b(true, epsilon, _MEANINGFUL) and not self._has_run_away(true)
         only_noise = true.bound > Norms.UNDERFLOW and self.noise(true, epsilon) <= ROUNDOFF_MULTIPLE
-        return true.residual.l1 == 0 or (meaningful and only_noise)
+        return only_noise and is_meaningful and resolves_lumps
+
+    def _leaves_b(self, true: ResidualNorms, epsilon: float, share: float) -> bool:
+        """Any `x` that is large enough drowns `b` in its own rounding.
+
+        That is an answer only where the caller's `x0` set the offset of a floating region.
+        """
+        return epsilon * true.bound <= share * true.source or true.bound <= 2 * self._offset_bound
+
+    def _has_run_away(self, true: ResidualNorms) -> bool:
+        """Along a null vector, until its rounding could cover an imbalance of the source."""
+        if self.is_regular or not self._hazards.may_be_singular:
+            return False
+        is_tame = EPSILON * true.terms <= _CONCLUSIVE * self._first_terms
+        return not (is_tame and self._leaves_b(true, EPSILON, _CONCLUSIVE))
 
     def noise(self, true: ResidualNorms, epsilon: float = EPSILON) -> float:
         """The residual as a multiple of its rounding, under the least kind scaling of its rows."""

@@ -1,5 +1,7 @@
 import gzip
 import io
+import os
+import threading
 import zipfile
 
 import numpy as np
@@ -121,6 +123,12 @@ def test_a_bad_file_gets_one_line(tmp_path, contents, message):
     [
         "1\n0\n-2.5",
         "\ufeff# b\r\n1.\r\n\r\n 0 \r\n-25d-1\r\n\r\n",
+        "source term\r\n1\r\n0\r\n-2.5\r\n",
+        '"b, kg/s";\n"1";\n"0";\n"-2.5";\n;\n',
+        "1,0,-2.5",
+        "# b\nb\t1\t0\t-2.5\t\n",
+        'a;b;c\n"1";"0";"-2.5"\n',
+        " 1  0 -2.5\n",
         saved(np.save, np.array([[1], [0], [-2.5]], np.float32)),
         saved(scipy.io.mmwrite, np.array([[1], [0], [-2.5]])),
         saved(scipy.io.mmwrite, sp.coo_array([[1], [0], [-2.5]])),
@@ -136,12 +144,48 @@ def test_a_right_hand_side_as_people_save_it(tmp_path, contents):
     [
         ("1\n2,5\n3", "line 2 must hold one number"),
         ("1\n2", "has 2 entries"),
+        ("b\n1\n#N/A\n2\n3\n", "line 3 must hold one number.*#N/A"),
+        ("#DIV/0!\n1\n2\n3\n", "line 1 must hold one number"),
+        ("\n1,#REF!,3", "line 2 .* value 2 reads '#REF!'"),
+        ("1,5;2,5;3,5", "value 1 reads '1,5'"),
+        ("0,1\n1,2\n2,3\n", "line 1 must hold one number"),
+        ("b\n1\n2\nsum\n3\n", "line 4 must hold one number"),
         ("1\nnan\n3", r"b\[1\]"),
     ],
 )
 def test_a_bad_right_hand_side_is_refused(tmp_path, contents, message):
     with pytest.raises(ValueError, match=message):
         load_vector(write(tmp_path, contents), 3)
+
+
+def test_a_cut_last_number_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match=f"{tmp_path.name}.file does not end with a newline"):
+        assert ldu.load(write(tmp_path, MTX[:-3])).matrix.diag[2] == 2
+
+
+def test_a_symmetric_file_with_zeros_on_its_diagonal(tmp_path):
+    text = "%%MatrixMarket matrix coordinate real symmetric\n2 2 1\n2 1 4\n"
+    assert ldu.solve(*ldu.load(write(tmp_path, text))).x == pytest.approx([0.25, 0.25])
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="it needs named pipes")
+@pytest.mark.parametrize(
+    ("read", "contents"),
+    [
+        (ldu.load, MTX.encode()),
+        (ldu.load, gzip.compress(MTX.encode())),
+        (ldu.load, saved(sp.save_npz, sp.csc_array(DENSE))),
+        (load_vector, b"4\n4\n20\n"),
+        (load_vector, gzip.compress(b"b\n4\n4\n20\n")),
+        (load_vector, saved(np.save, [4, 4, 20])),
+    ],
+    ids=lambda _: "",
+)
+def test_a_pipe(tmp_path, read, contents):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[contents], daemon=True).start()
+    values = read(pipe).matrix.diag if read is ldu.load else read(pipe, 3)
+    assert values.tolist() == [4, 4, 20]
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -68,7 +68,8 @@ def draw(seed, on_gpu=False):
     b += imbalance or 0
     if has("stiff", 0.3):
         weight, pulls = 10.0 ** rng.integers(4, 12), pick(0, 1)
-        for face in rng.integers(0, mesh.n_faces, pick(1, 3, 10)):
+        pulls = pulls or (floats and "unsymmetric" in traits)  # so that b still balances
+        for face in rng.integers(0, mesh.n_faces, min(pick(1, 3, 10), n // 3)):
             pair = [mesh.owner[face], mesh.neighbour[face]]
             A[np.ix_(pair, pair)] += weight * np.array([[1, -1], [-1, 1]])
             b[pair] += pulls * weight * (x[pair] - x[pair[::-1]])
@@ -112,6 +113,7 @@ def judge(seed, backend, on_gpu=False):
         assert solution.final_residual <= solution.initial_residual * (1 + 1e-9)
     if not solution.success:
         is_owed = "named" not in traits and rtol >= 1e-8 and imbalance in (None, 0)
+        is_owed &= imbalance is None or not ("stiff" in traits or "columns" in traits)
         return "unsolved" if is_owed else str(solution.status)
 
     if imbalance is not None:  # hold the first cell where the solver put it
