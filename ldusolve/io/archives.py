@@ -129,10 +129,10 @@ def _scipy_matrix(arrays: dict[str, NDArray[Any]], file: IO[bytes]) -> LduMatrix
         raise ValueError(f"SciPy cannot read it: {error}") from None
 
 
-def require_rows(rows: int, entries: int) -> None:
+def require_rows(rows: int, entries: int, *, is_triangle: bool = False) -> None:
     """Refuses a shape that the file's entries cannot fill, before memory is taken for it."""
     inputs.require_size(max(rows, entries))
-    if rows > entries:
+    if rows > entries * (1 + is_triangle):
         raise ValueError(
             f"it declares {rows:,} rows but only {entries:,} entries, so some row is empty"
         )

@@ -50,7 +50,7 @@ def read_matrix(raw: io.BufferedReader) -> LduMatrix:
             )
         if header.shape[0] != header.shape[1]:
             raise ValueError(f"its matrix must be square, but has shape {header.shape}")
-        require_rows(header.shape[0], header.entries * (1 if header.symmetry == "general" else 2))
+        require_rows(header.shape[0], header.entries, is_triangle=header.symmetry != "general")
         matrix: Any = scipy.sparse.coo_array(_read_entries(file, header, raw.name))
     if header.symmetry != "general" and header.layout == "coordinate":
         below, above = scipy.sparse.tril(matrix, -1), scipy.sparse.triu(matrix, 1)

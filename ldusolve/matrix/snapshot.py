@@ -170,10 +170,11 @@ def _contrast(
     row: int, offsets: Indices, columns: Indices, sides: Indices, diag: Floats, upper: Floats,
     lower: Floats,
 ) -> float:  # fmt: skip
-    """Of a row with a faint entry, from shares of diagonals, which no scaling of rows changes.
+    """A row's contrast, from shares of diagonals, which no scaling of rows changes.
 
     A face that is faint here and matters to its other cell is the mark of a lump. But upwinding has
-    such faces too, so it counts only as far as some face is strong on both sides.
+    such faces too, so it counts only as far as some face is strong on both sides. A face that
+    is all of both its rows makes a lump whatever the units of their unknowns.
     """
     one_sided = mutual = 0.0
     for k in range(offsets[row], offsets[row + 1]):
@@ -181,7 +182,7 @@ def _contrast(
         if ours != 0 and columns[k] < len(diag) and diag[columns[k]] != 0:
             ours, theirs = abs(ours / diag[row]), abs(theirs / diag[columns[k]])
             one_sided, mutual = max(one_sided, min(theirs, 1.0) / ours), max(mutual, ours * theirs)
-    return one_sided * min(math.sqrt(mutual) * 4, 1.0) ** 2
+    return max(one_sided * min(16 * mutual, 1.0), 1 / max(abs(1 - mutual), EPSILON))
 
 
 @Ranged
@@ -206,13 +207,13 @@ def _scan(
         weak = seen = 0
         for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(diag))):
             row_sum = column_sum = diag[row]
-            reach, faintest = 0.0, np.inf
+            reach, faintest, strongest = 0.0, np.inf, 0.0
             for k in range(offsets[row], offsets[row + 1]):
                 ours, theirs = _sides(sides[k], upper, lower, symmetric)
                 row_sum += ours
                 column_sum += theirs
                 reach += abs(ours)
-                faintest = min(faintest, abs(ours))
+                faintest, strongest = min(faintest, abs(ours)), max(strongest, abs(ours))
 
             size, length = abs(diag[row]), np.float64(offsets[row + 1]) - offsets[row]
             flag = POSITIVE if diag[row] > 0 else NEGATIVE
@@ -227,7 +228,7 @@ def _scan(
                 size = size or reach
             if not 0 < size + reach < np.inf:
                 flag |= UNUSABLE
-            if _STIFF * faintest <= abs(diag[row]):
+            if _STIFF * faintest <= abs(diag[row]) or 0 < 0.999 * abs(diag[row]) < strongest:
                 flag |= _zero_faces(offsets[row], offsets[row + 1], sides, upper, lower, row_sum)
                 contrast = _contrast(row, offsets, columns, sides, diag, upper, lower)
                 if contrast > _STIFF and size <= PENALTY_RATIO * reach:

@@ -19,13 +19,7 @@ ILU_FILL = 10  # times the matrix's entries
 
 _DROPPED = 1e-4  # of its column: an entry below this stays out of the incomplete factors
 _PIVOT = 0.1  # of its column's largest entry, which lets the diagonal be the pivot
-_SHIFTS = (
-    0,
-    1e-12,
-    1e-8,
-    1e-4,
-    2,
-)  # of the diagonal, while it is singular. The last makes it dominant
+_SHIFTS = 0, 1e-9, 1e-4, 2  # of a singular matrix's diagonal. The last makes it dominant
 _BALANCING_SWEEPS = 12
 _REGULAR = 1e-2  # the most error that rounding may cause in a solve with a regular matrix
 

@@ -102,9 +102,9 @@ class Refinement:
         workspace.move_to(heights)
         self.remarks += workspace.passed_over
         rung = workspace.ladder.rung
-        self.remarks.append(
-            f"{failed} failed after {self.iterations} iterations, so {rung} went on."
-        )
+        is_alike = rung.preconditioner == failed.preconditioner
+        old, new = (failed.method, rung.method) if is_alike else (failed, rung)
+        self.remarks.append(f"{old} failed after {self.iterations} iterations, so {new} went on.")
         logger.info(self.remarks[-1])
 
     def _run_pass(self, scale: float) -> Ending:

@@ -20,7 +20,8 @@ from .solution import SUCCESSES, Status
 ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
 
 _MEANINGFUL = 1e-3  # the share of b that rounding may reach before x has lost its meaning
-_CONCLUSIVE = 1e-7  # the same, where a singular matrix may have let x run away
+# The same where a singular matrix may have let x run away, and where it is lopsided too.
+_CONCLUSIVE = {False: 1e-7, True: 1e-11}
 _LEEWAY = 100  # by which a residual that no scaling fools may lag behind the tolerance
 _IDLE_PASSES = 3  # in a row without progress, after which a method has failed
 
@@ -109,7 +110,8 @@ class StoppingTest:
         self.tolerance = max(atol, rtol * self.norm(first.residual))
         self._input_epsilon = equation.epsilon if equation.regions else None
         self._first_terms = first.terms
-        self._offset_bound = first.bound if equation.regions else 0.0
+        is_closed = equation.regions and equation.regions.weights is None
+        self._offset_bound = first.bound if is_closed else 0.0
         # `atol` is in the units of the largest rows, so it counts as a share of their terms.
         share = atol / first.terms if first.terms else math.inf
         self._error_limit = _LEEWAY * max(rtol * first.error, share * first.bound)
@@ -219,7 +221,7 @@ class StoppingTest:
     def _leaves_b(self, true: ResidualNorms, epsilon: float, share: float) -> bool:
         """Any `x` that is large enough drowns `b` in its own rounding.
 
-        That is an answer only where the caller's `x0` set the offset of a floating region.
+        That is an answer only where the caller's `x0` set the offset of a conservative region.
         """
         return epsilon * true.bound <= share * true.source or true.bound <= 2 * self._offset_bound
 
@@ -227,8 +229,9 @@ class StoppingTest:
         """Along a null vector, until its rounding could cover an imbalance of the source."""
         if self.is_regular or not self._hazards.may_be_singular:
             return False
-        is_tame = EPSILON * true.terms <= _CONCLUSIVE * self._first_terms
-        return not (is_tame and self._leaves_b(true, EPSILON, _CONCLUSIVE))
+        share = _CONCLUSIVE[self._hazards.is_lopsided]
+        is_tame = EPSILON * true.terms <= share * self._first_terms
+        return not (is_tame and self._leaves_b(true, EPSILON, share))
 
     def noise(self, true: ResidualNorms, epsilon: float = EPSILON) -> float:
         """The residual as a multiple of its rounding, under the least kind scaling of its rows."""

@@ -17,6 +17,9 @@ FUTILE, STALLED = Pass(Ending.REACHED, True, False), Pass(Ending.STALLED, True, 
 BROKEN = Pass(Ending.BREAKDOWN, False, False)
 
 
+CLOSED = SimpleNamespace(weights=None)
+
+
 def norms(residual, *, reducible=None, error=1.0, bound=1.0):
     reducible = residual if reducible is None else reducible
     return ResidualNorms(Norms(residual, residual), Norms(reducible, reducible), 1, error, bound, 1)
@@ -48,8 +51,8 @@ def decide(true, iterations=5, passes=(), has_fallback=False, regions=None):
         ((norms(1, error=1e-4, bound=5e12),), Decision.ITERATE),
         ((norms(1, error=0, bound=1e-150),), Decision.ITERATE),
         ((norms(1, reducible=0.1, error=1e-7),), Decision.ITERATE),
-        ((norms(1, reducible=0.1, error=1e-7), 5, [], False, True), Decision.AT_INPUT_ROUNDOFF),
-        ((norms(1, reducible=0.2, error=1e-7), 5, [], False, True), Decision.ITERATE),
+        ((norms(1, reducible=0.1, error=1e-7), 5, [], False, CLOSED), Decision.AT_INPUT_ROUNDOFF),
+        ((norms(1, reducible=0.2, error=1e-7), 5, [], False, CLOSED), Decision.ITERATE),
         ((norms(1), 9), Decision.ITERATE),
         ((norms(1), 10, [GOOD, IDLE]), Decision.OUT_OF_ITERATIONS),
         ((norms(1), 10, [BROKEN], True), Decision.OUT_OF_ITERATIONS),
@@ -67,7 +70,9 @@ def test_each_decision(arguments, expected):
     assert decide(*arguments) is expected
 
 
-@pytest.mark.parametrize(("regions", "bound", "expected"), [(1, 2, 1), (1, 2.1, 0), (None, 1, 0)])
+@pytest.mark.parametrize(
+    ("regions", "bound", "expected"), [(CLOSED, 2, 1), (CLOSED, 2.1, 0), (None, 1, 0)]
+)
 def test_only_the_callers_offset_excuses_a_huge_x(regions, bound, expected):
     equation = SimpleNamespace(
         scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON, regions=regions
@@ -111,7 +116,9 @@ def test_no_residual_at_all_is_round_off():
 
 
 def test_a_zero_source_meets_only_a_tolerance_above_rounding():
-    equation = SimpleNamespace(scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON, regions=True)
+    equation = SimpleNamespace(
+        scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON, regions=CLOSED
+    )
     test = StoppingTest(Criteria(1e-20, 0, "l2", 0, 10, None), equation, norms(1.0))
     assert test.decide_zero_source(norms(1e-16)) is Decision.AT_ROUNDOFF
     assert test.decide_zero_source(norms(1e-20)) is Decision.TOLERANCE_MET

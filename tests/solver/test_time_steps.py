@@ -91,7 +91,7 @@ def test_one_changed_value_is_seen_after_many_repeats(backend):
 
 def test_a_refused_matrix_is_refused_again_and_its_faces_are_not_lost():
     A, b, _ = ldu.gallery.poisson((20, 20))
-    solver = ldu.Solver(A)
+    solver = ldu.Solver(A, preconditioner="dic")
     solver.update(A)
     A.upper[:], A.diag[5] = -0.5, 0
     for _ in range(3):
