@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..matrix.gathered import MAX_GATHERED, count_entries, gathered
-from ..matrix.snapshot import DOUBTFUL, Snapshot
+from ..matrix.snapshot import HOLLOW, Snapshot
 from ..runtime.inputs import NOWHERE, Indices
 from ..runtime.jit import kernel
 from .factors import ILU_FILL
@@ -19,12 +19,12 @@ TOO_LARGE = (
 
 _MAX_ENTRIES = MAX_BYTES // 12  # each has a value and an index
 _MAX_SEPARATOR = 3000  # cells. Complete factors are then too large, and incomplete ones too slow
-_PIVOTING = 2  # by which exchanges of rows may raise the fill
+_PIVOTING = {False: 1.2, True: 2}  # what exchanges of rows do to fill, with zero diagonals too
 
 
 def can_afford(name: str, snapshot: Snapshot) -> bool:
     """Whether `auto` may make the factors "ilu" or "lu". It is collective."""
-    room = _MAX_ENTRIES // (_PIVOTING if snapshot.any_flags & DOUBTFUL else 1)
+    room = int(_MAX_ENTRIES / _PIVOTING[bool(snapshot.any_flags & HOLLOW)])
     topology = snapshot.topology
 
     def foretell() -> bool:

@@ -42,7 +42,7 @@ def rungs_for(
         return list(dict.fromkeys([first, Rung(robust, first.preconditioner)]))
     last = first._replace(share=4)  # for a matrix that is too large for its factors
     if snapshot.any_flags & HOLLOW:
-        return [Rung(robust, "lu", 0.5), Rung(robust, "ilu", 0.5), Rung(robust, "none", 4)]
+        return [Rung(robust, "lu", 0.5), Rung(robust, "ilu", 0.5), Rung(robust, "none", 1)]
     share = 0.95 if snapshot.topology.halo.total > _LARGE else 0.5
     cheap = [Rung(first.method, name, share, True) for name in (first.preconditioner, other)]
     stronger = [Rung(robust, name, 0.5) for name in ("amg",) * (robust != first.method) + FACTORS]
@@ -74,5 +74,10 @@ class Ladder:
         """The heights that could still help."""
         if self.rung.preconditioner == "lu":
             return []
-        higher = range(self.height + 1, len(self.rungs))
-        return [each for each in higher if not (is_indefinite and self.rungs[each].definite)]
+        higher = list(range(self.height + 1, len(self.rungs)))
+        if is_indefinite:  # for which incomplete factors seldom work, and take as long to make
+            higher = [each for each in higher if not self.rungs[each].definite]
+            names = [self.rungs[each].preconditioner for each in higher]
+            if tuple(names[:2]) == FACTORS:
+                higher[:2] = higher[1::-1]
+        return higher

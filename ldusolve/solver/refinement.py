@@ -48,9 +48,10 @@ class Refinement:
     def run(self, target: float) -> Decision:
         """Iterate until the test gives a status. `target` is for the reducible residual."""
         self._begin_rung(target)
+        is_indefinite = False
         while True:
             rung = self.workspace.ladder.rung
-            is_indefinite = rung.method == "cg" and self._ended_by(Ending.BREAKDOWN)
+            is_indefinite |= rung.definite and rung.method == "cg" and self._broke_down
             above = self.workspace.ladder.above(is_indefinite=is_indefinite)
             decision = self.test.decide(
                 self.true, self.iterations, self._passes, self._target, has_fallback=bool(above)
@@ -78,8 +79,9 @@ class Refinement:
         trial = self._equation.try_correction(1.0)
         self._keep_or_drop(trial, trial.is_finite and self._is_below(trial, 1.0))
 
-    def _ended_by(self, ending: Ending) -> bool:
-        return bool(self._passes) and self._passes[-1].ending is ending
+    @property
+    def _broke_down(self) -> bool:
+        return bool(self._passes) and self._passes[-1].ending is Ending.BREAKDOWN
 
     def _begin_rung(self, target: float) -> None:
         self._target, self._best = target, self._measures(self.true)
