@@ -46,14 +46,15 @@ def aspreconditioner(
 
     Args:
         A: An `LduMatrix`, or a square SciPy sparse matrix.
-        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", or "auto".
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu", "lu",
+            or "auto".
         backend: Where to compute: a name, or a backend from `get_backend`.
 
     Returns:
         A SciPy `LinearOperator`, with its transpose. Its `update(A)` takes the next matrix.
 
     Raises:
-        ValueError: An option is unknown, or `A` has a value that is not finite or a zero diagonal.
+        ValueError: An option is unknown, or `A` is refused as it would be by `Solver`.
         BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> import ldusolve as ldu

@@ -99,7 +99,7 @@ class PreconditionerOperator(LinearOperator):
             A: An `LduMatrix`, or a square SciPy sparse matrix.
 
         Raises:
-            ValueError: `A` has a value that is not finite, or a zero diagonal.
+            ValueError: `A` is refused, as it would be by `Solver`.
 
         >>> import ldusolve as ldu
         >>> A = ldu.LduMatrix([0], [1], diag=[2, 4], upper=[-1])

@@ -20,7 +20,7 @@ def drive(
     require_whole(workspace.is_whole)
     equation = workspace.equation
     regions = equation.regions
-    if workspace.has_given_up:
+    if workspace.ladder.has_given_up:
         workspace.move_to(range(len(workspace.ladder.rungs)))
     first = equation.load(b, x0, needs_mean=criteria.norm == "openfoam")
     test = StoppingTest(criteria, equation, first)
@@ -41,7 +41,7 @@ def drive(
 
     equation.read_x(out)
     solution = _solution(refinement, decision, out)
-    workspace.has_given_up = bool(workspace.ladder.height) and decision.status in _FAILURES
+    workspace.ladder.has_given_up = bool(workspace.ladder.height) and decision.status in _FAILURES
     if recycler and solution.iterations:
         recycler.remember()
     if solution.iterations and solution.final_residual and decision is not Decision.UNBALANCED:

@@ -54,6 +54,8 @@ class Ladder:
 
     def __init__(self) -> None:
         self.rungs: list[Rung] = []
+        self.passed_over: list[str] = []  # why rungs were skipped on the way to this one
+        self.has_given_up = False  # every rung failed, so the next solve starts from the first
         self.height, self._rest, self._waited = 0, _FIRST_REST, 0
 
     @property
@@ -63,7 +65,8 @@ class Ladder:
     def follow(self, rungs: list[Rung]) -> None:
         """Take the rungs for the next matrix."""
         self._waited += 1
-        if rungs != self.rungs:
+        if rungs != self.rungs or self.has_given_up:
+            self.has_given_up = False
             self.rungs, self.height, self._rest, self._waited = rungs, 0, _FIRST_REST, 0
         elif self._waited > self._rest and self.height:
             self.height, self._rest, self._waited = 0, min(2 * self._rest, _LONGEST_REST), 0

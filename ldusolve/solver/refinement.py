@@ -29,7 +29,7 @@ class Refinement:
     def __init__(self, workspace: Workspace, test: StoppingTest, first: ResidualNorms) -> None:
         self.workspace, self.test, self.true = workspace, test, first
         self.history = [test.reported(test.norm(first.residual))]
-        self.remarks = list(workspace.passed_over)
+        self.remarks = list(workspace.ladder.passed_over)
         self._equation, self._criteria = workspace.equation, test.criteria
         self._best = self._measures(first)
         self._saved: float | None = None  # the residual of an earlier x, while that is the best
@@ -102,7 +102,7 @@ class Refinement:
     def _climb(self, heights: list[int]) -> None:
         workspace, failed = self.workspace, self.workspace.ladder.rung
         workspace.move_to(heights)
-        self.remarks += workspace.passed_over
+        self.remarks += workspace.ladder.passed_over
         rung = workspace.ladder.rung
         is_alike = rung.preconditioner == failed.preconditioner
         old, new = (failed.method, rung.method) if is_alike else (failed, rung)

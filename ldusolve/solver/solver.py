@@ -30,14 +30,16 @@ class Solver:
     one thread at a time. With a `DistributedMatrix`, every call but `close` is collective.
 
     A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
-    true residuals: `b − Ax`, recomputed in float64, without any penalty rows. If rounding keeps
-    it from that, it succeeds as `roundoff`. `Status` lists the other endings.
+    true residuals: `b − Ax`, recomputed in float64, without any penalty rows. Under "l2" it also
+    goes on until no large rows or faces can hide the others. If rounding keeps it from that, it
+    succeeds as `roundoff`. `Status` lists the other endings.
 
     Args:
         A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
         method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
             goes on with GMRES if its choice fails.
-        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", or "auto".
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
+            "auto" chooses, and climbs as far as "lu" if its choice fails.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
         restart: GMRES's iterations between restarts, at most 500.
@@ -45,7 +47,8 @@ class Solver:
             suit most time steps. Residuals and tolerances stay those of the caller's `x0`.
 
     Raises:
-        ValueError: An option is unknown, or `A` has a value that is not finite or a zero diagonal.
+        ValueError: An option is unknown, or `A` has a value that is not finite, an empty row,
+            or a zero diagonal that the preconditioner would divide by.
         BackendError: The backend cannot run here, or cannot hold the problem.
 
     >>> import ldusolve as ldu
@@ -99,8 +102,9 @@ class Solver:
         """Solve `Ax = b`.
 
         A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
-        true residuals: `b − Ax`, recomputed in float64, without any penalty rows. If rounding keeps
-        it from that, it succeeds as `roundoff`. `Status` lists the other endings.
+        true residuals: `b − Ax`, recomputed in float64, without any penalty rows. Under "l2" it
+        also goes on until no large rows or faces can hide the others. If rounding keeps it from
+        that, it succeeds as `roundoff`. `Status` lists the other endings.
 
         Args:
             b: The right-hand side, with a value for each cell.
@@ -229,8 +233,9 @@ def solve(
     """Solve `Ax = b` once. For several solves, a `Solver` keeps its set-up.
 
     A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
-    true residuals: `b − Ax`, recomputed in float64, without any penalty rows. If rounding keeps
-    it from that, it succeeds as `roundoff`. `Status` lists the other endings.
+    true residuals: `b − Ax`, recomputed in float64, without any penalty rows. Under "l2" it also
+    goes on until no large rows or faces can hide the others. If rounding keeps it from that, it
+    succeeds as `roundoff`. `Status` lists the other endings.
 
     Args:
         A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
@@ -238,7 +243,8 @@ def solve(
         x0: The first guess. By default, zero.
         method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
             goes on with GMRES if its choice fails.
-        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", or "auto".
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
+            "auto" chooses, and climbs as far as "lu" if its choice fails.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
         restart: GMRES's iterations between restarts, at most 500.

@@ -60,8 +60,6 @@ class Workspace:
             self._narrow = [engine.vector_for(self.set_up.stored.matrix) for _ in range(2)]
         self.equation = Equation(self.set_up.precise, _solve_aside)
         self.ladder, self._choice = Ladder(), Choice("")
-        self.has_given_up = False  # on the whole ladder, so that the next solve starts below
-        self.passed_over: list[str] = []  # why the rungs below the present one were skipped
         self._methods: dict[tuple[str, Engine], Method] = {}
         self.recycler: Recycler | None = None
         if options.recycle:
@@ -112,8 +110,6 @@ class Workspace:
         first = Rung(method.name, set_up.choose(snapshot))
         other = one_level(snapshot, self.engine) if first.preconditioner == "amg" else "amg"
         free = {"any_method": options.method == "auto", "any_preconditioner": self._may_choose}
-        self.ladder.height *= not self.has_given_up
-        self.has_given_up = False
         self.ladder.follow(rungs_for(first, other, snapshot, **free))
         self._stand(range(self.ladder.height, len(self.ladder.rungs)), snapshot)
         if self.recycler:
@@ -128,7 +124,7 @@ class Workspace:
         """Stand on the first of these rungs that can work, or else on the last."""
         self.is_whole = False
         if self.ladder.rungs[heights[0]].preconditioner == self.set_up.name:
-            self.ladder.height, self.passed_over = heights[0], []
+            self.ladder.height, self.ladder.passed_over = heights[0], []
         else:
             A = self.equation.stored.read(self.equation.epsilon)
             snapshot = self._weighted(self.set_up.scanner.scan(A))
@@ -142,11 +138,11 @@ class Workspace:
         return replace(snapshot, row_weights=weights)
 
     def _stand(self, heights: Sequence[int], snapshot: Snapshot) -> None:
-        self.passed_over = []
+        self.ladder.passed_over = []
         for height in heights:
             self.ladder.height, name = height, self.ladder.rungs[height].preconditioner
             if self._may_choose and name in FACTORS and not can_afford(name, snapshot):
-                self.passed_over.append(TOO_LARGE.format(name))
+                self.ladder.passed_over.append(TOO_LARGE.format(name))
                 continue
             if self.set_up.use(name, snapshot):
                 for (_, engine), each in self._methods.items():
@@ -154,8 +150,8 @@ class Workspace:
                     each.forget_programs()
             if self.preconditioner.is_sound or not self._may_choose or height == heights[-1]:
                 break
-            self.passed_over.append(f"{name} has bad pivots.")
-        for reason in self.passed_over:
+            self.ladder.passed_over.append(f"{name} has bad pivots.")
+        for reason in self.ladder.passed_over:
             logger.info(reason)
 
     def observe(self, iterations: int, reduction: float, by_iterating: float) -> None:

@@ -54,3 +54,13 @@ def test_a_failure_warns_as_fipys_do():
     variable, equation = steady()
     with pytest.warns(fipy.solvers.convergence.DivergenceWarning, match="max_iterations"):
         equation.solve(variable, solver=LduSolver(iterations=1, criterion="RHS"))
+
+
+@pytest.mark.parametrize("criterion", ["RHS", "matrix"])
+@pytest.mark.parametrize("held", [0, 3])
+def test_cells_held_by_a_huge_source_do_not_swamp_the_tolerance(criterion, held):
+    mesh = fipy.Grid2D(nx=12, ny=12)
+    holds = fipy.CellVariable(mesh, value=1e14 * (mesh.x.value < 1))
+    equation = fipy.DiffusionTerm() + 1 - fipy.ImplicitSourceTerm(holds) + held * holds
+    equation.solve(field := fipy.CellVariable(mesh), solver=LduSolver(criterion=criterion))
+    assert field.value.max() == pytest.approx(held + 66, rel=1e-5)

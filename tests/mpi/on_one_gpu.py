@@ -35,6 +35,7 @@ def grouped(numbers):
         a_lost_device()
         on_ranks.floating_regions("gpu")
         on_ranks.recycling("gpu")
+        on_ranks.the_ladder("gpu")
         on_ranks.a_change_on_one_rank_is_seen("gpu")
 
 
@@ -57,7 +58,12 @@ def answers():
 
 def bad_values_are_named_by_their_rank():
     (local, interfaces), b = chain(10), np.ones(10)
-    solver = ldu.Solver(A := DistributedMatrix(local, interfaces), backend="gpu", method="cg")
+    solver = ldu.Solver(
+        A := DistributedMatrix(local, interfaces),
+        backend="gpu",
+        method="cg",
+        preconditioner="jacobi",
+    )
     before, is_bad = solver.solve(b).x, (np.arange(10) == 7) & (RANK == LAST)
 
     def update(diag, lower=None):

@@ -209,7 +209,7 @@ def bad_input_raises_everywhere():
         with pytest.raises(ValueError, match=complaint):
             ldu.Solver(DistributedMatrix(local, only_last(bad, interfaces)), method="cg")
 
-    solver = ldu.Solver(A := DistributedMatrix(local, interfaces))
+    solver = ldu.Solver(A := DistributedMatrix(local, interfaces), preconditioner="dic")
     before = solver.solve(b).x
     singular = local.with_coefficients(only_last(0 * local.diag, local.diag), local.upper)
     for call, complaint in [
@@ -295,6 +295,23 @@ def only_halos_cross_the_bus():
         traffic.append(device.bytes_up + device.bytes_down - before)
     halo = 8 * sum(len(each.cells) for each in A.interfaces)
     assert 2 * halo <= traffic[2] - traffic[1] <= 2 * halo + 2048
+
+
+def the_ladder(backend):
+    held, rng = ldu.gallery.poisson((12, 12)).matrix.to_scipy(), np.random.default_rng(0)
+    border = sp.csr_array(np.ones((1, 144)))
+    for A in (
+        held - 1.7 * sp.eye_array(144),
+        sp.block_array([[closed_box(12), border.T], [border, None]]),
+        sp.diags_array(rng.uniform(1, 9, 144)) @ closed_box(12),
+    ):
+        exact = rng.standard_normal(A.shape[0])
+        solution, x = solve_scattered(A, A @ (exact - exact.mean()), backend=backend)
+        assert solution.success
+        np.testing.assert_allclose(x, exact - exact.mean(), atol=1e-5)
+    assert solve_scattered(A, np.ones(144), backend=backend)[0].status == "inconsistent"
+    part = partition(ldu.System(border.T @ border - sp.eye_array(144), np.ones(144), None))
+    np.testing.assert_allclose(ldu.solve(part.matrix, part.source, backend=backend).x, 1 / 143)
 
 
 def recycling(backend):

@@ -48,14 +48,16 @@ def test_on_two_ranks():
 def test_hard_systems_and_failures_on_three_ranks():
     assert passes(
         3, "real_systems", "every_choice_with_every_level_split", "floating_regions",
-        "a_face_of_zero_parts_regions", "penalty_rows", "ranks_without_cells",
+        "a_face_of_zero_parts_regions", "penalty_rows", "the_ladder serial", "ranks_without_cells",
         "bad_input_raises_everywhere", "an_exception_anywhere_raises_everywhere",
     )  # fmt: skip
 
 
 def test_two_ranks_share_a_gpu():
     float64_gpu()
-    assert passes(2, "gates gpu", "floating_regions gpu-f32", "only_halos_cross_the_bus")
+    assert passes(
+        2, "gates gpu", "floating_regions gpu-f32", "only_halos_cross_the_bus", "the_ladder gpu-f32"
+    )
 
 
 @pytest.mark.parametrize(
