@@ -4,10 +4,15 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import numpy as np
+
+from ldusolve.runtime.inputs import Floats
 
 CONTROL, SOLUTION = "system/controlDict", "system/fvSolution"
 
@@ -79,6 +84,30 @@ class Case:
         )
         if n_ranks > 1:
             self.run("decomposePar")
+
+    def prepare(self) -> None:
+        """Follow the tutorial's own script, with an application that does nothing."""
+        script = next((s for s in ("Allrun.pre", "Allrun") if (self.folder / s).exists()), None)
+        with tempfile.TemporaryDirectory() as stand_ins:
+            for name in self.entry(CONTROL, "application"), "decomposePar", "mpirun":
+                Path(stand_ins, name).symlink_to(str(shutil.which("true")))
+            path = os.pathsep.join([stand_ins, os.environ["PATH"]])
+            command = ["bash", f"./{script}"] if script else ["blockMesh"]
+            subprocess.run(
+                command, cwd=self.folder, env=os.environ | {"PATH": path}, capture_output=True
+            )
+
+    def last_fields(self, n_ranks: int = 1) -> dict[str, Floats]:
+        """The cells' values at the last time, which must have been written as text."""
+        fields: dict[str, Floats] = {}
+        for part in sorted(self.folder.glob("processor[0-9]*")) if n_ranks > 1 else [self.folder]:
+            times = (time for time in part.iterdir() if re.fullmatch(r"[\d.e-]+", time.name))
+            for file in max(times, key=lambda time: float(time.name)).iterdir():
+                text = file.read_text() if file.is_file() else ""
+                if listed := re.search(r"(?s)internalField\s+nonuniform[^;(]*\(([^;]*)", text):
+                    values = np.array(re.sub(r"[()]", " ", listed[1]).split(), float)
+                    fields[file.name] = np.append(fields.get(file.name, []), values)
+        return fields
 
     def run(self, *command: str) -> str:
         """Run an application in the case, and return its log."""

@@ -15,6 +15,7 @@ from ldusolve.gates import samples
 from ldusolve.gates.parity import Gates, all_checks
 from ldusolve.runtime.errors import BackendError
 
+from .agreement import agreement
 from .bandwidth import bandwidth
 from .graph_speed import graph_kernels
 from .hosts import fipy, openfoam
@@ -77,6 +78,7 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "mpi-parity": ranks_parity,
     "openfoam": openfoam,
     "whole-runs": whole_runs,
+    "agreement": agreement,
     "fipy": fipy,
 }
 DEFAULT_SECTIONS = "parity", "kernels", "graph", "solves", "krylov-peers", "multigrid-peers"

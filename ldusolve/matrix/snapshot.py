@@ -231,7 +231,8 @@ def _scan(
             if _STIFF * faintest <= abs(diag[row]) or 0 < 0.999 * abs(diag[row]) < strongest:
                 flag |= _zero_faces(offsets[row], offsets[row + 1], sides, upper, lower, row_sum)
                 contrast = _contrast(row, offsets, columns, sides, diag, upper, lower)
-                if contrast > _STIFF and size <= PENALTY_RATIO * reach:
+                is_floating_pair = row_sum == 0 and strongest == reach
+                if contrast > _STIFF and size <= PENALTY_RATIO * reach and not is_floating_pair:
                     most_contrast, softest = (
                         max(most_contrast, contrast),
                         min(softest, size / contrast),

@@ -41,7 +41,7 @@ class Factors(Preconditioner):
     def refresh(self, snapshot: Snapshot) -> bool:
         M = gathered(snapshot)
         is_regular = M is not None and self._inverse.take(M, self.factorise, is_exact=self.is_exact)
-        self.proves_regular = snapshot.topology.halo.ranks.any(is_regular)
+        self.is_regular = snapshot.topology.halo.ranks.any(is_regular) if self.is_exact else None
         return False
 
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:

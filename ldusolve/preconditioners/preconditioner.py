@@ -23,7 +23,7 @@ class Preconditioner(ABC):
         self.varies = False  # whether it is nonlinear, so that CG must be flexible
         self.remark = ""  # what a user should hear about the last refresh
         self.is_sound = True  # false where it has met a sign that it does not suit the matrix
-        self.proves_regular = False  # that the matrix is far from singular
+        self.is_regular: bool | None = None  # whether the matrix is far from singular, if it knows
 
     @abstractmethod
     def refresh(self, snapshot: Snapshot) -> bool:

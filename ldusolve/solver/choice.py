@@ -44,18 +44,21 @@ def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
 def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Choice:
     if wanted != "auto":
         return Choice(wanted)
-    halo = snapshot.topology.halo
-    symmetric = snapshot.asymmetry is None or snapshot.row_weights is not None
     if snapshot.any_flags & HOLLOW:
         return Choice("lu", "the diagonal has zeros")
-    if halo.total < _MULTIGRID_CELLS[symmetric]:
-        reason = "the system is too small for multigrid"
-    elif is_dominant(snapshot.weak_share, symmetric=symmetric):
-        reason = "most rows are dominant, and need no coarse levels"
-    else:
+    if not (reason := why_not_multigrid(snapshot)):
         return Choice("amg", "the system is large, and many rows are only weakly dominant")
     name = one_level(snapshot, engine)
     return Choice(name, reason + "; a factorisation would run on one thread" * (name == "jacobi"))
+
+
+def why_not_multigrid(snapshot: Snapshot) -> str:
+    symmetric = snapshot.asymmetry is None or snapshot.row_weights is not None
+    if snapshot.topology.halo.total < _MULTIGRID_CELLS[symmetric]:
+        return "the system is too small for multigrid"
+    if is_dominant(snapshot.weak_share, symmetric=symmetric):
+        return "most rows are dominant, and need no coarse levels"
+    return ""
 
 
 def one_level(snapshot: Snapshot, engine: Engine) -> str:

@@ -90,7 +90,7 @@ class Refinement:
             self.iterations, self._criteria.most_iterations
         )
         self._deadline = self.iterations + horizon  # for all its passes
-        self.test.is_regular = self.workspace.preconditioner.proves_regular
+        self.test.is_regular = self.workspace.preconditioner.is_regular
 
     def _end_rung(self, *, goes_back: bool) -> None:
         """Go back to the best `x`, if asked to."""

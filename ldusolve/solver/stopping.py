@@ -20,7 +20,7 @@ from .solution import SUCCESSES, Status
 ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
 
 _MEANINGFUL = 1e-3  # the share of b that rounding may reach before x has lost its meaning
-# The same where a singular matrix may have let x run away, and where it is lopsided too.
+# The same where a singular matrix may have let x run away, and where it is lopsided or singular.
 _CONCLUSIVE = {False: 1e-7, True: 1e-11}
 _LEEWAY = 100  # by which a residual that no scaling fools may lag behind the tolerance
 _IDLE_PASSES = 3  # in a row without progress, after which a method has failed
@@ -104,7 +104,7 @@ class StoppingTest:
 
     def __init__(self, criteria: Criteria, equation: Equation, first: ResidualNorms) -> None:
         self.criteria, self._hazards = criteria, equation.hazards
-        self.is_regular = False  # whether the matrix has been shown to be far from singular
+        self.is_regular: bool | None = None  # whether it is far from singular, if factors have told
         self._unit = equation.scaling.of_residual(criteria.norm, first.norm_factor)
         rtol, atol = float(criteria.rtol), float(criteria.atol) * self._unit
         self.tolerance = max(atol, rtol * self.norm(first.residual))
@@ -213,10 +213,10 @@ class StoppingTest:
         if true.residual.l1 == 0:
             return not self._has_run_away(true)
         contrast, _, is_lopsided, *_ = self._hazards
-        resolves_lumps = self.is_regular or is_lopsided or EPSILON * contrast <= _MEANINGFUL
+        resolves_lumps = is_lopsided or EPSILON * contrast <= _MEANINGFUL
         is_meaningful = self._leaves_b(true, epsilon, _MEANINGFUL) and not self._has_run_away(true)
         only_noise = true.bound > Norms.UNDERFLOW and self.noise(true, epsilon) <= ROUNDOFF_MULTIPLE
-        return only_noise and is_meaningful and resolves_lumps
+        return only_noise and (self.is_regular or (is_meaningful and resolves_lumps))
 
     def _leaves_b(self, true: ResidualNorms, epsilon: float, share: float) -> bool:
         """Any `x` that is large enough drowns `b` in its own rounding.
@@ -229,7 +229,7 @@ class StoppingTest:
         """Along a null vector, until its rounding could cover an imbalance of the source."""
         if self.is_regular or not self._hazards.may_be_singular:
             return False
-        share = _CONCLUSIVE[self._hazards.is_lopsided]
+        share = _CONCLUSIVE[self._hazards.is_lopsided or self.is_regular is False]
         is_tame = EPSILON * true.terms <= share * self._first_terms
         return not (is_tame and self._leaves_b(true, EPSILON, share))
 

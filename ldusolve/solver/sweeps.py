@@ -54,17 +54,11 @@ class Couplings(NamedTuple):
     across: Callable[[Floats], Floats]  # of x: the value in each entry's column. It is collective
 
 
-class Swept(NamedTuple):
-    initial_residual: float
-    final_residual: float
-    iterations: int
-
-
 def sweep(
     diag: Floats, faces: Faces, couplings: Couplings | None, b: Floats, x: Floats,
     criteria: Criteria, ranks: Ranks, *, symmetric: bool,
-) -> Swept | None:  # fmt: skip
-    """Solve into `x`. Or leave it as it was, if the system needs more, and return None."""
+) -> list[float] | None:  # fmt: skip
+    """Solve into `x`, and return the residuals. If the system needs more, leave `x` as it was."""
     is_threaded = available_threads() >= _THREADS * ranks.seat.sharers and len(x) > _THREADED_CELLS
     ranks.add_up(sums := np.array([arrays.total(Team(), x), len(x), is_threaded], np.float64))
     total, n_cells, is_threaded = sums.tolist()
@@ -92,7 +86,7 @@ def sweep(
     while math.isfinite(history[-1] + unit):
         done, is_met = len(history) - 1, history[-1] <= tolerance
         if is_met and done >= criteria.min_iter:
-            return Swept(history[0], history[-1], done)
+            return history
         if not (is_met or _is_promising(history, tolerance, criteria)):
             break
         _backward(faces.neighbour, faces.upper, x, *scratch.rows)

@@ -32,22 +32,22 @@ def test_its_residuals_are_the_true_ones(system, coupled):
     result = swept(A, b, x, coupled=coupled)
     level = A @ np.full(len(x), x0.mean())
     factor = abs(A @ x0 - level).sum() + abs(b - level).sum()
-    assert result.initial_residual == pytest.approx(abs(b - A @ x0).sum() / factor, rel=1e-13)
-    assert result.final_residual == pytest.approx(abs(b - A @ x).sum() / factor, rel=1e-7)
-    assert result.final_residual <= 1e-4 * result.initial_residual
+    assert result[0] == pytest.approx(abs(b - A @ x0).sum() / factor, rel=1e-13)
+    assert result[-1] == pytest.approx(abs(b - A @ x).sum() / factor, rel=1e-7)
+    assert result[-1] <= 1e-4 * result[0]
     np.testing.assert_allclose(x, spla.spsolve(A.to_scipy(), b), atol=1e-2)
 
 
 def test_a_sweep_is_a_step_with_dilu(system):
     A, b, x = system
     expected = x + ldu.aspreconditioner(A, preconditioner="dilu") @ (b - A @ x)
-    assert swept(A, b, x, rtol=0.9).iterations == 1
+    assert len(swept(A, b, x, rtol=0.9)) - 1 == 1
     np.testing.assert_allclose(x, expected, rtol=1e-12)
 
 
 def test_min_iter_beats_the_tolerance_and_max_iter(system):
-    assert swept(*system, atol=10).iterations == 0
-    assert swept(*system, atol=10, min_iter=3, max_iter=1).iterations == 3
+    assert len(swept(*system, atol=10)) - 1 == 0
+    assert len(swept(*system, atol=10, min_iter=3, max_iter=1)) - 1 == 3
 
 
 def test_it_leaves_a_short_max_iter_to_a_stronger_method(system):

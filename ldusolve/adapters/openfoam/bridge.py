@@ -10,16 +10,28 @@ import numpy as np
 
 from ...backends import BACKENDS
 from ...io import save
+from ...matrix.distributed import DistributedMatrix, part_of, ranks_of
+from ...matrix.gathered import gathered
+from ...matrix.ldu import LduMatrix
+from ...matrix.snapshot import RowScanner, Snapshot
 from ...runtime import inputs
 from ...runtime.inputs import Floats
-from ...runtime.ranks import ALONE
+from ...runtime.team import Team
+from ...solver.choice import why_not_multigrid
 from ...solver.solution import Status
+from ...solver.solver import Solver
 from ...solver.stopping import Criteria
-from ...solver.sweeps import Swept, sweep
+from ...solver.sweeps import sweep
 from .._kept import KeptSolver
-from .matrix import BorderViews, FaceViews, FoamMatrix
+from .matrix import BorderViews, DonorViews, FaceViews, FoamMatrix
 
-_PRECONDITIONERS = {"diagonal": "jacobi", "fdic": "dic", "gamg": "amg"}  # by OpenFOAM's names
+_PRECONDITIONERS = {  # by OpenFOAM's names
+    "diagonal": "jacobi",
+    "fdic": "dic",
+    "distributeddic": "dic",
+    "distributeddilu": "dilu",
+    "gamg": "amg",
+}
 _RECYCLED = 4  # corrections, without an entry `recycle`
 _LONGEST_REST = 64  # solves that skip the light path, after it has often declined
 
@@ -34,6 +46,7 @@ class Controls(NamedTuple):
     backend: str
     dump: int
     recycle: int | None = None
+    log: int = 1
 
 
 class _LightPath:
@@ -41,20 +54,16 @@ class _LightPath:
 
     def __init__(self, controls: Controls) -> None:
         inputs.require_choice("backend", controls.backend, BACKENDS)
-        self._criteria = Criteria(
-            controls.rel_tol, controls.tolerance, "openfoam", controls.min_iter, controls.max_iter,
-            None,
-        )  # fmt: skip
         self._is_allowed = controls.method == controls.preconditioner == "auto"
         self._is_allowed &= not controls.recycle
         self._resting = self._rest = 0
 
-    def solve(self, A: FoamMatrix, b: Floats, x: Floats) -> Swept | None:
+    def solve(self, A: FoamMatrix, b: Floats, x: Floats, criteria: Criteria) -> list[float] | None:
         self._resting -= 1
         if self._resting >= 0 or not self._is_allowed:
             return None
         system = A.diag, A.internal, A.couplings(), b, x
-        swept = sweep(*system, self._criteria, A.ranks, symmetric=A.symmetric)
+        swept = sweep(*system, criteria, A.ranks, symmetric=A.symmetric)
         # A symmetric matrix is most often the pressure's, which stays as it is.
         longer = min((8 if A.symmetric else 2) * max(self._rest, 1), _LONGEST_REST)
         self._resting = self._rest = 0 if swept else longer
@@ -83,41 +92,85 @@ def solve(
     psi: memoryview,
     n_ranks: int = 0,
     borders: Sequence[BorderViews] = (),
+    donors: DonorViews | None = None,
+    initial: float = -1.0,
 ) -> tuple[float, float, int, bool, str]:
-    """Solve into `psi`. Returns the two residuals, the iterations, success, and any warning."""
+    """Solve into `psi`. Returns the two residuals, the iterations, success, and any warning.
+
+    Unless `initial` is negative, it is the initial residual under a norm factor of OpenFOAM's own.
+    """
     controls, b, x = Controls(*settings), np.frombuffer(source), np.frombuffer(psi)
-    A = FoamMatrix(diag, internal, cyclic, symmetric, n_ranks, borders)
+    A = FoamMatrix(diag, internal, cyclic, symmetric, n_ranks, borders, donors)
     _solves[mesh, field] += 1
-    if controls.dump and A.ranks is not ALONE:
-        raise ValueError("dump saves a whole system, so it needs a serial run")
     if _solves[mesh, field] == controls.dump:
         region = "" if mesh == "region0" else f"{mesh}-"
-        save(Path(case, f"ldusolve-{region}{field}-{controls.dump}.npz"), A.local(mesh), b, x)
+        _dump(Path(case, f"ldusolve-{region}{field}-{controls.dump}.npz"), A.whole(mesh), b, x)
 
-    if swept := _light_path(mesh, field, controls).solve(A, b, x):
+    rtol, atol = controls.rel_tol, controls.tolerance
+    if initial > 0:
+        rtol, atol = max(rtol, min(atol / initial, 1.0)), 0.0
+    criteria = Criteria(rtol, atol, "openfoam", controls.min_iter, controls.max_iter, None)
+    if history := _light_path(mesh, field, controls).solve(A, b, x, criteria):
+        final, success, warning = history[-1], True, ""
         if controls.backend.startswith("gpu") and A.ranks.rank == 0:
             _say_once(
                 "strongly dominant systems, as of velocity and turbulence, are swept on the CPU,"
                 " which is faster than sending them to the GPU"
             )
-        return *swept, True, ""
+    else:
+        solution = _solver(mesh, field, controls, A.whole(mesh)).solve(
+            b, x, rtol=rtol, atol=atol, norm="openfoam", min_iter=controls.min_iter,
+            max_iter=controls.max_iter, check=False, out=x,
+        )  # fmt: skip
+        history, final, success = (
+            solution.history.tolist(),
+            solution.final_residual,
+            solution.success,
+        )
+        warning = "" if success or solution.status is Status.MAX_ITERATIONS else solution.message
 
-    solution = _solver(mesh, field, controls).given(A.whole(mesh)).solve(
-        b, x, rtol=controls.rel_tol, atol=controls.tolerance, norm="openfoam",
-        min_iter=controls.min_iter, max_iter=controls.max_iter, check=False, out=x,
-    )  # fmt: skip
-    expected = solution.success or solution.status is Status.MAX_ITERATIONS
-    residuals = solution.initial_residual, solution.final_residual
-    return *residuals, solution.iterations, solution.success, "" if expected else solution.message
+    unit = initial / history[0] if initial >= 0 and history[0] else 1.0
+    for iteration, residual in enumerate(history if controls.log > 1 and not A.ranks.rank else ()):
+        print(f"ldusolve:  Iteration {iteration} residual = {unit * residual:g}", flush=True)
+    return unit * history[0], unit * final, len(history) - 1, success, warning
 
 
-def _solver(mesh: str, field: str, controls: Controls) -> KeptSolver:
-    name = controls.preconditioner.lower()
-    choice: tuple[Any, ...] = controls.method, _PRECONDITIONERS.get(name, name), controls.backend
+def multiply(*arguments: Any) -> None:
+    """With the arguments of `solve`, put the matrix's product with `source` into `psi`."""
+    _, mesh, _, _, diag, internal, cyclic, symmetric, source, psi, *across, _ = arguments
+    A = FoamMatrix(diag, internal, cyclic, symmetric, *across)
+    np.frombuffer(psi)[:] = A.whole(mesh) @ np.frombuffer(source)
+
+
+def _solver(mesh: str, field: str, controls: Controls, A: LduMatrix | DistributedMatrix) -> Solver:
+    name = _PRECONDITIONERS.get(name := controls.preconditioner.lower(), name)
+    choice: tuple[Any, ...] = controls.method, name, controls.backend
     if (key := (mesh, field, *choice, controls.recycle)) not in _solvers:
         recycle = _RECYCLED if controls.recycle is None else controls.recycle
         _solvers[key] = KeptSolver(*choice, recycle=recycle, thrifty=controls.recycle is None)
-    return _solvers[key]
+        is_leftover = name in ("dic", "dilu") and not why_not_multigrid(_scan(A))
+        if is_leftover and mesh and ranks_of(A).rank == 0:
+            _say_once(
+                f"{field} has the preconditioner {controls.preconditioner}. Without that entry it"
+                " would get multigrid, which needs far fewer iterations"
+            )
+    return _solvers[key].given(A)
+
+
+def _scan(A: LduMatrix | DistributedMatrix) -> Snapshot:
+    part = part_of(A)
+    return RowScanner(part.topology, Team()).scan(part, invertible=False)
+
+
+def _dump(path: Path, A: LduMatrix | DistributedMatrix, b: Floats, x: Floats) -> None:
+    """In a parallel run, the cells follow each other rank by rank."""
+    if isinstance(A, LduMatrix):
+        save(path, A, b, x)
+        return
+    whole, vectors = gathered(snapshot := _scan(A)), ranks_of(A).collect((b, x))
+    if whole is not None:
+        source, guess = map(np.concatenate, zip(*vectors, strict=True))
+        save(path, whole / snapshot.scale, source, guess)
 
 
 def forget() -> None:

@@ -12,6 +12,7 @@ from ...io import replacing
 
 LIBRARY = "ldusolveFoam"
 
+_HEADERS = "OpenFOAM", "OSspecific/POSIX", "meshTools", "fileFormats", "surfMesh"
 _SOURCE = Path(__file__).with_name("ldusolveFoam.C")
 
 
@@ -54,8 +55,8 @@ def _openfoam_flags(version: str) -> list[str]:
     project = Path(_setting("WM_PROJECT_DIR"))
     for source in project / "src", project / f"include/OpenFOAM-{version}/src":  # or conda's
         if (source / "OpenFOAM/lnInclude/lduMatrix.H").exists():
-            includes = (f"-I{source / part}/lnInclude" for part in ("OpenFOAM", "OSspecific/POSIX"))
-            return [*includes, f"-L{_setting('FOAM_LIBBIN')}", "-lOpenFOAM"]
+            includes = (f"-I{source / part}/lnInclude" for part in _HEADERS)
+            return [*includes, f"-L{_setting('FOAM_LIBBIN')}", "-lOpenFOAM", "-lmeshTools"]
     raise ValueError(f"the OpenFOAM in {project} has no headers; conda-forge's openfoam has them")
 
 

@@ -1,203 +1,134 @@
 // An OpenFOAM linear solver that hands each system to bridge.py, in an embedded Python.
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "couplings.H"
 
-#include <malloc.h>
-
-#include <cfenv>
-#include <cstdlib>
-#include <memory>
-#include <string>
-#include <vector>
+#include <map>
+#include <random>
 
 #include "Time.H"
-#include "cyclicLduInterface.H"
-#include "cyclicLduInterfaceField.H"
-#include "lduMatrix.H"
-#include "processorLduInterface.H"
-#include "processorLduInterfaceField.H"
-#include "python_paths.H"
+#include "scalarIOField.H"
 
 namespace Foam
 {
-namespace
-{
-
-using Object = std::unique_ptr<PyObject, decltype(&Py_DecRef)>;
-
-Object own(PyObject* object) { return {object, Py_DecRef}; }
-
-// Python, LLVM and GPU drivers expect floating-point exceptions not to trap.
-class Untrapped
-{
-    std::fenv_t saved_;
-
-public:
-    Untrapped() { std::feholdexcept(&saved_); }
-    ~Untrapped() { std::fesetenv(&saved_); }
-};
-
-// Takes Python's pending exception, and returns its type and message.
-std::string takeError()
-{
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    const Object held[] = {own(type), own(value), own(traceback)};
-    const Object text = own(PyUnicode_FromFormat("%s: %S", Py_TYPE(value)->tp_name, value));
-    const char* utf8 = text ? PyUnicode_AsUTF8(text.get()) : nullptr;
-    return utf8 ? utf8 : "an unprintable Python error";
-}
-
-// Python's objects fill the heap's holes, so OpenFOAM's temporary fields move to its top. glibc would
-// hand those back to the system at each free, and fault them in again at the next step.
-void keepFreedMemory()
-{
-#ifdef __GLIBC__
-    if (std::getenv("MALLOC_TRIM_THRESHOLD_") || std::getenv("GLIBC_TUNABLES")) return;
-    mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    mallopt(M_TRIM_THRESHOLD, 1 << 30);
-#endif
-}
-
-// The module bridge.py, or null with an exception pending. Python is never finalised.
-PyObject* importBridge()
-{
-    if (!Py_IsInitialized())
-    {
-        keepFreedMemory();
-        PyConfig config;
-        PyConfig_InitPythonConfig(&config);
-        config.install_signal_handlers = 0;
-        config.configure_c_stdio = 0;
-        PyConfig_SetBytesString(&config, &config.executable, PYTHON_EXECUTABLE);
-        const PyStatus status = Py_InitializeFromConfig(&config);
-        PyConfig_Clear(&config);
-        if (PyStatus_Exception(status))
-        {
-            FatalErrorInFunction
-                << "ldusolve cannot start " << PYTHON_EXECUTABLE << ": " << status.err_msg
-                << ". Run 'ldusolve openfoam build' again" << exit(FatalError);
-        }
-        PyList_Append(PySys_GetObject("path"), own(PyUnicode_DecodeFSDefault(PACKAGE_PARENT)).get());
-    }
-    return PyImport_ImportModule("ldusolve.adapters.openfoam.bridge");
-}
-
-// A list's own memory, as a memoryview.
-template<class T>
-PyObject* view(const UList<T>& list, int access = PyBUF_READ)
-{
-    static T nothing;
-    T* data = list.empty() ? &nothing : const_cast<T*>(list.cdata());
-    return PyMemoryView_FromMemory(reinterpret_cast<char*>(data), list.size()*sizeof(T), access);
-}
-
-struct Faces
-{
-    const labelUList& owner;
-    const labelUList& neighbour;
-    tmp<scalarField> upper, lower;
-
-    PyObject* views() const
-    {
-        return Py_BuildValue("NNNN", view(owner), view(neighbour), view(upper()), view(lower()));
-    }
-};
-
-// A processor patch. Its tag is the same on both ranks.
-struct Border
-{
-    int rank, tag;
-    const labelUList& cells;
-    tmp<scalarField> entries;
-
-    PyObject* views() const
-    {
-        return Py_BuildValue("iiNN", rank, tag, view(cells), view(entries()));
-    }
-};
-
-template<class T>
-PyObject* listOfViews(const std::vector<T>& items)
-{
-    PyObject* list = PyList_New(0);
-    for (const T& item : items) PyList_Append(list, own(item.views()).get());
-    return list;
-}
-
-} // namespace
-
 
 class ldusolve : public lduMatrix::solver
 {
-    // The matrix entries of a coupled patch's rows.
-    template<class Coupling>
-    tmp<scalarField> entries(label patch, direction component) const
+    // How a field with certain kinds of couplings is solved. It is the same on all ranks.
+    struct Plan
     {
-        tmp<scalarField> values = -interfaceBouCoeffs_[patch];
-        refCast<const Coupling>(interfaces_[patch]).transformCoupleField(values.ref(), component);
-        return values;
+        bool isChecked = false;
+        bool isHandedOver = false;
+        bool isPlain = true; // so that the bridge's norm factor is OpenFOAM's
+        bool isStock = true; // or else its couplings might change their meaning at any time
+    };
+
+    label comm() const { return matrix_.mesh().comm(); }
+    bool anyRank(bool flag) const { return returnReduceOr(flag, comm()); }
+
+    // A coarse level of GAMG has no registry.
+    std::string meshName() const
+    {
+        return matrix_.mesh().hasDb() ? matrix_.mesh().thisDb().name() : "coarse";
     }
 
-    // By exact name: a jump condition is a cyclic too, but is not linear.
-    bool isOneOf(label patch, const wordList& kinds) const
+    // The types of the couplings. Those to other ranks differ among them, and are left out.
+    wordList kinds() const
     {
-        return interfaces_.set(patch) && kinds.found(interfaces_[patch].type());
-    }
-
-    bool isCyclic(label patch) const { return isOneOf(patch, {"cyclic", "cyclicSlip"}); }
-    bool isBorder(label patch) const { return isOneOf(patch, {"processor", "processorCyclic"}); }
-
-    // One group of faces for each pair of cyclic patches.
-    std::vector<Faces> cyclicFaces(direction component) const
-    {
-        std::vector<Faces> groups;
+        wordHashSet found;
         forAll(interfaces_, patch)
         {
-            if (!isCyclic(patch)) continue;
-            const auto& cyclic = refCast<const cyclicLduInterface>(interfaces_[patch].interface());
-            if (!cyclic.owner()) continue;
-            const label other = cyclic.neighbPatchID();
-            groups.push_back({
-                matrix_.lduAddr().patchAddr(patch), matrix_.lduAddr().patchAddr(other),
-                entries<cyclicLduInterfaceField>(patch, component),
-                entries<cyclicLduInterfaceField>(other, component)});
-        }
-        return groups;
-    }
-
-    std::vector<Border> borders(direction component) const
-    {
-        std::vector<Border> found;
-        forAll(interfaces_, patch)
-        {
-            if (!isBorder(patch)) continue;
-            const auto& link = refCast<const processorLduInterface>(interfaces_[patch].interface());
-            found.push_back({
-                link.neighbProcNo(), link.tag(), matrix_.lduAddr().patchAddr(patch),
-                entries<processorLduInterfaceField>(patch, component)});
-        }
-        return found;
-    }
-
-    void requireSupported() const
-    {
-        forAll(interfaces_, patch)
-        {
-            if (interfaces_.set(patch) && !isCyclic(patch) && !isBorder(patch))
+            if (interfaces_.set(patch) && !isA<processorLduInterfaceField>(interfaces_[patch]))
             {
-                FatalIOErrorInFunction(controlDict_)
-                    << "ldusolve does not handle the coupling " << interfaces_[patch].type()
-                    << ", which " << fieldName_ << " has on patch " << patch
-                    << ". Use one of OpenFOAM's solvers for this field" << exit(FatalIOError);
+                found.insert(interfaces_[patch].type());
             }
         }
-        if (normType_ == lduMatrix::normTypes::NO_NORM)
+        return found.sortedToc();
+    }
+
+    bool rotates() const
+    {
+        forAll(interfaces_, patch)
         {
-            FatalIOErrorInFunction(controlDict_)
-                << "ldusolve needs the default norm, not 'norm none'" << exit(FatalIOError);
+            const auto* cyclic = dynamic_cast<const cyclicLduInterfaceField*>(interfaces_.get(patch));
+            const auto* link = dynamic_cast<const processorLduInterfaceField*>(interfaces_.get(patch));
+            if ((cyclic && cyclic->doTransform()) || (link && link->doTransform())) return true;
+        }
+        return false;
+    }
+
+    const Plan& plan(const Couplings& couplings, direction component) const
+    {
+        static const wordHashSet plain{"cyclic", "cyclicSlip"};
+        static const wordHashSet stock{
+            "cyclic", "cyclicSlip", "cyclicAMI", "cyclicPeriodicAMI", "cyclicACMI", "overset", "fan",
+            "porousBafflePressure", "fixedJump", "fixedJumpAMI", "uniformJump", "uniformJumpAMI"};
+        static std::map<std::string, Plan> plans;
+
+        const wordList types = kinds();
+        std::string listed;
+        for (const word& type : types) listed += (listed.empty() ? "" : ", ") + type;
+        Plan& plan = plans[meshName() + ' ' + fieldName_ + ' ' + listed];
+        if (plan.isHandedOver || (plan.isChecked && plan.isStock)) return plan;
+
+        bool isPlain = !rotates(), isStock = true;
+        for (const word& type : types)
+        {
+            isPlain = isPlain && plain.found(type);
+            isStock = isStock && stock.found(type);
+        }
+        plan = {true, false, !anyRank(!isPlain), !anyRank(!isStock)};
+        const bool spansTheRun = UPstream::nProcs(comm()) == UPstream::nProcs();
+        plan.isHandedOver = !spansTheRun || anyRank(!multipliesAlike(couplings, component));
+        if (plan.isHandedOver)
+        {
+            const std::string reason = spansTheRun
+              ? "its couplings (" + listed + ") do not act as the matrix entries that we know"
+              : "it lies on only some of the ranks";
+            WarningInFunction
+                << "ldusolve hands " << fieldName_ << " to PBiCGStab, because " << reason.c_str() << endl;
+        }
+        return plan;
+    }
+
+    scalarField product(const scalarField& x, direction component) const
+    {
+        scalarField result(x.size());
+        matrix_.Amul(result, x, interfaceBouCoeffs_, interfaces_, component);
+        return result;
+    }
+
+    bool multipliesAlike(const Couplings& couplings, direction component) const
+    {
+        std::minstd_rand random(1 + UPstream::myProcNo());
+        scalarField x(matrix_.diag().size()), ours(x.size());
+        for (scalar& value : x) value = std::uniform_real_distribution<scalar>(-1, 1)(random);
+        call("multiply", couplings, x, ours, -1);
+        const scalarField theirs(product(x, component));
+        forAll(x, cell)
+        {
+            const scalar size = mag(matrix_.diag()[cell]) + mag(theirs[cell]);
+            if (mag(ours[cell] - theirs[cell]) > 1e-10*size) return false;
+        }
+        return true;
+    }
+
+    solverPerformance handOver(scalarField& psi, const scalarField& source, direction component) const
+    {
+        dictionary controls(controlDict_);
+        controls.set("solver", word("PBiCGStab"));
+        controls.set("preconditioner", word(matrix_.symmetric() ? "DIC" : "DILU"));
+        return New(fieldName_, matrix_, interfaceBouCoeffs_, interfaceIntCoeffs_, interfaces_, controls)
+            ->solve(psi, source, component);
+    }
+
+    // For the function object solverInfo, if it has asked.
+    void recordResidual(
+        const scalarField& psi, const scalarField& source, direction component, bool initial) const
+    {
+        const word name = IOobject::scopedName(initial ? "initialResidual" : "residual", fieldName_);
+        if (matrix_.mesh().hasDb() && matrix_.mesh().thisDb().foundObject<scalarIOField>(name))
+        {
+            matrix_.setResidualField(source - product(psi, component), fieldName_, initial);
         }
     }
 
@@ -211,32 +142,56 @@ class ldusolve : public lduMatrix::solver
         label recycle = 0;
         const bool recycles = controlDict_.readIfPresent("recycle", recycle);
         return Py_BuildValue(
-            "ddiisssiN", tolerance_, relTol_, minIter_, maxIter_, choice("method").c_str(),
+            "ddiisssiNi", tolerance_, relTol_, minIter_, maxIter_, choice("method").c_str(),
             choice("preconditioner").c_str(), choice("backend").c_str(),
             controlDict_.getOrDefault<label>("dump", 0),
-            recycles ? PyLong_FromLong(recycle) : Py_BuildValue(""));
+            recycles ? PyLong_FromLong(recycle) : Py_BuildValue(""), log_);
     }
 
-    // bridge.solve's result, or null with an exception pending.
-    Object call(scalarField& psi, const scalarField& source, direction component) const
+    // A function of bridge.py, which reads one vector and writes the other. `initial` is OpenFOAM's
+    // own initial residual, or negative.
+    Object call(
+        const char* function, const Couplings& couplings, const scalarField& in, scalarField& out,
+        double initial) const
     {
-        const std::vector<Faces> cyclics = cyclicFaces(component);
-        const std::vector<Border> processors = borders(component);
-        const int ranks = UPstream::parRun() ? UPstream::nProcs(matrix_.mesh().comm()) : 0;
         const lduAddressing& addressing = matrix_.lduAddr();
         const Faces internal{
             addressing.lowerAddr(), addressing.upperAddr(), matrix_.upper(), matrix_.lower()};
-        const objectRegistry& mesh = matrix_.mesh().thisDb();
+        const bool hasDb = matrix_.mesh().hasDb();
+        const fileName folder = hasDb ? matrix_.mesh().thisDb().time().globalPath() : fileName(".");
 
-        const Untrapped untrapped;
-        const Object bridge = own(importBridge());
-        if (!bridge) return own(nullptr);
-        return own(PyObject_CallMethod(
-            bridge.get(), "solve", "NssNNNNiNNiN",
-            PyUnicode_DecodeFSDefault(mesh.time().path().c_str()), mesh.name().c_str(),
-            fieldName_.c_str(), settings(), view(matrix_.diag()), internal.views(),
-            listOfViews(cyclics), int(matrix_.symmetric()), view(source), view(psi, PyBUF_WRITE),
-            ranks, listOfViews(processors)));
+        Object result = own(nullptr);
+        {
+            const Untrapped untrapped;
+            if (const Object bridge = own(importBridge()))
+            {
+                result = own(PyObject_CallMethod(
+                    bridge.get(), function, "NssNNNNiNNiNNd", PyUnicode_DecodeFSDefault(folder.c_str()),
+                    meshName().c_str(), fieldName_.c_str(), settings(), view(matrix_.diag()),
+                    internal.views(), couplings.cyclics(), int(matrix_.symmetric()), view(in),
+                    view(out, PyBUF_WRITE), UPstream::parRun() ? int(UPstream::nProcs()) : 0,
+                    couplings.borders(), couplings.donors(), initial));
+            }
+        }
+        if (!result) fail();
+        return result;
+    }
+
+    void fail() const
+    {
+        FatalErrorInFunction
+            << "ldusolve, solving for " << fieldName_ << ": " << takeError().c_str() << exit(FatalError);
+    }
+
+    // A rotation changes the norm factor, and a jump is a constant that only the field itself gets.
+    Object callWithOwnNorm(
+        const Couplings& couplings, scalarField& psi, const scalarField& source, direction component) const
+    {
+        const scalarField Apsi(product(psi, component));
+        scalarField spare(psi);
+        const scalarField shifted(source - (Apsi - product(spare, component)));
+        const scalar initial = gSumMag((source - Apsi)(), comm())/normFactor(psi, source, Apsi, spare);
+        return call("solve", couplings, shifted, psi, initial);
     }
 
 public:
@@ -247,17 +202,22 @@ public:
     solverPerformance solve(
         scalarField& psi, const scalarField& source, const direction component) const override
     {
-        requireSupported();
+        const Couplings couplings(*this, component);
+        const Plan& chosen = plan(couplings, component);
+        if (chosen.isHandedOver) return handOver(psi, source, component);
+
+        recordResidual(psi, source, component, true);
+        const Object result = chosen.isPlain && normType_ != lduMatrix::normTypes::NO_NORM
+          ? call("solve", couplings, source, psi, -1)
+          : callWithOwnNorm(couplings, psi, source, component);
+        recordResidual(psi, source, component, false);
+
         double initial = 0, last = 0;
         int iterations = 0, success = 0;
         const char* warning = "";
-        const Object result = call(psi, source, component);
-        if (!result
-         || !PyArg_ParseTuple(result.get(), "ddips", &initial, &last, &iterations, &success, &warning))
+        if (!PyArg_ParseTuple(result.get(), "ddips", &initial, &last, &iterations, &success, &warning))
         {
-            FatalErrorInFunction
-                << "ldusolve, solving for " << fieldName_ << ": " << takeError().c_str()
-                << exit(FatalError);
+            fail();
         }
         if (*warning)
         {

@@ -18,6 +18,7 @@ from ...solver.sweeps import Couplings, Faces
 
 FaceViews = tuple[memoryview, memoryview, memoryview, memoryview]  # owner, neighbour, upper, lower
 BorderViews = tuple[int, int, memoryview, memoryview]  # rank, tag, cells, entries
+DonorViews = tuple[memoryview, memoryview, memoryview, memoryview]  # rows, ranks, cells, entries
 
 _topologies: dict[str, Topology] = {}  # for each mesh
 
@@ -25,7 +26,7 @@ _topologies: dict[str, Topology] = {}  # for each mesh
 class FoamMatrix:
     def __init__(
         self, diag: memoryview, internal: FaceViews, cyclic: list[FaceViews], symmetric: bool,
-        n_ranks: int, borders: Sequence[BorderViews],
+        n_ranks: int, borders: Sequence[BorderViews], donors: DonorViews | None,
     ) -> None:  # fmt: skip
         """`n_ranks` is 0 unless the run is parallel."""
         self.diag, self.symmetric = np.frombuffer(diag), symmetric
@@ -35,6 +36,28 @@ class FoamMatrix:
             (rank, np.frombuffer(cells, np.uint32), np.frombuffer(entries))
             for rank, _, cells, entries in sorted(borders, key=lambda border: border[:2])
         ]
+        if donors:
+            self._add_donors(donors)
+
+    def _add_donors(self, donors: DonorViews) -> None:
+        """Each entry of an interpolating patch becomes a face whose other side is zero."""
+        rows, ranks, cells = (np.frombuffer(view, np.uint32) for view in donors[:3])
+        entries, own, self.symmetric = np.frombuffer(donors[3]), self.ranks.rank, False
+        links = {int(rank): np.flatnonzero(ranks == rank) for rank in np.unique(ranks)}
+        if (here := links.pop(own, None)) is not None:
+            self._cyclic.append(Faces(rows[here], cells[here], entries[here], np.zeros(len(here))))
+
+        wanted = self.ranks.gather({rank: cells[each] for rank, each in links.items()})
+        sides = [((own, rank), rows[each], entries[each]) for rank, each in links.items()]
+        sides += [
+            ((rank, own), given[own], np.zeros(len(given[own])))
+            for rank, given in enumerate(wanted)
+            if own in given
+        ]
+        # Both ranks list first the faces whose rows the lower of them has.
+        for pair, ends, values in sorted(sides, key=lambda side: side[0]):
+            self._borders.append((sum(pair) - own, ends, values))
+        self._borders.sort(key=lambda border: border[0])
 
     def local(self, mesh: str) -> LduMatrix:
         """Cyclic faces follow the internal ones. Without any, no coefficient is copied."""
