@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from fipy.solvers.convergence import Convergence, Divergence
 from fipy.solvers.scipy.scipySolver import ScipySolver
+from numpy.typing import NDArray
 
 from ..backends import Backend
 from ..runtime import inputs
@@ -16,6 +17,7 @@ from ._kept import KeptSolver
 __all__ = ["LduSolver"]
 
 _SUITE = "ldusolve"
+_STIFF = 100  # times the median row: more than this does not count towards the norm of a matrix
 _Criterion: TypeAlias = Literal["default", "initial", "RHS", "matrix", "unscaled"]
 _CODES = {status: code for code, status in enumerate(Status)}
 
@@ -73,16 +75,9 @@ class LduSolver(ScipySolver):  # type: ignore[misc]
     def _solve_(self, L: Any, x: Floats, b: Floats) -> Floats:
         rtol, atol, solver = self.tolerance, self.absolute_tolerance, self._kept.given(L)
         if self.criterion != "initial":
-            norms = {
-                "RHS": self._rhsNorm,
-                "matrix": self._matrixNorm,
-                "unscaled": self._unscaledNorm,
-            }
             # Penalty rows would swamp these norms, and are not in the residual either.
-            penalty, counts = self._kept.penalty_rows, np.ones(len(x), np.bool_)
-            counts[penalty] = False
-            system = (L[counts], x, b[counts]) if len(penalty) else (L, x, b)
-            rtol, atol = 0.0, max(atol, rtol * float(norms[self.criterion](*system)))
+            rows = np.delete(np.arange(len(x)), self._kept.penalty_rows)
+            rtol, atol = 0.0, max(atol, rtol * self._scale(L, np.ravel(b), rows))
         solution = solver.solve(
             np.ravel(b), x, rtol=rtol, atol=atol, max_iter=self.iterations, check=False
         )
@@ -95,3 +90,11 @@ class LduSolver(ScipySolver):  # type: ignore[misc]
         )
         self.convergence.warn()
         return solution.x
+
+    def _scale(self, L: Any, b: Floats, rows: NDArray[np.intp]) -> float:
+        if self.criterion == "unscaled":
+            return 1.0
+        if self.criterion == "RHS":
+            return float(np.linalg.norm(b[rows]))
+        sizes = (abs(L) @ np.ones(len(b)))[rows]
+        return float(min(sizes.max(), _STIFF * np.median(sizes))) if len(rows) else 0.0

@@ -20,6 +20,7 @@ class Method(ABC):
     def __init__(self, M: Preconditioner, x: Vector, r: Vector, restart: int) -> None:
         self.engine, self.A, self.M = M.engine, M.system, M
         self.x, self.r, self.restart = x, r, restart
+        self._direct: tuple[Preconditioner, Program] | None = None
         self.allocate()
 
     @abstractmethod
@@ -33,6 +34,16 @@ class Method(ABC):
     @abstractmethod
     def forget_programs(self) -> None:
         """Record again before the next solve, because the preconditioner was rebuilt."""
+
+    def run(self, control: IterationControl) -> Ending:
+        """A method fits its steps to the largest rows, which would spoil an exact step."""
+        if not control.direct:
+            return self.solve(control)
+        if not self._direct or self._direct[0] is not self.M:
+            self._direct = self.M, self.engine.record(lambda k: self.M.apply(k, self.x, self.r))
+        self.engine.run(self._direct[1])
+        control.residuals.append(0.0)
+        return Ending.REACHED
 
     def workspace(self, count: int) -> list[Vector]:
         return [self.engine.vector_for(self.A) for _ in range(count)]

@@ -43,6 +43,7 @@ class IterationControl:
     stepwise: bool  # even an engine that queues must report after each iteration
     horizon: float = math.inf  # iterations within which its rate must promise the target
     definite: bool = False  # whether CG breaks down at a sign of an indefinite matrix
+    direct: bool = False  # the preconditioner is the inverse, so one plain step is the pass
     residuals: list[float] = field(default_factory=list)
 
     @property

@@ -31,12 +31,12 @@ class DiagonalIncompleteLU(Preconditioner):
 
     def refresh(self, snapshot: Snapshot) -> bool:
         diag, upper, lower = snapshot.coefficients
-        mended = _factorise(
+        counts = _factorise(
             self._rows, self._columns, self._sides, diag, upper, lower, snapshot.scale,
             self._pivots, self._lower, self._upper,
         )  # fmt: skip
-        mended = int(snapshot.topology.halo.ranks.total(np.array([float(mended)]))[0])
-        self.is_sound = not mended
+        mended, opposite = map(int, snapshot.topology.halo.ranks.total(np.array(counts, float)))
+        self.is_sound = not opposite  # a floating region may well end in a pivot of zero
         self.remark = f"Bad pivots replaced by the diagonal: {mended}." if mended else ""
         return False
 
@@ -56,14 +56,15 @@ def _factorise(
     pivots: Floats,
     scaled_lower: Floats,
     scaled_upper: Floats,
-) -> int:
-    """Fill in `P⁻¹`, `LP⁻¹` and `P⁻¹U`. Returns how many pivots were replaced."""
+) -> tuple[int, int]:
+    """Fill in `P⁻¹`, `LP⁻¹` and `P⁻¹U`. Counts the pivots replaced, and the opposite ones."""
     for cell in range(len(diag)):
         pivots[cell] = scale * diag[cell]
-    mended = k = 0
+    mended = opposite = k = 0
     for cell in range(len(diag)):
         pivot, diagonal = pivots[cell], scale * diag[cell]
         if not _LEAST_PIVOT < pivot / diagonal < np.inf:
+            opposite += not pivot / diagonal > -_LEAST_PIVOT
             pivot, mended = diagonal, mended + 1
         pivots[cell] = inverse = 1 / pivot
         while k < len(rows) and rows[k] == cell:
@@ -74,4 +75,4 @@ def _factorise(
             scaled_upper[k], scaled_lower[k] = inverse * above, inverse * below
             pivots[columns[k]] -= below * scaled_upper[k]
             k += 1
-    return mended
+    return mended, opposite

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..matrix.snapshot import HOLLOW, Snapshot
+from ..matrix.snapshot import HOLLOW, LOPSIDED, Snapshot
 from ..preconditioners import PRECONDITIONERS
 from ..program.engine import Engine
 from .ladder import FACTORS
@@ -56,6 +56,8 @@ def why_not_multigrid(snapshot: Snapshot) -> str:
     symmetric = snapshot.asymmetry is None or snapshot.row_weights is not None
     if snapshot.topology.halo.total < _MULTIGRID_CELLS[symmetric]:
         return "the system is too small for multigrid"
+    if snapshot.any_flags & LOPSIDED:
+        return "the unknowns seem to differ in their units"
     if is_dominant(snapshot.weak_share, symmetric=symmetric):
         return "most rows are dominant, and need no coarse levels"
     return ""

@@ -72,12 +72,17 @@ def _solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Deci
     sums = regions.sums(np.abs(scaled := excess * equation.scaling.of_b))
     norms = Norms.of(regions.sums(scaled**2).sum(), sums.sum())
     imbalance, is_idle = test.norm(norms), test.at_roundoff(refinement.true)
-    if is_idle or (imbalance <= test.tolerance and not _hides(equation, test, scaled, norms)):
-        return refinement.run(max(0.0, test.tolerance - imbalance))
+    # Uneven rows would gather it in the largest of them.
+    leftover = imbalance * (1 if regions.rows is None else regions.sizes.max() ** 0.5)
+    if is_idle or (leftover <= test.tolerance and not _hides(equation, test, scaled, norms)):
+        return refinement.run(max(0.0, test.tolerance - leftover))
 
     equation.load_b(b - excess)
     refinement.true = equation.true_residual()
-    balanced, left = refinement.run(test.tolerance), refinement.true
+    balanced, left = (
+        refinement.run(max(test.tolerance - imbalance, 0) or test.tolerance),
+        refinement.true,
+    )
     equation.load_b(b)
     refinement.true = equation.true_residual()
 
@@ -101,10 +106,10 @@ def _hides(equation: Equation, test: StoppingTest, imbalance: Floats, norms: Nor
     def matters(error: float) -> bool:
         return test.hidden(ResidualNorms(norms, norms, 0, error, 0, 0)) > 0.5
 
-    if not matters(norms.l2 / equation.hazards.least):
-        return False
-    sizes = np.abs(equation.stored.read(equation.epsilon).diag) * equation.scaling.of_matrix
-    scaled = imbalance / np.maximum(sizes, equation.hazards.least)
+    rows = equation.regions and equation.regions.rows
+    if not isinstance(rows, np.ndarray):
+        return matters(norms.l2 / equation.hazards.least)
+    scaled = imbalance / np.maximum(rows, equation.hazards.least)
     return matters(float(np.sqrt(equation.halo.ranks.total(np.array([scaled @ scaled]))[0])))
 
 

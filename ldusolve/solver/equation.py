@@ -1,7 +1,7 @@
 """The system in float64: its `b`, its `x`, and their true residual."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -22,6 +22,7 @@ from .regions import Projector, Regions, floating_regions
 from .scaling import Scaling
 from .settling import Settler
 
+_UNEVEN = 10  # an ordinary diagonal over the least, from which rows differ widely
 _TINY = np.finfo(np.float64).tiny
 
 
@@ -107,8 +108,10 @@ class Equation:
         regions, is_doubtful = floating_regions(snapshot), snapshot.any_flags & DOUBTFUL
         if regions and regions.leak(snapshot):
             weights = left_null_vector(snapshot, regions.labels, self._solve)
-            regions = None if weights is None else regions.weighted(weights)
+            regions = None if weights is None else replace(regions, weights=weights)
             is_doubtful |= weights is None
+        if regions and snapshot.magnitude > _UNEVEN * snapshot.least:
+            regions = replace(regions, rows=snapshot.scale * np.abs(snapshot.coefficients.diag))
         if regions is None or not regions.matches(self.regions):
             self._projector = Projector(self.engine, regions) if regions else None
         if regions and self._projector:

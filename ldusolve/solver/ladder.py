@@ -79,7 +79,6 @@ class Ladder:
             return []
         higher = list(range(self.height + 1, len(self.rungs)))
         if is_indefinite:  # for which incomplete factors seldom work, and take as long to make
-            higher = [each for each in higher if not self.rungs[each].definite]
             names = [self.rungs[each].preconditioner for each in higher]
             if tuple(names[:2]) == FACTORS:
                 higher[:2] = higher[1::-1]

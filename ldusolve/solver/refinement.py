@@ -54,7 +54,7 @@ class Refinement:
             is_indefinite |= rung.definite and rung.method == "cg" and self._broke_down
             above = self.workspace.ladder.above(is_indefinite=is_indefinite)
             decision = self.test.decide(
-                self.true, self.iterations, self._passes, self._target, has_fallback=bool(above)
+                self.true, self.iterations, self._passes, target, has_fallback=bool(above)
             )
             if decision.status:
                 # At `max_iter`, OpenFOAM's methods give their last iterate.
@@ -136,6 +136,7 @@ class Refinement:
             patience=rung.patience,
             horizon=max(self._deadline - done, 1),
             definite=rung.definite,
+            direct=bool(self.test.is_regular) and all(each.progressed for each in self._passes),
             report=log if criteria.callback or criteria.watch else None,
             stepwise=criteria.watch is not None,
         )

@@ -3,7 +3,7 @@
 There a constant can be added to `x`, and the source must balance.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,15 +28,19 @@ class Regions:
     sizes: Floats  # cells in each region
     halo: Halo
     weights: Floats | None = None  # the left null vector, unless it is constant
-    squares: Floats | None = None  # and its squared norm in each region
+    rows: Floats | None = None  # their sizes, if those differ so widely that their roundings do
 
     def matches(self, other: "Regions | None") -> bool:
-        is_alike = other and (self.weights is None) == (other.weights is None)
+        is_alike = other is not None and self.is_even == other.is_even
         return self.halo.ranks.all(
             other
             and is_alike
             and (other.labels is self.labels or np.array_equal(self.labels, other.labels))
         )
+
+    @property
+    def is_even(self) -> bool:
+        return self.weights is None and self.rows is None
 
     def first_cell(self, region: int) -> str:
         own = self.halo.numbers(np.flatnonzero(self.labels == region)[:1])
@@ -50,13 +54,10 @@ class Regions:
 
     def imbalance(self, source: Floats) -> Floats:
         """The least part of a source that no `x` can remove."""
-        if self.weights is None or self.squares is None:
+        if self.weights is None:
             return self.spread(self.means(source))
-        shares = self.sums(np.multiply(self.weights, source)) / self.squares
+        shares = self.sums(np.multiply(self.weights, source)) / self.sums(self.weights**2)
         return np.multiply(self.weights, self.spread(shares))
-
-    def weighted(self, weights: Floats) -> "Regions":
-        return replace(self, weights=weights, squares=self.sums(weights**2))
 
     def leak(self, snapshot: Snapshot) -> bool:
         """Whether some of their columns do not sum to zero."""
@@ -108,14 +109,21 @@ class Projector:
         self._engine, self._spread = engine, Prolongation(engine, labels, count)
         self._sums, self._means, self._shares = (engine.vector(count) for _ in range(3))
         engine.write(self._shares, 1 / regions.sizes)
-        sizes = () if regions.weights is None else (len(labels), len(labels), count)
+        sizes = () if regions.is_even else (*[len(labels)] * 3, count)
         self._weighted = [engine.vector(size) for size in sizes]
 
     def follow(self, regions: Regions) -> None:
-        """Take the present weights of matching regions."""
-        if regions.weights is not None and regions.squares is not None:
-            self._engine.write(self._weighted[0], regions.weights)
-            self._engine.write(self._weighted[2], 1 / regions.squares)
+        """Take the present weights of matching regions.
+
+        What is left of a residual's imbalance is rounding, so it goes to the rows that made it.
+        """
+        if regions.is_even:
+            return
+        weights = np.ones(len(regions.labels)) if regions.weights is None else regions.weights
+        direction = weights if regions.rows is None else np.copysign(regions.rows, weights)
+        shares = 1 / regions.sums(np.multiply(weights, direction))
+        for vector, values in zip(self._weighted[1:], (weights, direction, shares), strict=True):
+            self._engine.write(vector, values)
 
     def remove_means(self, k: Recorder, vector: Vector) -> None:
         self._sum.apply(k, self._sums, vector, self._shares, self._means)
@@ -125,12 +133,12 @@ class Projector:
         if not self._weighted:
             self.remove_means(k, residual)
             return
-        weights, part, shares = self._weighted
+        part, weights, direction, shares = self._weighted
         k.assign(part, residual, weight=weights)
         self._sum.apply(k, self._sums, part, shares, self._means)
         k.clear(part)
         self._spread.apply(k, part, 1.0 * self._means)
-        k.assign(part, part, weight=weights)
+        k.assign(part, part, weight=direction)
         k.assign(residual, residual - part)
 
 

@@ -108,7 +108,7 @@ class StoppingTest:
         self._unit = equation.scaling.of_residual(criteria.norm, first.norm_factor)
         rtol, atol = float(criteria.rtol), float(criteria.atol) * self._unit
         self.tolerance = max(atol, rtol * self.norm(first.residual))
-        self._input_epsilon = equation.epsilon if equation.regions else None
+        self._input_epsilon = equation.epsilon if equation.regions else EPSILON
         self._first_terms = first.terms
         is_closed = equation.regions and equation.regions.weights is None
         self._offset_bound = first.bound if is_closed else 0.0
@@ -161,7 +161,8 @@ class StoppingTest:
         if at_roundoff:
             return Decision.AT_ROUNDOFF
         is_done = may_stop and (reducible <= target or has_failed)
-        if is_done and self._input_epsilon and self.at_roundoff(true, self._input_epsilon):
+        is_slight = true.error <= _MEANINGFUL * true.source or true.bound <= 2 * self._offset_bound
+        if is_done and is_slight and self.at_roundoff(true, self._input_epsilon):
             is_met = self.norm(true.residual) <= self.tolerance
             return Decision.TOLERANCE_MET if is_met else Decision.AT_INPUT_ROUNDOFF
         if iterations >= self.criteria.most_iterations:
@@ -189,10 +190,13 @@ class StoppingTest:
         """After a solve without the source's imbalance, which ended as `balanced` with `left`."""
         if balanced.status not in SUCCESSES:
             return balanced
+        is_met = self.norm(true.residual) <= self.tolerance
+        if is_met and self._is_sound(true):
+            return Decision.TOLERANCE_MET
         is_noise = imbalance <= self.norm(left.residual) and true.error <= 2 * left.error
         if not (self.at_roundoff(true) or (balanced.status is Status.ROUNDOFF and is_noise)):
             return Decision.UNBALANCED
-        if self.norm(true.residual) <= self.tolerance:
+        if is_met:
             return Decision.TOLERANCE_MET
         return balanced if balanced.status is Status.ROUNDOFF else Decision.AT_ROUNDOFF
 
@@ -214,24 +218,25 @@ class StoppingTest:
             return not self._has_run_away(true)
         contrast, _, is_lopsided, *_ = self._hazards
         resolves_lumps = is_lopsided or EPSILON * contrast <= _MEANINGFUL
-        is_meaningful = self._leaves_b(true, epsilon, _MEANINGFUL) and not self._has_run_away(true)
+        is_meaningful = self._leaves_b(true, _MEANINGFUL) and not self._has_run_away(true)
         only_noise = true.bound > Norms.UNDERFLOW and self.noise(true, epsilon) <= ROUNDOFF_MULTIPLE
         return only_noise and (self.is_regular or (is_meaningful and resolves_lumps))
 
-    def _leaves_b(self, true: ResidualNorms, epsilon: float, share: float) -> bool:
+    def _leaves_b(self, true: ResidualNorms, share: float) -> bool:
         """Any `x` that is large enough drowns `b` in its own rounding.
 
         That is an answer only where the caller's `x0` set the offset of a conservative region.
         """
-        return epsilon * true.bound <= share * true.source or true.bound <= 2 * self._offset_bound
+        return EPSILON * true.bound <= share * true.source or true.bound <= 2 * self._offset_bound
 
     def _has_run_away(self, true: ResidualNorms) -> bool:
         """Along a null vector, until its rounding could cover an imbalance of the source."""
         if self.is_regular or not self._hazards.may_be_singular:
             return False
-        share = _CONCLUSIVE[self._hazards.is_lopsided or self.is_regular is False]
-        is_tame = EPSILON * true.terms <= share * self._first_terms
-        return not (is_tame and self._leaves_b(true, EPSILON, share))
+        is_suspect = self._hazards.is_lopsided or self.is_regular is False
+        share, lumps = _CONCLUSIVE[is_suspect], 1 if is_suspect else self._hazards.contrast
+        is_tame = EPSILON * true.terms <= share * lumps * self._first_terms
+        return not (is_tame and self._leaves_b(true, share))
 
     def noise(self, true: ResidualNorms, epsilon: float = EPSILON) -> float:
         """The residual as a multiple of its rounding, under the least kind scaling of its rows."""

@@ -177,9 +177,9 @@ class Workspace:
                 self.preconditioner, x, r, self.options.restart
             )
         if engine is equation.engine:
-            return self._methods[name, engine].solve(control)
+            return self._methods[name, engine].run(control)
         engine.write(r, host_array(equation.r))
-        ending = self._methods[name, engine].solve(control)
+        ending = self._methods[name, engine].run(control)
         scale = equation.scaling.from_float32_correction
         engine.read_into(host_array(equation.correction), x, scale=scale)
         return ending

@@ -101,6 +101,17 @@ def test_a_flow_that_no_scaling_makes_symmetric_floats_too(backend):
     assert ldu.solve(A, A @ noise(64) + 1e-3, backend=backend, check=False).status == "inconsistent"
 
 
+@pytest.mark.parametrize(("contrast", "dtype"), [(1e7, np.float64), (1.0, np.float32)])
+def test_a_closed_box_reaches_the_rounding_of_its_own_rows(contrast, dtype):
+    k = np.pad(np.full((40, 40), contrast), 44, constant_values=1) * (
+        1 + noise(128**2) ** 2 / 9
+    ).reshape(128, 128)
+    b = np.tile(np.cos(np.pi * (np.arange(128) + 0.5) / 128), 128)
+    solution = ldu.solve(diffusion(128, k, wall=0).astype(dtype), b)
+    assert solution.preconditioner == "amg"
+    assert relative_residual(diffusion(128, k, wall=0), b, solution.x) < 1e-3
+
+
 def test_a_large_region_does_not_hide_a_small_ones_imbalance():
     A, b = sp.block_diag([1e12 * diffusion(4), diffusion(4, wall=0)]), np.repeat([1e12, 1], 16)
     assert ldu.solve(A, b, check=False).status == "inconsistent"

@@ -48,6 +48,12 @@ def test_bad_pivots_are_left_at_once():
     assert (solution.preconditioner, "dic has bad pivots" in solution.message) == ("amg", True)
 
 
+def test_the_zero_pivot_of_a_closed_line_is_not_bad():
+    A = ldu.gallery.poisson((50,)).matrix
+    A.diag[[0, -1]] = 1
+    assert ldu.solve(A, np.linspace(-1, 1, 50)).iterations == 1
+
+
 def test_a_slow_rate_is_seen_early():
     A = 200 * sum(convection(24, [-0.5, 0, 0.5])) + diffusion(24)
     assert_solves(solution := ldu.solve(A, noise(576)), A, noise(576))
