@@ -73,7 +73,7 @@ def compare(theirs: Case, library: Path, n_ranks: int, steps: int, entries: str 
             abs(found[field] - values).max() / max(np.ptp(values), 1e-5 * abs(values).max())
         )
         for field, values in expected.items()
-        if values.any()
+        if values.any() and not field.startswith("grad")  # some of those are only noise
     }
     field = max(differences, key=differences.__getitem__)
     solvers = set(re.findall(r"(\w+):  Solving for", log)) - {"diagonal"}

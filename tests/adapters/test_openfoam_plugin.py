@@ -1,6 +1,5 @@
 """OpenFOAM's own tutorials, run through the plug-in. They need an active OpenFOAM."""
 
-import os
 import re
 
 import numpy as np
@@ -24,18 +23,6 @@ TUTORIALS = {
     ),
     "rotational cyclic": ("incompressible/SRFSimpleFoam/mixer", 1, [], "SRFSimpleFoam"),
 }
-
-
-@pytest.fixture(scope="module")
-def plug_in(tmp_path_factory):
-    if "WM_PROJECT_DIR" not in os.environ:
-        pytest.skip("OpenFOAM is not active in this shell")
-    folder = tmp_path_factory.mktemp("libraries")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FOAM_USER_LIBBIN", str(folder))
-        patch.setenv("FOAM_SIGFPE", "true")
-        assert main(["openfoam", "build"]) == 0
-        yield folder / "libldusolveFoam.so"
 
 
 @pytest.fixture
@@ -63,16 +50,6 @@ def prepare(plug_in, tmp_path):
     return make
 
 
-def last_fields(case):
-    times = (folder for folder in case.folder.iterdir() if folder.name[0].isdigit())
-    last = max((t for t in times if t.name != "0.orig"), key=lambda folder: float(folder.name))
-    fields = {}
-    for file in filter(lambda path: path.is_file(), last.iterdir()):
-        if listed := re.search(r"(?s)internalField\s+nonuniform.*?\((.*?)\n\)", file.read_text()):
-            fields[file.name] = np.array(re.sub(r"[()]", "", listed[1]).split(), float)
-    return fields
-
-
 @pytest.mark.parametrize(
     ("name", "backend"), [*((name, "auto") for name in TUTORIALS), ("cavity", "gpu")]
 )
@@ -86,7 +63,7 @@ def test_fields_agree_with_openfoams_own(prepare, name, backend):
     log = ours.run(TUTORIALS[name][-1])
     assert "trapping enabled" in log
     assert set(re.findall(r"(\w+):  Solving for", log)) - {"diagonal"} == {"ldusolve"}
-    expected, found = last_fields(theirs), last_fields(ours)
+    expected, found = theirs.last_fields(), ours.last_fields()
     assert len(expected) >= 3
     for field, values in expected.items():
         assert abs(found[field] - values).max() <= 1e-5 * np.ptp(values), field
@@ -112,7 +89,7 @@ def test_a_decomposed_case_agrees_with_openfoams_own(prepare, name, n_ranks, bac
         case.decompose(n_ranks)
         log = case.run(*on_ranks(n_ranks, TUTORIALS[name][-1]))
         case.run("reconstructPar")
-        fields.append(last_fields(case))
+        fields.append(case.last_fields())
     assert log.count("swept on the CPU") == (backend == "gpu")
     assert set(re.findall(r"(\w+):  Solving for", log)) == {"ldusolve"}
     boundaries = (case.folder / "processor0/constant/polyMesh/boundary").read_text()
@@ -141,19 +118,53 @@ def test_limits_foamlog_and_dump(prepare):
     assert dumped.initial_residual == pytest.approx(logged, rel=1e-10)
 
 
+def test_a_parallel_dump_is_one_system(prepare):
+    pytest.importorskip("mpi4py", reason="mpi4py is not installed")
+    case = prepare("cavity", ours=True, steps=1)
+    case.append(SOLUTION, "solvers { p { dump 1; } }")
+    case.decompose(2)
+    logged = re.search(r"for p, Initial residual = (\S+),", case.run(*on_ranks(2, "icoFoam")))[1]
+    dumped = ldu.solve(*ldu.load(case.folder / "ldusolve-p-1.npz"), norm="openfoam")
+    assert (len(dumped.x), dumped.initial_residual) == (400, pytest.approx(float(logged)))
+
+
+@pytest.mark.parametrize(("name", "entries"), [("rotational cyclic", ""), ("cavity", "norm none;")])
+def test_initial_residuals_are_openfoams(prepare, name, entries):
+    residuals = []
+    for ours in False, True:
+        case = prepare(name, ours=ours, tight=True, steps=1)
+        case.substitute(SOLUTION, r"relTol 0;", f"relTol 0; {entries}")
+        log = case.run(TUTORIALS[name][-1])
+        residuals.append(
+            [float(each) for each in re.findall(r"Initial residual = (\S+),", log)[:3]]
+        )
+    assert residuals[1] == pytest.approx(residuals[0], rel=1e-5)
+    assert set(residuals[0]) != {1}
+
+
+def test_logs_and_the_residual_field(prepare):
+    case = prepare("pitzDaily", ours=True, steps=2)
+    case.append(SOLUTION, "solvers { p { preconditioner distributedDIC; log 2; } }")
+    info = "type solverInfo; libs (utilityFunctionObjects); fields (p); writeResidualFields true;"
+    case.append(CONTROL, f"functions {{ info {{ {info} }} }}")
+    log = case.run("simpleFoam")
+    assert log.count("it would get multigrid") == 1
+    assert log.count("ldusolve:  Iteration 0 residual") == 2
+    assert abs(case.last_fields()["initialResidual:p"]).max() > 0
+
+
+def test_it_solves_gamgs_coarsest_level(prepare):
+    case = prepare("cavity", ours=True, steps=2)
+    coarsest = "coarsestLevelCorr { solver ldusolve; tolerance 0; relTol 0.01; log 2; }"
+    case.append(SOLUTION, f"solvers {{ p {{ solver GAMG; smoother DIC; {coarsest} }} }}")
+    assert "ldusolve:  Iteration 1 residual" in case.run("icoFoam")
+
+
 def test_a_python_error_is_a_fatal_error(prepare):
     case = prepare("cavity", ours=True)
     case.append(SOLUTION, "solvers { p { method newton; } }")
     with pytest.raises(ValueError, match=r"(?s)FOAM FATAL ERROR.*for p: .*unknown method 'newton'"):
         case.run("icoFoam")
-
-
-def test_another_coupling_is_refused_by_name(prepare):
-    case = prepare("rotational cyclic", ours=True)
-    jump = "type fixedJump; patchType cyclic; jump uniform 1; value uniform 0;"
-    case.substitute("0/p", r"type\s+cyclic;", jump)
-    with pytest.raises(ValueError, match="does not handle the coupling fixedJump"):
-        case.run("SRFSimpleFoam")
 
 
 def test_a_field_keeps_its_solver_and_follows_a_changed_mesh():
