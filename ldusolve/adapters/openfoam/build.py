@@ -1,5 +1,6 @@
 """Compiles the plug-in against the OpenFOAM in the environment, and for this Python."""
 
+import hashlib
 import os
 import shlex
 import subprocess
@@ -12,37 +13,52 @@ from ...io import replacing
 
 LIBRARY = "ldusolveFoam"
 
-_HEADERS = "OpenFOAM", "OSspecific/POSIX", "meshTools", "fileFormats", "surfMesh"
 _SOURCE = Path(__file__).with_name("ldusolveFoam.C")
+_OLDEST_COM, _OLDEST_ORG = 2212, 13
 
 
 def build() -> Path:
     """Returns where the library now is."""
-    version, folder = _setting("FOAM_API"), Path(_setting("FOAM_USER_LIBBIN"))
-    precision = os.environ.get("WM_PRECISION_OPTION", "DP"), os.environ.get("WM_LABEL_SIZE", "32")
-    if precision != ("DP", "32"):
-        raise ValueError(f"OpenFOAM must be built as DP with 32-bit labels, not {precision}")
+    flags, library = [*_openfoam_flags(), *_python_flags()], _library()
     with tempfile.TemporaryDirectory() as scratch:
-        header, library = Path(scratch, "python_paths.H"), Path(scratch, f"lib{LIBRARY}.so")
-        header.write_text(
-            _define("PYTHON_EXECUTABLE", sys.executable)
-            + _define("PACKAGE_PARENT", Path(__file__).parents[3])
-        )
+        Path(scratch, "python_paths.H").write_text(_paths())
         _compile(
-            "-std=c++17", "-O1", "-fPIC", "-shared", f"-DOPENFOAM={version}", "-DWM_DP",
-            "-DWM_LABEL_SIZE=32", "-DNoRepository", f"-I{scratch}", str(_SOURCE),
-            "-o", str(library), *_openfoam_flags(version), *_python_flags(),
+            "-std=c++17", "-O1", "-fPIC", "-shared", f"-I{scratch}", str(_SOURCE),
+            "-o", f"{scratch}/library", *flags,
         )  # fmt: skip
-        folder.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / library.name) as file:  # a running case keeps the old one
-            file.write(library.read_bytes())
-    return folder / library.name
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(library) as file:  # a running case keeps the old one
+            file.write(Path(scratch, "library").read_bytes())
+    return library
 
 
-def _setting(name: str) -> str:
+def is_current() -> bool:
+    """Whether the library was built from these sources, and for this Python."""
+    return _library().exists() and _stamp().encode() in _library().read_bytes()
+
+
+def setting(name: str) -> str:
     if not os.environ.get(name):
-        raise ValueError(f"{name} is not set: activate OpenFOAM (from openfoam.com) in this shell")
+        raise ValueError(f"{name} is not set: activate OpenFOAM in this shell")
     return os.environ[name]
+
+
+def _library() -> Path:
+    return Path(setting("FOAM_USER_LIBBIN"), f"lib{LIBRARY}.so")
+
+
+def _stamp() -> str:
+    sources = [path.read_bytes() for path in sorted(_SOURCE.parent.glob("*.[CH]"))]
+    made_of = sources, sys.executable, __file__, setting("FOAM_LIBBIN")
+    return hashlib.sha256(repr(made_of).encode()).hexdigest()
+
+
+def _paths() -> str:
+    return (
+        _define("PYTHON_EXECUTABLE", sys.executable)
+        + _define("PACKAGE_PARENT", Path(__file__).parents[3])
+        + f'[[gnu::used]] static const char ldusolveStamp[] = "{_stamp()}";\n'
+    )
 
 
 def _define(name: str, path: str | Path) -> str:
@@ -51,13 +67,33 @@ def _define(name: str, path: str | Path) -> str:
     return f'#define {name} "{escaped}"\n'
 
 
-def _openfoam_flags(version: str) -> list[str]:
-    project = Path(_setting("WM_PROJECT_DIR"))
-    for source in project / "src", project / f"include/OpenFOAM-{version}/src":  # or conda's
+def _openfoam_flags() -> list[str]:
+    project, api = Path(setting("WM_PROJECT_DIR")), _served_api()
+    precision = os.environ.get("WM_PRECISION_OPTION", "DP")
+    if precision not in ("DP", "SP", "SPDP"):
+        raise ValueError(f"OpenFOAM's precision must be DP, SP or SPDP, not {precision}")
+    flags = [f"-DWM_{precision}", f"-DWM_LABEL_SIZE={os.environ.get('WM_LABEL_SIZE', 32)}"]
+    flags += ["-DNoRepository", f"-L{setting('FOAM_LIBBIN')}", "-lOpenFOAM"]
+    parts = ["OpenFOAM", "OSspecific/POSIX"]
+    if api:
+        flags += [f"-DOPENFOAM={api}", "-lmeshTools"]
+        parts += ["meshTools", "fileFormats", "surfMesh"]
+    for source in project / "src", project / f"include/OpenFOAM-{api}/src":  # or conda's
         if (source / "OpenFOAM/lnInclude/lduMatrix.H").exists():
-            includes = (f"-I{source / part}/lnInclude" for part in _HEADERS)
-            return [*includes, f"-L{_setting('FOAM_LIBBIN')}", "-lOpenFOAM", "-lmeshTools"]
+            return [*(f"-I{source / part}/lnInclude" for part in parts), *flags]
     raise ValueError(f"the OpenFOAM in {project} has no headers; conda-forge's openfoam has them")
+
+
+def _served_api() -> str | None:
+    """openfoam.com's API number, or None for openfoam.org, which has none."""
+    api = os.environ.get("FOAM_API")
+    version, oldest = (api, _OLDEST_COM) if api else (setting("WM_PROJECT_VERSION"), _OLDEST_ORG)
+    if version != "dev" and not (version.isdecimal() and int(version) >= oldest):
+        raise ValueError(
+            f"OpenFOAM {version} lacks parts of the solver interface that the plug-in needs. It"
+            f" takes openfoam.com's from v{_OLDEST_COM}, and openfoam.org's from {_OLDEST_ORG}"
+        )
+    return api
 
 
 def _python_flags() -> list[str]:

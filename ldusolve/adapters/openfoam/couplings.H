@@ -3,15 +3,12 @@
 #pragma once
 
 #include "embedding.H"
+#include "versions.H"
 
 #include <vector>
 
 #include "DynamicList.H"
-#include "cyclicAMILduInterface.H"
-#include "cyclicAMILduInterfaceField.H"
-#include "cyclicLduInterface.H"
 #include "cyclicLduInterfaceField.H"
-#include "lduMatrix.H"
 #include "processorLduInterface.H"
 #include "processorLduInterfaceField.H"
 
@@ -20,15 +17,18 @@ namespace Foam
 namespace
 {
 
+using version::Values;
+
+template<class Coefficients>
 struct Faces
 {
     const labelUList& owner;
     const labelUList& neighbour;
-    tmp<scalarField> upper, lower;
+    Coefficients upper, lower;
 
     PyObject* views() const
     {
-        return Py_BuildValue("NNNN", view(owner), view(neighbour), view(upper()), view(lower()));
+        return Py_BuildValue("NNNN", view(owner), view(neighbour), view(upper), view(lower));
     }
 };
 
@@ -37,11 +37,11 @@ struct Border
 {
     int rank, tag;
     const labelUList& cells;
-    tmp<scalarField> entries;
+    Values entries;
 
     PyObject* views() const
     {
-        return Py_BuildValue("iiNN", rank, tag, view(cells), view(entries()));
+        return Py_BuildValue("iiNN", rank, tag, view(cells), view(entries));
     }
 };
 
@@ -49,14 +49,14 @@ struct Border
 struct Donors
 {
     DynamicList<label> rows, ranks, cells;
-    DynamicList<scalar> entries;
+    DynamicList<double> entries;
 
-    void add(label row, label rank, label cell, scalar entry)
+    void add(label row, label rank, label cell, double entry)
     {
-        rows.push_back(row);
-        ranks.push_back(rank);
-        cells.push_back(cell);
-        entries.push_back(entry);
+        rows.append(row);
+        ranks.append(rank);
+        cells.append(cell);
+        entries.append(entry);
     }
 
     PyObject* views() const
@@ -80,7 +80,7 @@ class Couplings
     const lduMatrix::solver& solver_;
     const lduAddressing& addressing_;
     const direction component_;
-    std::vector<Faces> cyclics_;
+    std::vector<Faces<Values>> cyclics_;
     std::vector<Border> borders_;
     Donors donors_;
     bool interpolates_ = false;
@@ -98,25 +98,28 @@ class Couplings
     }
 
     template<class Base>
-    tmp<scalarField> entries(label patch) const
+    Values entries(label patch) const
     {
-        tmp<scalarField> values = -solver_.interfaceBouCoeffs()[patch];
-        if (const Base* field = fieldAs<Base>(patch); field && values().size())
+        const scalarField& coefficients = solver_.interfaceBouCoeffs()[patch];
+        Values values(coefficients.size());
+        forAll(values, face) values[face] = -coefficients[face];
+        if (const Base* field = fieldAs<Base>(patch); field && values.size())
         {
-            field->transformCoupleField(values.ref(), component_);
+            field->transformCoupleField(values, component_);
         }
         return values;
     }
 
     void addCyclic(label patch, const cyclicLduInterface& cyclic)
     {
-        const label other = cyclic.neighbPatchID();
+        const label other = version::otherSide(cyclic);
         if (!cyclic.owner() || !solver_.interfaces().set(other)) return;
         cyclics_.push_back({
             addressing_.patchAddr(patch), addressing_.patchAddr(other),
             entries<cyclicLduInterfaceField>(patch), entries<cyclicLduInterfaceField>(other)});
     }
 
+#ifdef LDUSOLVE_AMI
     void addInterpolated(label patch, const cyclicAMILduInterface& side)
     {
         interpolates_ = true;
@@ -135,7 +138,7 @@ class Couplings
         const scalarListList& weights = isSource ? ami.srcWeights() : ami.tgtWeights();
         const scalarField& covered = isSource ? ami.srcWeightsSum() : ami.tgtWeightsSum();
         const labelUList& rows = addressing_.patchAddr(patch);
-        const scalarField rotated(entries<cyclicAMILduInterfaceField>(patch));
+        const Values rotated(entries<cyclicAMILduInterfaceField>(patch));
         forAll(rows, face)
         {
             if (covered[face] < ami.lowWeightCorrection()) // it takes its own cell's value
@@ -150,6 +153,7 @@ class Couplings
             }
         }
     }
+#endif
 
 public:
     Couplings(const lduMatrix::solver& solver, direction component)
@@ -169,10 +173,12 @@ public:
             {
                 addCyclic(patch, *cyclic);
             }
+#ifdef LDUSOLVE_AMI
             else if (const auto* side = patchAs<cyclicAMILduInterface>(patch))
             {
                 addInterpolated(patch, *side);
             }
+#endif
         }
     }
 

@@ -7,10 +7,13 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <cfenv>
+#include <cstdint>
 #include <cstdlib>
 #include <memory>
 #include <string>
+#include <type_traits>
 
 #include "UList.H"
 #include "error.H"
@@ -82,13 +85,28 @@ PyObject* importBridge()
     return PyImport_ImportModule("ldusolve.adapters.openfoam.bridge");
 }
 
-// A list's own memory, as a memoryview.
+// The bridge reads doubles and 32-bit labels. It gets a list's own memory if that holds such, or a copy.
 template<class T>
 PyObject* view(const UList<T>& list, int access = PyBUF_READ)
 {
-    static T nothing;
-    T* data = list.empty() ? &nothing : const_cast<T*>(list.cdata());
-    return PyMemoryView_FromMemory(reinterpret_cast<char*>(data), list.size()*sizeof(T), access);
+    using Read = std::conditional_t<std::is_integral_v<T>, std::int32_t, double>;
+    if constexpr (sizeof(T) == sizeof(Read))
+    {
+        static T nothing;
+        T* data = list.empty() ? &nothing : const_cast<T*>(list.cdata());
+        return PyMemoryView_FromMemory(reinterpret_cast<char*>(data), list.size()*sizeof(T), access);
+    }
+    PyObject* copy = PyByteArray_FromStringAndSize(nullptr, list.size()*sizeof(Read));
+    if (copy) std::copy(list.begin(), list.end(), reinterpret_cast<Read*>(PyByteArray_AsString(copy)));
+    return copy;
+}
+
+// Takes over what the bridge wrote, if the list's view was a copy.
+template<class T>
+void copyBack(PyObject* written, UList<T>& list)
+{
+    if (!PyByteArray_Check(written)) return;
+    std::copy_n(reinterpret_cast<double*>(PyByteArray_AsString(written)), list.size(), list.begin());
 }
 
 } // namespace

@@ -2,17 +2,17 @@
 
 #include "couplings.H"
 
+#include <limits>
 #include <map>
 #include <random>
-
-#include "Time.H"
-#include "scalarIOField.H"
 
 namespace Foam
 {
 
 class ldusolve : public lduMatrix::solver
 {
+    using Long = long long; // Py_BuildValue's "L", whatever the size of a label
+
     // How a field with certain kinds of couplings is solved. It is the same on all ranks.
     struct Plan
     {
@@ -23,12 +23,20 @@ class ldusolve : public lduMatrix::solver
     };
 
     label comm() const { return matrix_.mesh().comm(); }
-    bool anyRank(bool flag) const { return returnReduceOr(flag, comm()); }
+
+    bool anyRank(bool flag) const
+    {
+        return returnReduce(flag, orOp<bool>(), UPstream::msgType(), comm());
+    }
+
+    template<class T>
+    T setting(const word& key, T usual) const { return version::setting(controlDict_, key, usual); }
 
     // A coarse level of GAMG has no registry.
     std::string meshName() const
     {
-        return matrix_.mesh().hasDb() ? matrix_.mesh().thisDb().name() : "coarse";
+        const objectRegistry* registry = version::registry(matrix_.mesh());
+        return registry ? registry->name() : "coarse";
     }
 
     // The types of the couplings. Those to other ranks differ among them, and are left out.
@@ -49,9 +57,10 @@ class ldusolve : public lduMatrix::solver
     {
         forAll(interfaces_, patch)
         {
-            const auto* cyclic = dynamic_cast<const cyclicLduInterfaceField*>(interfaces_.get(patch));
-            const auto* link = dynamic_cast<const processorLduInterfaceField*>(interfaces_.get(patch));
-            if ((cyclic && cyclic->doTransform()) || (link && link->doTransform())) return true;
+            if (!interfaces_.set(patch)) continue;
+            const auto* cyclic = dynamic_cast<const cyclicLduInterfaceField*>(&interfaces_[patch]);
+            const auto* link = dynamic_cast<const processorLduInterfaceField*>(&interfaces_[patch]);
+            if ((cyclic && version::rotates(*cyclic)) || (link && version::rotates(*link))) return true;
         }
         return false;
     }
@@ -61,7 +70,8 @@ class ldusolve : public lduMatrix::solver
         static const wordHashSet plain{"cyclic", "cyclicSlip"};
         static const wordHashSet stock{
             "cyclic", "cyclicSlip", "cyclicAMI", "cyclicPeriodicAMI", "cyclicACMI", "overset", "fan",
-            "porousBafflePressure", "fixedJump", "fixedJumpAMI", "uniformJump", "uniformJumpAMI"};
+            "porousBafflePressure", "fixedJump", "fixedJumpAMI", "uniformJump", "uniformJumpAMI",
+            "nonConformalCyclic"};
         static std::map<std::string, Plan> plans;
 
         const wordList types = kinds();
@@ -90,9 +100,9 @@ class ldusolve : public lduMatrix::solver
         return plan;
     }
 
-    scalarField product(const scalarField& x, direction component) const
+    Values product(const Values& x, direction component) const
     {
-        scalarField result(x.size());
+        Values result(x.size());
         matrix_.Amul(result, x, interfaceBouCoeffs_, interfaces_, component);
         return result;
     }
@@ -100,14 +110,15 @@ class ldusolve : public lduMatrix::solver
     bool multipliesAlike(const Couplings& couplings, direction component) const
     {
         std::minstd_rand random(1 + UPstream::myProcNo());
-        scalarField x(matrix_.diag().size()), ours(x.size());
-        for (scalar& value : x) value = std::uniform_real_distribution<scalar>(-1, 1)(random);
+        Values x(matrix_.diag().size()), ours(x.size());
+        for (auto& value : x) value = std::uniform_real_distribution<scalar>(-1, 1)(random);
         call("multiply", couplings, x, ours, -1);
-        const scalarField theirs(product(x, component));
+        const Values theirs(product(x, component));
+        const double rounding = std::max(1e-10, 100.0*std::numeric_limits<scalar>::epsilon());
         forAll(x, cell)
         {
-            const scalar size = mag(matrix_.diag()[cell]) + mag(theirs[cell]);
-            if (mag(ours[cell] - theirs[cell]) > 1e-10*size) return false;
+            const double size = mag(matrix_.diag()[cell]) + mag(theirs[cell]);
+            if (mag(ours[cell] - theirs[cell]) > rounding*size) return false;
         }
         return true;
     }
@@ -121,56 +132,46 @@ class ldusolve : public lduMatrix::solver
             ->solve(psi, source, component);
     }
 
-    // For the function object solverInfo, if it has asked.
-    void recordResidual(
-        const scalarField& psi, const scalarField& source, direction component, bool initial) const
-    {
-        const word name = IOobject::scopedName(initial ? "initialResidual" : "residual", fieldName_);
-        if (matrix_.mesh().hasDb() && matrix_.mesh().thisDb().foundObject<scalarIOField>(name))
-        {
-            matrix_.setResidualField(source - product(psi, component), fieldName_, initial);
-        }
-    }
-
     PyObject* settings() const
     {
         const auto choice = [this](const word& key)
         {
-            const dictionary* nested = controlDict_.findDict(key);
-            return (nested ? *nested : controlDict_).getOrDefault<word>(key, "auto");
+            return version::setting<word>(controlDict_.optionalSubDict(key), key, "auto");
         };
         label recycle = 0;
         const bool recycles = controlDict_.readIfPresent("recycle", recycle);
         return Py_BuildValue(
-            "ddiisssiNi", tolerance_, relTol_, minIter_, maxIter_, choice("method").c_str(),
-            choice("preconditioner").c_str(), choice("backend").c_str(),
-            controlDict_.getOrDefault<label>("dump", 0),
-            recycles ? PyLong_FromLong(recycle) : Py_BuildValue(""), log_);
+            "ddLLsssLNL", tolerance_, relTol_, Long(minIter_), Long(maxIter_), choice("method").c_str(),
+            choice("preconditioner").c_str(), choice("backend").c_str(), Long(setting<label>("dump", 0)),
+            recycles ? PyLong_FromLong(recycle) : Py_BuildValue(""),
+            Long(std::max<label>(setting<label>("log", 1), lduMatrix::debug)));
     }
 
     // A function of bridge.py, which reads one vector and writes the other. `initial` is OpenFOAM's
     // own initial residual, or negative.
     Object call(
-        const char* function, const Couplings& couplings, const scalarField& in, scalarField& out,
+        const char* function, const Couplings& couplings, const Values& in, Values& out,
         double initial) const
     {
         const lduAddressing& addressing = matrix_.lduAddr();
-        const Faces internal{
+        const Faces<const scalarField&> internal{
             addressing.lowerAddr(), addressing.upperAddr(), matrix_.upper(), matrix_.lower()};
-        const bool hasDb = matrix_.mesh().hasDb();
-        const fileName folder = hasDb ? matrix_.mesh().thisDb().time().globalPath() : fileName(".");
+        const objectRegistry* registry = version::registry(matrix_.mesh());
+        const fileName folder = registry ? registry->time().globalPath() : fileName(".");
 
         Object result = own(nullptr);
         {
             const Untrapped untrapped;
             if (const Object bridge = own(importBridge()))
             {
+                const Object written = own(view(out, PyBUF_WRITE));
                 result = own(PyObject_CallMethod(
-                    bridge.get(), function, "NssNNNNiNNiNNd", PyUnicode_DecodeFSDefault(folder.c_str()),
+                    bridge.get(), function, "NssNNNNiNOiNNd", PyUnicode_DecodeFSDefault(folder.c_str()),
                     meshName().c_str(), fieldName_.c_str(), settings(), view(matrix_.diag()),
                     internal.views(), couplings.cyclics(), int(matrix_.symmetric()), view(in),
-                    view(out, PyBUF_WRITE), UPstream::parRun() ? int(UPstream::nProcs()) : 0,
+                    written.get(), UPstream::parRun() ? int(UPstream::nProcs()) : 0,
                     couplings.borders(), couplings.donors(), initial));
+                if (result) copyBack(written.get(), out);
             }
         }
         if (!result) fail();
@@ -185,32 +186,25 @@ class ldusolve : public lduMatrix::solver
 
     // A rotation changes the norm factor, and a jump is a constant that only the field itself gets.
     Object callWithOwnNorm(
-        const Couplings& couplings, scalarField& psi, const scalarField& source, direction component) const
+        const Couplings& couplings, Values& psi, const Values& source, direction component) const
     {
-        const scalarField Apsi(product(psi, component));
-        scalarField spare(psi);
-        const scalarField shifted(source - (Apsi - product(spare, component)));
-        const scalar initial = gSumMag((source - Apsi)(), comm())/normFactor(psi, source, Apsi, spare);
+        const Values Apsi(product(psi, component));
+        Values spare(psi);
+        const Values shifted(source - (Apsi - product(spare, component)));
+        const double initial = gSumMag((source - Apsi)(), comm())/normFactor(psi, source, Apsi, spare);
         return call("solve", couplings, shifted, psi, initial);
     }
 
-public:
-    TypeName("ldusolve");
-
-    using lduMatrix::solver::solver;
-
-    solverPerformance solve(
-        scalarField& psi, const scalarField& source, const direction component) const override
+    solverPerformance solveThrough(
+        const Couplings& couplings, bool isPlain, Values& psi, const Values& source,
+        direction component) const
     {
-        const Couplings couplings(*this, component);
-        const Plan& chosen = plan(couplings, component);
-        if (chosen.isHandedOver) return handOver(psi, source, component);
-
-        recordResidual(psi, source, component, true);
-        const Object result = chosen.isPlain && normType_ != lduMatrix::normTypes::NO_NORM
+        const auto residual = [&] { return Values(source - product(psi, component)); };
+        version::recordResidual(matrix_, fieldName_, true, residual);
+        const Object result = isPlain && setting<word>("norm", "default") != "none"
           ? call("solve", couplings, source, psi, -1)
           : callWithOwnNorm(couplings, psi, source, component);
-        recordResidual(psi, source, component, false);
+        version::recordResidual(matrix_, fieldName_, false, residual);
 
         double initial = 0, last = 0;
         int iterations = 0, success = 0;
@@ -224,6 +218,23 @@ public:
             WarningInFunction << "ldusolve, solving for " << fieldName_ << ": " << warning << endl;
         }
         return solverPerformance(typeName, fieldName_, initial, last, iterations, success);
+    }
+
+public:
+    TypeName("ldusolve");
+
+    using lduMatrix::solver::solver;
+
+    solverPerformance solve(
+        scalarField& psi, const scalarField& source, const direction component) const override
+    {
+        const Couplings couplings(*this, component);
+        const Plan& chosen = plan(couplings, component);
+        if (chosen.isHandedOver) return handOver(psi, source, component);
+        return version::onValues(psi, source, [&](Values& x, const Values& b)
+        {
+            return solveThrough(couplings, chosen.isPlain, x, b, component);
+        });
     }
 };
 
