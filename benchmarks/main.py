@@ -124,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--peer-sizes", nargs="*", type=int, default=[32], metavar="M", help="the same, for peers")
     add("--systems", nargs="*", type=Path, default=[], metavar="FILE", help="more to gate and time")
     add("--ranks", nargs="+", type=int, default=[1, 2], metavar="N", help="for MPI and whole runs")
-    add("--foam-cases", nargs="+", default=["cavity:40"], metavar="CASE", help="for whole runs")
+    add("--foam-cases", nargs="+", default=[], metavar="CASE", help="for whole runs or agreement")
     add("--steps", type=int, default=12, choices=range(3, 10**5), metavar="N", help="of each run")
     add("--rounds", type=int, default=3, choices=range(1, 100), metavar="N", help="of each timing")
     add("--output", type=Path, default=Path("report"), metavar="FOLDER", help="for JSON and HTML")

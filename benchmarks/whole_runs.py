@@ -6,7 +6,9 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from .foamcase import CONTROL, SOLUTION, Case, on_ranks, tutorials
+from ldusolve.adapters.openfoam.case import CONTROL, SOLUTION, on_ranks
+
+from .foamcase import Case, tutorials
 from .table import Table
 from .timing import Run
 
@@ -26,7 +28,7 @@ def whole_runs(run: Run) -> Iterator[Table]:
     build()
     compile_kernels()
     backends = ["native", *(backend.name for backend in run.backends_for(2**31))]
-    for name in run.foam_cases:
+    for name in run.foam_cases or ["cavity:40"]:
         for n_ranks in run.ranks:
             case = meshed(name, n_ranks, run.output)
             rounds = [
@@ -119,6 +121,6 @@ def _time(case: Case, n_ranks: int, steps: int, backend: str) -> tuple[float, fl
         if backend != "native":
             case.append(CONTROL, "libs (ldusolveFoam);")
             case.switch(f"backend {backend};")
-        lines = case.timed(*on_ranks(n_ranks, case.entry(CONTROL, "application")))
+        lines = [*case.timed(*on_ranks(n_ranks, case.entry(CONTROL, "application")))]
     first, *_, last = starts = [moment for moment, line in lines if line.startswith("Time = ")]
     return starts[_SKIPPED] - first, (last - starts[_SKIPPED]) / (len(starts) - 1 - _SKIPPED)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.agreement import LIMIT, compare, prepared
-from benchmarks.foamcase import CONTROL
+from ldusolve.adapters.openfoam.case import CONTROL
 
 PIMPLE = "incompressible/pimpleFoam"
 TUTORIALS = {
@@ -52,7 +52,7 @@ def test_fields_agree(plug_in, tmp_path, kind, n_ranks):
     case = prepared(TUTORIALS[kind], tmp_path)
     # A limiter turns the rounding noise of a fluid at rest into differences of its own.
     case.substitute("system/fvSchemes", r"limitedLinearV? 1", "upwind")
-    found = compare(case, plug_in, n_ranks, steps=2 if kind == "fan" else 1)
+    found = compare(case, n_ranks, steps=2 if kind == "fan" else 1)
     assert found.solvers == {"ldusolve"}
     assert found.difference <= LIMIT, found.field
 
@@ -87,7 +87,7 @@ def test_a_users_own_coupling_is_handed_over(plug_in, tmp_path):
     case.append(
         "0/p", "boundaryField { left { type leaky; patchType cyclic; } right { type cyclic; } }"
     )
-    found = compare(case, plug_in, 1, steps=3)
+    found = compare(case, 1, steps=3)
     assert (
         found.log.count("ldusolve hands p to PBiCGStab, because its couplings (cyclic, leaky)") == 1
     )

@@ -7,8 +7,9 @@ import pytest
 from support import backend_or_skip
 
 import ldusolve as ldu
-from benchmarks.foamcase import CONTROL, SOLUTION, Case, on_ranks, tutorials
+from benchmarks.foamcase import Case, tutorials
 from ldusolve.adapters.openfoam import bridge
+from ldusolve.adapters.openfoam.case import CONTROL, SOLUTION, on_ranks
 from ldusolve.cli import main
 
 # name: tutorial, time step, the commands that prepare it, and its application

@@ -136,7 +136,8 @@ class ldusolve : public lduMatrix::solver
     {
         const auto choice = [this](const word& key)
         {
-            return version::setting<word>(controlDict_.optionalSubDict(key), key, "auto");
+            const dictionary& from = controlDict_.isDict(key) ? controlDict_.subDict(key) : controlDict_;
+            return version::setting<word>(from, key, "auto");
         };
         label recycle = 0;
         const bool recycles = controlDict_.readIfPresent("recycle", recycle);

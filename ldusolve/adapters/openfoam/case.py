@@ -1,0 +1,140 @@
+"""A case's folder, and OpenFOAM's applications run in it. OpenFOAM must be active."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from ...runtime.inputs import Floats
+from . import dictionary
+
+CONTROL, SOLUTION = "system/controlDict", "system/fvSolution"
+
+_LEVELS_ABOVE = 3  # that a stand-in's `#include "../file"` can reach
+_NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d+)?")
+
+
+def on_ranks(n_ranks: int, *command: str) -> list[str]:
+    return ["mpirun", "-np", str(n_ranks), *command, "-parallel"] if n_ranks > 1 else [*command]
+
+
+def times(folder: Path) -> list[Path]:
+    """The folders that hold a time's fields, the earliest first."""
+    found = (path for path in folder.iterdir() if _NUMBER.fullmatch(path.name) and path.is_dir())
+    return sorted(found, key=lambda path: float(path.name))
+
+
+class Case:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def at(cls, folder: Path) -> "Case":
+        if not (folder / CONTROL).is_file():
+            raise ValueError(f"{folder} is not an OpenFOAM case: it has no {CONTROL}")
+        return cls(folder.resolve())
+
+    @contextmanager
+    def stand_in(self) -> Iterator["Case"]:
+        """An empty temporary case, with links to this one's neighbours around it.
+
+        OpenFOAM refuses a path with spaces or quotes, so its own has none of the user's names.
+        """
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            for above in reversed(self.folder.parents[:_LEVELS_ABOVE]):
+                with suppress(PermissionError):
+                    for neighbour in above.iterdir():
+                        (folder / neighbour.name).symlink_to(neighbour)
+                folder = Path(tempfile.mkdtemp(dir=folder))
+            yield Case(folder)
+
+    def parts(self) -> list[Path]:
+        """The folders of a decomposed case."""
+        found = (path for path in self.folder.glob("processor*") if path.name[9:].isdecimal())
+        return sorted(found, key=lambda path: int(path.name[9:]))
+
+    def expanded(self, file: str) -> dictionary.Entry:
+        """As OpenFOAM reads the file, after its macros and directives."""
+        return dictionary.parse(self.run("foamDictionary", "-expand", file))
+
+    def append(self, file: str, entries: str) -> None:
+        """Later entries override earlier ones, and dictionaries merge."""
+        with (self.folder / file).open("a") as text:
+            print(f"\n{entries}", file=text)
+
+    def decompose(self, n_ranks: int) -> None:
+        """Into blocks, as near to cubes as the number allows."""
+        counts = [1, 1, 1]
+        for factor in range(2, n_ranks + 1):
+            while n_ranks // (counts[0] * counts[1] * counts[2]) % factor == 0:
+                counts[counts.index(min(counts))] *= factor
+        for system in {path.parent for path in self.folder.glob("system/**/fvSolution")}:
+            (system / "decomposeParDict").unlink(missing_ok=True)  # it may be a link
+            (system / "decomposeParDict").write_text(
+                "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }"
+                f" numberOfSubdomains {n_ranks}; method hierarchical;"
+                f" hierarchicalCoeffs {{ n ({' '.join(map(str, counts))}); order xyz; }}"
+            )
+        if n_ranks > 1:
+            self.split()
+
+    def split(self) -> None:
+        """As the case's own decomposeParDict says."""
+        has_regions = any(self.folder.glob("constant/*/polyMesh"))
+        self.run("decomposePar", "-latestTime", *(["-allRegions"] if has_regions else []))
+
+    def last_fields(self, n_ranks: int = 1) -> dict[str, Floats]:
+        """The cells' values at the last time, which must have been written as text."""
+        fields: dict[str, Floats] = {}
+        for part in self.parts() if n_ranks > 1 else [self.folder]:
+            last = times(part)[-1]
+            for file in filter(Path.is_file, sorted(last.rglob("*"))):
+                text, name = dictionary.read(file), str(file.relative_to(last))
+                if listed := re.search(r"internalField\s+nonuniform[^;(]*\(([^;]*)", text):
+                    values = np.array(re.sub(r"[()]", " ", listed[1]).split(), float)
+                    fields[name] = np.append(fields.get(name, []), values)
+        return fields
+
+    def run(self, *command: str) -> str:
+        """Run an application in the case, and return its log."""
+        return "".join(line for _, line in self.timed(*command))
+
+    def timed(self, *command: str) -> Iterator[tuple[float, str]]:
+        """The same, line by line, with the moment at which each came."""
+        log = []
+        with subprocess.Popen(
+            command, cwd=self.folder, env=os.environ | {"PWD": str(self.folder)}, errors="replace",
+            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+        ) as process:  # fmt: skip
+            try:
+                for line in process.stdout or ():
+                    log.append(line)
+                    yield time.perf_counter(), line
+            except BaseException:
+                process.terminate()
+                raise
+        if process.returncode:
+            whole = "".join(log).replace(f"{self.folder}/", "")
+            fatal = whole.find("--> FOAM FATAL")
+            raise ValueError(
+                f"{command[0]} failed: {whole[fatal if fatal >= 0 else -1000 :][:1000]}"
+            )
+
+
+def largest_difference(expected: dict[str, Floats], found: dict[str, Floats]) -> tuple[float, str]:
+    """Relative to its field's range, with that field's name. Gradients are often only noise."""
+    differences = [(0.0, "")]
+    for name, values in expected.items():
+        if values.any() and not Path(name).name.startswith("grad") and name in found:
+            spread = max(np.ptp(values), 1e-5 * abs(values).max())
+            is_alike = found[name].shape == values.shape  # or else the meshes refined apart
+            worst = abs(found[name] - values).max() / spread if is_alike else np.inf
+            differences.append((float(np.nan_to_num(worst, nan=np.inf, posinf=np.inf)), name))
+    return max(differences)

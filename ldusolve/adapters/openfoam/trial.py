@@ -1,0 +1,196 @@
+"""Runs a few steps of a case's copy, with OpenFOAM's solvers and with each promising setting."""
+
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...runtime.inputs import Floats
+from . import dictionary, switching
+from .case import CONTROL, Case, largest_difference, on_ranks, times
+
+WARM_UP = 2  # steps, which hold Python's start and the set-up
+
+_STEP = re.compile(r"(Time|Iteration)( =|:) +[-\d]")
+_SOLVE = re.compile(r"(?m)Solving for (\S+), .* No Iterations (\d+)")
+_OUTPUT = re.compile(r"processors?\d.*|postProcessing|VTK|log(\..*|s)?")
+
+
+class Setting(NamedTuple):
+    """The arguments of `switch`."""
+
+    fields: list[str] | None
+    backend: str | None
+
+
+class Timing(NamedTuple):
+    start: float  # seconds up to the first timed step
+    step: float  # seconds
+    pressure_iterations: float  # a step
+    other_iterations: float
+    difference: float = 0.0  # from OpenFOAM's own fields, relative to the range of
+    field: str = ""
+
+
+def settings() -> list[Setting]:
+    from ...backends.gpu.adapters import list_adapters
+
+    has_gpu = any(adapter.info["adapter_type"] != "CPU" for adapter in list_adapters())
+    backends = [None, "gpu"] if has_gpu else [None]
+    return [Setting(fields, backend) for backend in backends for fields in (None, ["all"])]
+
+
+class Trial:
+    """`copy` is an empty case. It is filled from `case`, which is only read."""
+
+    def __init__(self, case: Case, copy: Case, steps: int, n_ranks: int | None) -> None:
+        self._copy, self._steps = copy, steps
+        self.n_ranks = n_ranks or len(case.parts()) or 1
+        self._expected: dict[str, Floats] = {}
+        _copy_inputs(case, copy, self.n_ranks)
+        switching.undo(copy)
+        if switching.uses_plug_in(copy, {}):
+            raise ValueError("fvSolution names ldusolve by hand, so there is no native run to try")
+
+        (copy.folder / "system/functions").unlink(missing_ok=True)  # openfoam.org's
+        text = dictionary.read(copy.folder / CONTROL)
+        if functions := dictionary.parse(text).find("functions"):
+            (copy.folder / CONTROL).write_bytes(
+                dictionary.encoded(dictionary.removed(text, functions))
+            )
+        copy.append(CONTROL, "#remove functions")
+        self._controls = {each.key: each.value for each in copy.expanded(CONTROL).entries}
+        if not {"application", "solver", "regionSolvers"} & self._controls.keys():
+            raise ValueError("controlDict names no application: add it, as `application icoFoam;`")
+        modular = "foamMultiRun" if "regionSolvers" in self._controls else "foamRun"
+        self._application = self._controls.get("application", modular).strip('"')
+        if not shutil.which(self._application):
+            raise ValueError(f"the case's application, {self._application}, is not on the PATH")
+        self._start = self._keep_the_start()
+        self._mesh()
+        self._stop_early()
+
+    @property
+    def steps_of_the_run(self) -> int | None:
+        """Of the user's own run, if its controls tell."""
+        if self._controls.get("adjustTimeStep") in ("yes", "true", "on"):
+            return None
+        try:
+            left = float(self._controls["endTime"]) - float(self._start)
+            return max(round(left / float(self._controls["deltaT"])), 0) or None
+        except (KeyError, ValueError, ZeroDivisionError):
+            return None
+
+    def run(self, setting: Setting | None, on_step: Callable[[], None]) -> Timing:
+        """None is OpenFOAM's own solvers, and must come first."""
+        try:
+            if setting:
+                switching.switch(self._copy, *setting)
+            timing = self._time(on_step)
+            fields = self._copy.last_fields(self.n_ranks)
+        finally:
+            switching.undo(self._copy)
+            for part in self._parts():
+                for time in times(part):
+                    if float(time.name) > float(self._start):
+                        shutil.rmtree(time)
+        self._expected = self._expected if setting else fields
+        difference, field = largest_difference(self._expected, fields)
+        return timing._replace(difference=difference, field=field)
+
+    def _parts(self) -> list[Path]:
+        return self._copy.parts() or [self._copy.folder]
+
+    def _keep_the_start(self) -> str:
+        """Removes the other times, and returns the name of the one that the run starts from."""
+        names = [time.name for time in times(self._parts()[0])] or ["0"]
+        start = {"firstTime": names[0], "latestTime": names[-1]}.get(
+            self._controls.get("startFrom", "latestTime"), self._controls.get("startTime", "0")
+        )
+        for part in self._parts():
+            for time in times(part):
+                if float(time.name) > float(start):
+                    shutil.rmtree(time)
+        return start
+
+    def _mesh(self) -> None:
+        copy, system = self._copy, self._copy.folder / "system"
+        if copy.parts():
+            return
+        if not any(copy.folder.glob("constant/**/polyMesh/faces*")):
+            if not (system / "blockMeshDict").exists() or (system / "snappyHexMeshDict").exists():
+                raise ValueError("the case has no mesh: make it first, as for a run")
+            copy.run("blockMesh")
+            if (system / "setFieldsDict").exists():
+                copy.run("setFields")
+        if self.n_ranks > 1:
+            file = "system/decomposeParDict"
+            own = (copy.folder / file).exists() and copy.expanded(file).find("numberOfSubdomains")
+            if own and own.value == str(self.n_ranks):
+                copy.split()
+            else:
+                copy.decompose(self.n_ranks)
+
+    def _stop_early(self) -> None:
+        """One step past the timed ones, which writes the fields."""
+        clock = self._parts()[0] / self._start / "uniform/time"
+        index = clock.exists() and dictionary.parse(dictionary.read(clock)).find("index")
+        last = (int(index.value) if index else 0) + WARM_UP + self._steps + 1
+        self._copy.append(
+            CONTROL,
+            f"stopAt nextWrite; writeControl timeStep; writeInterval {last}; purgeWrite 0;"
+            " writeFormat ascii; writePrecision 12; writeCompression off;",
+        )
+
+    def _time(self, on_step: Callable[[], None]) -> Timing:
+        starts: list[float] = []
+        logs = [""]  # before the first step, then of each
+        lines = self._copy.timed(*on_ranks(self.n_ranks, self._application))
+        for moment, line in lines:
+            if _STEP.match(line):
+                starts.append(moment)
+                logs.append("")
+                on_step()
+            logs[-1] += line
+        if (timed := len(starts) - 1 - WARM_UP) < 1:
+            raise ValueError(
+                f"{self._application} ended after {len(starts)} steps, too few to time"
+            )
+        counts = {True: 0, False: 0}
+        for name, iterations in _SOLVE.findall("".join(logs[1 + WARM_UP : -1])):
+            counts[name in switching.PRESSURES] += int(iterations)
+        step = (starts[-1] - starts[WARM_UP]) / timed
+        return Timing(
+            starts[WARM_UP] - starts[0], step, counts[True] / timed, counts[False] / timed
+        )
+
+
+def _copy_inputs(case: Case, copy: Case, n_ranks: int) -> None:
+    """Links are followed, so that nothing can be written through them."""
+    parts = case.parts() if len(case.parts()) == n_ranks > 1 else []
+    if case.parts() and not parts and not any(case.folder.glob("constant/**/polyMesh/faces*")):
+        raise ValueError(f"the mesh exists only in {len(case.parts())} parts: use as many ranks")
+    for folder in case.folder, *parts:
+        for path in _inputs(folder, case):
+            target = copy.folder / path.relative_to(case.folder)
+            target.parent.mkdir(exist_ok=True)
+            if path.is_dir():
+                shutil.copytree(
+                    path, target, copy_function=shutil.copyfile, ignore_dangling_symlinks=True
+                )
+            elif path.is_file():
+                shutil.copyfile(path, target)
+    if (copy.folder / "0.orig").is_dir() and not (copy.folder / "0").exists():
+        (copy.folder / "0.orig").rename(copy.folder / "0")
+
+
+def _inputs(folder: Path, case: Case) -> Iterator[Path]:
+    """All but results. Of the times, a run starts from the first, the last or `startTime`."""
+    start = dictionary.parse(dictionary.read(case.folder / CONTROL)).find("startTime")
+    named = float(start.value) if start and re.fullmatch(r"[-+.\de]+", start.value) else None
+    between = times(folder)[1:-1]
+    for path in folder.iterdir():
+        is_needed = path not in between or float(path.name) == named or any(path.glob("polyMesh"))
+        if is_needed and not _OUTPUT.fullmatch(path.name):
+            yield path
