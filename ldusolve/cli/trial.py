@@ -80,7 +80,7 @@ def _tabulate(native: Timing, timings: list[tuple[Setting, Timing]]) -> None:
             name, f"{timing.start:.1f}", f"{1e3 * timing.step:.1f}",
             f"{native.step / timing.step:.2f}",
             f"{timing.pressure_iterations:.0f} + {timing.other_iterations:.0f}",
-            "" if timing is native or not timing.field else f"{timing.difference:.0e} in {timing.field}",
+            f"{timing.difference:.0e} in {timing.field}" if timing.field else "",
         )  # fmt: skip
     Console(markup=False, highlight=False, emoji=False).print(table)
     print("\nIterations are a step's. A difference is relative to its field's range.")

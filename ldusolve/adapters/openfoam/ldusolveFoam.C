@@ -113,7 +113,8 @@ class ldusolve : public lduMatrix::solver
         Values x(matrix_.diag().size()), ours(x.size());
         for (auto& value : x) value = std::uniform_real_distribution<scalar>(-1, 1)(random);
         call("multiply", couplings, x, ours, -1);
-        const Values theirs(product(x, component));
+        const Values given(x), theirs(product(x, component));
+        if (x != given) return false; // as by overset's fluxCorrection, which is not linear
         const double rounding = std::max(1e-10, 100.0*std::numeric_limits<scalar>::epsilon());
         forAll(x, cell)
         {

@@ -95,7 +95,9 @@ class Trial:
                 for time in times(part):
                     if float(time.name) > float(self._start):
                         shutil.rmtree(time)
-        self._expected = self._expected if setting else fields
+        if not setting:
+            self._expected = fields
+            return timing
         difference, field = largest_difference(self._expected, fields)
         return timing._replace(difference=difference, field=field)
 
