@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..runtime import inputs
 from ..runtime.inputs import EPSILON, Floats, Indices
 from ..runtime.jit import kernel
-from .topology import Topology
+from .topology import Coefficients, Topology
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
@@ -144,7 +144,9 @@ class LduMatrix:
     @property
     def is_symmetric(self) -> bool:
         """Whether the present values are symmetric, to 1e-12 or to the rounding of their type."""
-        return self._lower is self._upper or first_asymmetry(self) is None
+        if self._lower is self._upper:
+            return True
+        return first_asymmetry(self, self.topology.fold(*values_of(self))) is None
 
     def __matmul__(self, x: ArrayLike) -> Floats:
         block = np.asarray(x)
@@ -263,10 +265,10 @@ def require_finite(A: LduMatrix) -> None:
             raise ValueError(f"non-finite {name}[{first}] = {values[first]}, in row {row}")
 
 
-def first_asymmetry(A: LduMatrix) -> tuple[int, int] | None:
+def first_asymmetry(A: LduMatrix, coefficients: Coefficients) -> tuple[int, int] | None:
     """The cells of the first face, on any rank, whose two sides differ by more than rounding."""
     rows, halo = A.topology.rows, A.topology.halo
-    diag, upper, lower = A.topology.fold(*values_of(A))
+    diag, upper, lower = coefficients
     folded = np.zeros(A.n_faces, np.bool_)
     folded[rows.loops] = folded[rows.repeats[:, 0] // 2] = True
     owner, neighbour = A.topology.owner, A.topology.neighbour

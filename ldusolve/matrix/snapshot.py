@@ -13,6 +13,7 @@ from ..runtime.jit import Ranged, inline
 from ..runtime.team import Team
 from .ldu import LduMatrix, epsilon_of, first_asymmetry, require_finite, values_of
 from .penalty import PENALTY_RATIO, Penalty, find_penalty
+from .skew import has_little_skew
 from .topology import Coefficients, Topology
 
 WEAK_DOMINANCE = 0.97  # the share of the diagonal that off-diagonals reach in a weak row
@@ -71,7 +72,14 @@ class Snapshot:
     @cached_property
     def asymmetry(self) -> tuple[int, int] | None:
         """The row and column of an entry that differs from its mirror by more than rounding."""
-        return None if self.coefficients.shares_lower else first_asymmetry(self.matrix)
+        if self.coefficients.shares_lower:
+            return None
+        return first_asymmetry(self.matrix, self.coefficients)
+
+    @cached_property
+    def is_nearly_symmetric(self) -> bool:
+        """Symmetric, or so but for a little in few rows, as along an interpolating interface."""
+        return self.asymmetry is None or has_little_skew(self.topology, self.coefficients)
 
     @property
     def has_mixed_signs(self) -> bool:

@@ -110,10 +110,10 @@ class Topology:
             np.add.at(diag, self.owner[loops], upper[loops] + lower[loops])
             diag = frozen(diag)
         if len(repeats):
-            both = np.column_stack([upper, lower]).ravel()
-            np.add.at(both, repeats[:, 1], both[repeats[:, 0]])
-            shared, upper = lower is upper, frozen(both[::2].copy())
-            lower = upper if shared else frozen(both[1::2].copy())
+            folded = upper.copy(), lower.copy()
+            _add_repeats(repeats, *folded)
+            shared, upper = lower is upper, frozen(folded[0])
+            lower = upper if shared else frozen(folded[1])
         return Coefficients(diag, upper, lower)
 
     def unfold(self, upper: Floats, lower: Floats) -> None:
@@ -135,6 +135,12 @@ def _sort_and_merge(pattern: Pattern, sides: Indices) -> tuple[Pattern, Indices,
         sorted_sides[:kept],
         repeats[: len(sides) - kept].copy(),
     )
+
+
+@kernel
+def _add_repeats(repeats: Indices, upper: Floats, lower: Floats) -> None:
+    for later, first in repeats:
+        (lower if first & 1 else upper)[first >> 1] += (lower if later & 1 else upper)[later >> 1]
 
 
 @kernel

@@ -26,7 +26,7 @@ def coarsest_size(n_cells: int) -> int:
 
 def coarsen(snapshot: Snapshot, team: Team) -> Iterator[tuple[Indices, Pattern, Halo]]:
     """For each coarse level, the parents of the cells above it, its pattern and its halo."""
-    graph, pairings = graph_of(snapshot, team), _PAIRINGS[snapshot.asymmetry is None]
+    graph, pairings = graph_of(snapshot, team), _PAIRINGS[snapshot.is_nearly_symmetric]
     enough = coarsest_size(graph.halo.total)
     while True:
         parents, coarse = aggregate(graph, pairings, enough, team)

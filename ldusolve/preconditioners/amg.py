@@ -32,7 +32,7 @@ class Multigrid(Preconditioner):
 
     def refresh(self, snapshot: Snapshot) -> bool:
         self._narrow.load(snapshot)
-        symmetric, cycle = snapshot.asymmetry is None, self._cycle
+        symmetric, cycle = snapshot.is_nearly_symmetric, self._cycle
         suits = symmetric == self._symmetric and snapshot.weak_share < self._weak_share + _WEAKENED
         if cycle and suits and not self.is_stale:
             cycle.hierarchy.refresh()

@@ -22,10 +22,14 @@ def choose_method(wanted: str, snapshot: Snapshot, preconditioner: str = "auto")
     if wanted == "auto":
         if snapshot.any_flags & HOLLOW or preconditioner in FACTORS:
             return Choice("gmres", "it asks nothing of the matrix or of its factors")
-        if snapshot.asymmetry:
+        if snapshot.asymmetry and not _suits_flexible_cg(snapshot, preconditioner):
             return Choice("bicgstab", "the matrix is not symmetric")
         if snapshot.has_mixed_signs:
             return Choice("bicgstab", "the diagonal has both signs")
+        if snapshot.asymmetry:
+            return Choice(
+                "cg", "the matrix is nearly symmetric, and multigrid makes up for the rest"
+            )
         return Choice("cg", "the matrix is symmetric, and its diagonal has one sign")
     if wanted == "cg" and snapshot.asymmetry:
         row, column = map(snapshot.topology.halo.name, snapshot.asymmetry)
@@ -34,6 +38,13 @@ def choose_method(wanted: str, snapshot: Snapshot, preconditioner: str = "auto")
             f" differs from A[{column}, {row}]. Use method='bicgstab'"
         )
     return Choice(wanted)
+
+
+def _suits_flexible_cg(snapshot: Snapshot, preconditioner: str) -> bool:
+    """It needs no symmetry where its preconditioner alone would converge."""
+    if preconditioner not in ("auto", "amg") or not snapshot.is_nearly_symmetric:
+        return False
+    return preconditioner == "amg" or not why_not_multigrid(snapshot)
 
 
 def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
@@ -53,7 +64,7 @@ def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Ch
 
 
 def why_not_multigrid(snapshot: Snapshot) -> str:
-    symmetric = snapshot.asymmetry is None or snapshot.row_weights is not None
+    symmetric = snapshot.is_nearly_symmetric or snapshot.row_weights is not None
     if snapshot.topology.halo.total < _MULTIGRID_CELLS[symmetric]:
         return "the system is too small for multigrid"
     if snapshot.any_flags & LOPSIDED:

@@ -10,6 +10,7 @@ FACTORS = "ilu", "lu"
 _USUAL_LIMIT = 1000  # iterations. A smaller `max_iter` is no reason to climb
 _LARGE = 200_000  # cells, from which factors cost more than many iterations
 _LEAST_HORIZON = 30
+_BET = 0.15  # the share of CG on a matrix that is only nearly symmetric
 _PATIENCE = 150  # iterations of BiCGStab without a new best residual
 _FIRST_REST, _LONGEST_REST = 2, 64  # updates before the first rung is tried again
 
@@ -38,6 +39,12 @@ def rungs_for(
 ) -> list[Rung]:
     """`other` is the cheap preconditioner that is not `first`'s. What the caller named stays."""
     robust = "gmres" if any_method else first.method
+    if first.method == "cg" and snapshot.asymmetry:  # a bet that only multigrid can win
+        free = {"any_method": any_method, "any_preconditioner": any_preconditioner}
+        return [
+            first._replace(share=_BET),
+            *rungs_for(first._replace(method="bicgstab"), other, snapshot, **free),
+        ]
     if not any_preconditioner:
         return list(dict.fromkeys([first, Rung(robust, first.preconditioner)]))
     last = first._replace(share=4)  # for a matrix that is too large for its factors

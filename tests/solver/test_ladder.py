@@ -156,3 +156,27 @@ def test_a_failure_is_no_worse_than_the_guess(method):
         if method == "gmres" or solution.status != "max_iterations":
             assert solution.final_residual <= solution.initial_residual
             assert np.linalg.norm(b - system @ solution.x) <= np.linalg.norm(b) * (1 + 1e-12)
+
+
+def skewed(share, skew):
+    """Poisson's matrix with a drift across the faces of a band of cells."""
+    A, b, _ = ldu.gallery.poisson((100, 100))
+    band = (abs(A.owner / A.n_cells - 0.5) <= share / 2) & (A.neighbour > A.owner + 1)
+    upper, lower = A.upper * (1 + skew * band), A.upper * (1 - skew * band)
+    drift = A.with_coefficients(0 * A.diag, upper - A.upper, lower - A.upper) @ np.ones(A.n_cells)
+    return A.with_coefficients(A.diag - drift, upper, lower), b
+
+
+def test_a_skewed_interface_keeps_the_iterations_of_a_symmetric_matrix():
+    symmetric, sliding = (ldu.solve(*skewed(0.01, skew)) for skew in (0, 0.05))
+    assert (sliding.method, sliding.preconditioner) == ("cg", "amg")
+    assert sliding.iterations <= symmetric.iterations + 1
+    assert ldu.solve(*skewed(1, 0.05)).method == "bicgstab"  # convection
+    assert ldu.solve(*skewed(0.01, 0.05), preconditioner="dilu").method == "bicgstab"
+
+
+def test_bicgstab_takes_over_where_a_matrix_only_seemed_nearly_symmetric(monkeypatch):
+    monkeypatch.setattr("ldusolve.matrix.snapshot.has_little_skew", lambda *_: True)
+    solution = ldu.solve(*skewed(1, 0.3))
+    assert "cg failed" in solution.message
+    assert solution.method != "cg"

@@ -118,7 +118,7 @@ def solve(
                 " which is faster than sending them to the GPU"
             )
     else:
-        solution = _solver(mesh, field, controls, A.whole(mesh)).solve(
+        solution = _solver(mesh, field, controls, A.whole(mesh), slides=bool(donors)).solve(
             b, x, rtol=rtol, atol=atol, norm="openfoam", min_iter=controls.min_iter,
             max_iter=controls.max_iter, check=False, out=x,
         )  # fmt: skip
@@ -142,10 +142,14 @@ def multiply(*arguments: Any) -> None:
     np.frombuffer(psi)[:] = A.whole(mesh) @ np.frombuffer(source)
 
 
-def _solver(mesh: str, field: str, controls: Controls, A: LduMatrix | DistributedMatrix) -> Solver:
+def _solver(
+    mesh: str, field: str, controls: Controls, A: LduMatrix | DistributedMatrix, *, slides: bool
+) -> Solver:
+    """A sliding mesh needs a new set-up at each step, which pcorr and the pressure can share."""
+    user = "p" if slides and field in ("pcorr", "p_rgh") else field
     name = _PRECONDITIONERS.get(name := controls.preconditioner.lower(), name)
     choice: tuple[Any, ...] = controls.method, name, controls.backend
-    if (key := (mesh, field, *choice, controls.recycle)) not in _solvers:
+    if (key := (mesh, user, *choice, controls.recycle)) not in _solvers:
         recycle = _RECYCLED if controls.recycle is None else controls.recycle
         _solvers[key] = KeptSolver(*choice, recycle=recycle, thrifty=controls.recycle is None)
         is_leftover = name in ("dic", "dilu") and not why_not_multigrid(_scan(A))

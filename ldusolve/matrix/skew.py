@@ -1,0 +1,47 @@
+"""Whether an unsymmetric matrix will behave like a symmetric one.
+
+A row's skew is `Σ|aᵢⱼ − aⱼᵢ|` over the size of those entries. A sliding interface gives a thin
+layer of rows a few percent. Convection gives it to whole regions, and it adds up along the flow:
+the mean skew times the cells across the mesh is about the Péclet number.
+"""
+
+import numpy as np
+
+from ..runtime.inputs import Floats, Indices
+from ..runtime.jit import kernel
+from .topology import Coefficients, Topology
+
+_PECLET = 0.3  # flexible CG then takes the iterations of a symmetric matrix
+_LITTLE = 0.1  # the mean skew of the rows that have any; an overset's have far more
+_NOISE = 1e-9
+_SAMPLED = 1000  # rows, which are enough to tell clear convection
+
+
+def has_little_skew(topology: Topology, coefficients: Coefficients) -> bool:
+    pattern, sides, _, _ = topology.rows
+    for stride, margin in (pattern.n_rows // _SAMPLED + 1, 10), (1, 1):
+        own = np.zeros(4)
+        _add_skews(stride, pattern.offsets, sides, coefficients.upper, coefficients.lower, own)
+        rows, entries, skewed, skews = topology.halo.ranks.total(own).tolist()
+        dimensions = min(max(round(entries / rows / 2), 1), 3)
+        if skews / rows * topology.halo.total ** (1 / dimensions) > margin * _PECLET:
+            return False
+    return bool(skews <= _LITTLE * skewed)
+
+
+@kernel
+def _add_skews(
+    stride: int, offsets: Indices, sides: Indices, upper: Floats, lower: Floats, sums: Floats
+) -> None:
+    """Adds up the rows, their entries, the skewed rows, and their skews."""
+    for row in range(0, len(offsets) - 1, stride):
+        difference = reach = 0.0
+        for k in range(offsets[row], offsets[row + 1]):
+            face = np.uint32(sides[k] >> 1)
+            difference += abs(upper[face] - lower[face])
+            reach += (abs(upper[face]) + abs(lower[face])) / 2
+        sums[0] += 1
+        sums[1] += offsets[row + 1] - offsets[row]
+        if difference > _NOISE * reach:
+            sums[2] += 1
+            sums[3] += difference / reach
