@@ -15,8 +15,8 @@ from ..backends import Backend, get_backend, open_engine
 from ..krylov import METHODS
 from ..matrix.ldu import LduMatrix
 from ..preconditioners import PRECONDITIONERS
-from ..runtime.errors import BackendError
 from ..runtime.ranks import ALONE
+from ..solver.ladder import FACTORS
 from ..solver.solution import Solution
 from ..solver.solver import solve
 from . import samples
@@ -89,16 +89,7 @@ def kernel_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
 
 
 def long_vector_check(backend: Backend) -> Iterable[Outcome]:
-    """A device may refuse this vector only if it is really past the device's limit."""
-    try:
-        open_engine(backend).require_room(samples.LONG_SIZE)
-    except BackendError:
-        try:
-            backend.vector(np.zeros(samples.LONG_SIZE))
-            refused = False
-        except BackendError:
-            refused = True
-        return [Outcome("refusal past the device's limit", np.float64, False, refused, True, 1.0)]
+    """On some devices this vector lies in several bindings."""
     return public_vector_checks(backend, samples.LONG_SIZE)
 
 
@@ -110,11 +101,12 @@ def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Ite
         300 if is_software(backend) else 1000 if on_gpu or is_split else samples.THREADED_SIZE // 2
     )
     for method in METHODS:
-        A = samples.tangled(size, symmetric=method == "cg")
-        b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
+        large, small = (samples.tangled(n, symmetric=method == "cg") for n in (size, 300))
         for kind, name in {kind: name for name, kind in PRECONDITIONERS.items()}.items():
             if kind.sequential and on_gpu:
                 continue
+            A = small if name in FACTORS else large  # a random graph's factors are dense
+            b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
             solution = solve(
                 A, b, method=method, preconditioner=name, backend=backend, rtol=SOLVE_TOLERANCE,
                 check=False,
