@@ -17,6 +17,8 @@ _DOMINANCE = 5.0  # a row this dominant is left to the smoother
 _WEAK = 0.7  # a link below this share of a cell's best is not worth a pair
 _TIE = 1.15  # a later partner must be this much better, which keeps aggregates regular
 _CLOSED = 0.55  # of its mass: an aggregate with less diagonal is long or flat, and stops growing
+_HUB = 4  # times its partner's links: such a cell takes all its leaves at once
+_TIED = 0.3  # of a leaf's mass, which its link to the hub must reach
 _NEARLY = 2.5  # times the coarsest level's size: too few cells for a level of their own
 
 _FREE, _SINGLE = NOWHERE - 1, NOWHERE - 2  # parents of cells that still need one
@@ -117,6 +119,15 @@ def _pair(
         if partner != cell and best_free >= _WEAK * best:
             parents[partner], members[placed], mass = count, partner, mass + masses[partner]
             placed, entries = placed + 1, entries + np.int64(ends[partner] - starts[partner])
+            own, theirs = ends[cell] - starts[cell], ends[partner] - starts[partner]
+            hub, degree = (cell, own) if own > theirs else (np.int64(partner), theirs)
+            for k in range(starts[hub], ends[hub] if degree >= _HUB * min(own, theirs) else 0):
+                leaf = columns[k]
+                if parents[leaf] == _FREE and strengths[k] >= _TIED * masses[leaf]:
+                    length = np.int64(ends[leaf] - starts[leaf])
+                    if _HUB * length <= degree:
+                        parents[leaf], members[placed], mass = count, leaf, mass + masses[leaf]
+                        placed, entries = placed + 1, entries + length
         joined[count], offsets[count + 1], room[count + 1] = mass, placed, entries
         count += 1
     return count

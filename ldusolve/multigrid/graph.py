@@ -12,6 +12,8 @@ from ..runtime.inputs import NOWHERE, Floats, Indices
 from ..runtime.jit import Ranged
 from ..runtime.team import Team
 
+_SHORT = 256  # entries in a row, up to which counting is quicker than sorting
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -173,8 +175,13 @@ def _pack(
     for row in range(first, last):
         start, length = starts[row], offsets[row + 1] - offsets[row]
         own = columns[start : start + length]
+        if len(own) > _SHORT:
+            for rank, k in enumerate(np.argsort(own, kind="mergesort")):
+                place = offsets[row] + rank
+                new_columns[place], new_strengths[place] = own[k], strengths[start + np.uint32(k)]
+            continue
         for k in range(len(own)):
-            rank = 0  # counting is quicker than sorting on rows this short
+            rank = 0
             for other in range(len(own)):
                 rank += own[other] < own[k]
             place = offsets[row] + rank

@@ -8,7 +8,10 @@ from support import CASES, GPU_BACKENDS, device_of, relative_residual
 
 import ldusolve as ldu
 from ldusolve import gallery
+from ldusolve.matrix.snapshot import RowScanner
+from ldusolve.multigrid.coarsening import coarsen
 from ldusolve.preconditioners import amg
+from ldusolve.runtime.team import Team
 
 
 def periodic():
@@ -91,12 +94,12 @@ def test_a_gpu_update_makes_no_buffer_and_no_pipeline(gpu):
     solver, device = ldu.Solver(A, preconditioner="amg", backend=gpu), device_of(gpu)
     solver.solve(b)
     gc.collect()
-    device.bytes_peak = held = device.bytes_held
+    device.memory.peak = held = device.memory.held
     compiled, down = device.kernels_compiled, device.bytes_down
     solver.update(moved := gallery.two_phase(10, position=0.6).matrix)
     assert device.bytes_down - down < 4 * A.n_cells  # only the coarsest matrix comes back
     assert relative_residual(moved, b, solver.solve(b).x) <= 1e-8
-    assert device.bytes_peak == held
+    assert device.memory.peak == held
     ldu.solve(*gallery.two_phase(11), preconditioner="amg", backend=gpu)
     assert device.kernels_compiled == compiled
 
@@ -161,3 +164,26 @@ def test_gmres_restarts(backend, norm):
     short, long = (ldu.solve(A, b, restart=restart, **options) for restart in (3, 20))
     assert short.iterations > long.iterations > 20
     assert relative_residual(A, b, short.x) < 1e-7
+
+
+def test_a_hub_takes_all_its_leaves():
+    cells = np.arange(9000)
+    hubs, leaves = cells[::30], cells[cells % 30 > 0]
+    owner, neighbour = np.r_[leaves // 30 * 30, hubs[:-1]], np.r_[leaves, hubs[1:]]
+    diag = np.bincount(np.r_[owner, neighbour, 0])
+    A = ldu.LduMatrix(owner, neighbour, diag, -np.ones(len(owner)))
+    solver = ldu.Solver(A, preconditioner="amg")
+    assert int(repr(solver).splitlines()[3].split()[1].replace(",", "")) <= len(hubs)
+    assert solver.solve(np.ones(9000), rtol=1e-6).iterations < 40
+
+
+def test_a_cell_joined_to_all_others_keeps_its_coarse_rows_sorted():
+    A = gallery.poisson((70, 70)).matrix
+    n, cells = A.n_cells, np.random.default_rng(0).permutation(A.n_cells)
+    faces = np.r_[A.owner, np.full(n, n)], np.r_[A.neighbour, cells]
+    A = ldu.LduMatrix(*faces, np.r_[A.diag + 0.01, 0.01 * n], np.r_[A.upper, np.full(n, -0.01)])
+    _, pattern, _ = next(coarsen(RowScanner(A.topology, Team()).scan(A), Team()))
+    longest = max(np.split(pattern.columns, pattern.offsets[1:-1]), key=len)
+    assert len(longest) > 500
+    assert np.all(longest[1:] > longest[:-1])
+    assert ldu.solve(A, np.ones(n + 1), preconditioner="amg").iterations < 25
