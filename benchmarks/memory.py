@@ -33,7 +33,7 @@ def peak_host_bytes() -> int:
 
 def device_bytes(backend: Backend, *, peak: bool = False) -> int:
     device = getattr(open_engine(backend), "device", None)
-    return 0 if device is None else int(device.bytes_peak if peak else device.bytes_held)
+    return 0 if device is None else int(device.memory.peak if peak else device.memory.held)
 
 
 def scaling(run: Run) -> Iterator[Table]:

@@ -25,14 +25,18 @@ struct Parameters {
 var<workgroup> products: array<Real, GROUP>;
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
+fn main(  // not a `Thread`, which as a whole is not uniform, as a loop with barriers must be
+    @builtin(local_invocation_index) lane: u32,
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+) {
     if halted.x != 0u { return; }
     let rows = GROUP / parameters.parts;  // that a workgroup takes at a time
-    let part = thread.lane / rows;
+    let part = lane / rows;
     var sums = vec4(Wide(0));
-    let start = parameters.start + thread.group.x * rows;
-    for (var top = start; top < parameters.stop; top += thread.groups.x * rows) {
-        let t = top + thread.lane % rows;
+    let start = parameters.start + group.x * rows;
+    for (var top = start; top < parameters.stop; top += groups.x * rows) {
+        let t = top + lane % rows;
         let row = row_at(min(t, parameters.stop - 1u));
         let i = row.index;
         let finishes = part == 0u && t < parameters.stop;
@@ -53,25 +57,25 @@ fn main(thread: Thread) {
             product += sum_of(four_values(row, k) * (others - shift));
         }
         if parameters.parts > 1u {
-            products[thread.lane] = product;
+            products[lane] = product;
             workgroupBarrier();
             if finishes {
-                for (var k = thread.lane + rows; k < GROUP; k += rows) { product += products[k]; }
+                for (var k = lane + rows; k < GROUP; k += rows) { product += products[k]; }
             }
             workgroupBarrier();
         }
-        if !finishes { continue; }
-
-        var result = Wide(diagonal * centre + product);
-        if parameters.subtracts != 0u { result = right - result; }
-        if parameters.relaxes != 0u { result = Wide(centre) + Wide(damping) * result; }
-        out[i] = Out(result);
-        if parameters.sums != 0u {
-            sums += vec4(result * right, result * other, result * result, abs(result));
+        if finishes {  // no `continue`: every thread must come to the next turn's barriers together
+            var result = Wide(diagonal * centre + product);
+            if parameters.subtracts != 0u { result = right - result; }
+            if parameters.relaxes != 0u { result = Wide(centre) + Wide(damping) * result; }
+            out[i] = Out(result);
+            if parameters.sums != 0u {
+                sums += vec4(result * right, result * other, result * result, abs(result));
+            }
         }
     }
     if parameters.sums != 0u {
-        let total = group_fold(thread.lane, sums);
-        if thread.lane == 0u { partials[parameters.first_partial + thread.group.x] = total; }
+        let total = group_fold(lane, sums);
+        if lane == 0u { partials[parameters.first_partial + group.x] = total; }
     }
 }

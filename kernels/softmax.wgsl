@@ -34,7 +34,8 @@ fn decay(x: Real) -> Real {
 fn main(thread: Thread) {
     for (var edge = thread.grid.x; edge < parameters.size; edge += thread.groups.x * GROUP) {
         if parameters.divides != 0u {
-            weights[edge] /= max(sums[source[edge]], Real(1));  // the peak gives 1, if it is kept
+            // The peak gives 1, if it is kept.
+            weights[edge] = weights[edge] / max(sums[source[edge]], Real(1));
         } else if is_less(key_of(parameters.bar), key_of(energy[edge])) {
             weights[edge] = Real(0);
         } else {

@@ -1,4 +1,7 @@
-"""Binds the graph kernels to their WGSL, on the solver's device."""
+"""Binds the graph kernels to their WGSL, on the solver's device.
+
+WGSL may assume that no infinity occurs. So in minima and maxima the largest float stands for it.
+"""
 
 import math
 from functools import partial
@@ -10,7 +13,9 @@ from ..backends.gpu.device import MAX_GROUPS, Device, groups_for, pack, summing_
 from ..backends.gpu.native import Dispatch
 from ..program.operations import Precision
 from ..runtime.errors import BackendError
-from ..runtime.inputs import Floats, Indices
+from ..runtime.inputs import Floats, Indices, frozen
+from ..runtime.team import Team
+from .cpu import CpuKernels
 from .kernels import Combine, Fold, Job, Kernels, Routes, Values
 
 MAX_ROW = 2**25  # entries; Mesa silently ends a shader after 65,535 loop turns
@@ -23,14 +28,38 @@ def _words(value: float) -> list[int]:
     return list(np.array([value], np.float64).view(np.uint32).tolist())
 
 
+def _identity(fold: Fold, dtype: np.dtype[Any]) -> Any:
+    return np.nan_to_num(fold.identity(dtype))
+
+
+def _reaches_the_end(fold: Fold, *arrays: Values) -> bool:
+    """Whether a minimum or maximum could not tell these floats from its identity."""
+    sizes = ((max(-a.min(), a.max()), a.dtype) for a in arrays if a.dtype.kind == "f" and a.size)
+    return fold is not Fold.SUM and any(size >= np.finfo(dtype).max for size, dtype in sizes)
+
+
+def _with_infinities(job: Job[Values], fold: Fold) -> Job[Values]:
+    def result() -> Values:
+        out = job.result()
+        if fold is not Fold.SUM and out.dtype.kind == "f":
+            out[out == _identity(fold, out.dtype)] = fold.identity(out.dtype)
+        return out
+
+    return Job(job.run, result)
+
+
 class GpuKernels(Kernels):
     def __init__(self, device: Device, widest: Precision) -> None:
         self._device, self._widest = device, widest
 
     def reduce(self, values: Values, fold: Fold) -> Job[Values]:
         device, values = self._device, self._rounded("values", values)
-        identity, row_bytes = fold.identity(values.dtype), 4 * values.itemsize
-        step = 4 * (device.max_bytes // row_bytes)  # what one binding holds
+        if _reaches_the_end(fold, values):
+            return CpuKernels(Team()).reduce(frozen(values), fold)
+        identity, row_bytes = _identity(fold, values.dtype), 4 * values.itemsize
+        step = 4 * (
+            device.memory.piece_bytes // row_bytes
+        )  # so that no number of bindings limits it
         pieces = [values[start : start + step] for start in range(0, len(values), step)]
         sizes = [-(-len(piece) // 4) for piece in pieces]
         firsts = np.cumsum([0, *map(summing_groups, sizes)]).tolist()
@@ -44,19 +73,22 @@ class GpuKernels(Kernels):
             words = size, fold, first
             dispatches.append(bind(summing_groups(size), words, rows=rows, out=partials))
         dispatches.append(bind(1, (firsts[-1], fold, 0), rows=partials, out=out))
-        return self._job(dispatches, out, 4, values.dtype.type)
+        return _with_infinities(self._job(dispatches, out, 4, values.dtype.type), fold)
 
     def segmented_reduce(
         self, offsets: Indices, values: Values, fold: Fold, combine: Combine, columns: Indices,
         x: Values,
     ) -> Job[Values]:  # fmt: skip
         values, x, n = self._rounded("values", values), self._rounded("x", x), len(offsets) - 1
+        if _reaches_the_end(fold, values, x):
+            terms = frozen(values), fold, combine, columns, frozen(x)
+            return CpuKernels(Team()).segmented_reduce(offsets, *terms)
         out, hold = self._device.buffer(n * values.itemsize), self._device.hold
         dispatches = self._fold_rows(
             _Rows(self._device, offsets), values.dtype.type, fold, combine,
             values=hold(values), columns=hold(columns), x=hold(x), out=out,
         )  # fmt: skip
-        return self._job(dispatches, out, n, values.dtype.type)
+        return _with_infinities(self._job(dispatches, out, n, values.dtype.type), fold)
 
     def edge_softmax(
         self, source: Indices, offsets: Indices, edges: Indices, energy: Floats, beta: float,
@@ -127,11 +159,10 @@ class GpuKernels(Kernels):
         self, offsets: Indices, columns: Indices, lengths: Values, start: Values
     ) -> Job[Values]:
         """Sweeps of Bellman and Ford, each of which lengthens the paths by one face."""
-        device, lengths = self._device, self._rounded("lengths", lengths)
-        start, real = start.astype(lengths.dtype), lengths.dtype.type
+        device, lengths = self._device, np.nan_to_num(self._rounded("lengths", lengths))
+        start, real = np.nan_to_num(start.astype(lengths.dtype)), lengths.dtype.type
         sweep = partial(
-            self._fold_rows, _Rows(device, offsets), real, Fold.MIN,
-            Combine.ADD_SATURATING if real is np.uint32 else Combine.ADD,
+            self._fold_rows, _Rows(device, offsets), real, Fold.MIN, Combine.ADD_SATURATING,
             values=device.hold(lengths), columns=device.hold(columns),
         )  # fmt: skip
         initial, even, odd = (device.hold(start) for _ in range(3))
@@ -145,7 +176,7 @@ class GpuKernels(Kernels):
                 sweeps = min(2 * sweeps, _MOST_SWEEPS)
                 device.submit(pair * (sweeps // 2))
 
-        return Job(run, fetch)
+        return _with_infinities(Job(run, fetch), Fold.MIN)
 
     def _rounded(self, name: str, values: Values) -> Values:
         if values.dtype != np.float64 or self._widest is np.float64:
@@ -182,7 +213,7 @@ class GpuKernels(Kernels):
     def _fold_rows(
         self, rows: "_Rows", real: type[np.number], fold: Fold, combine: Combine, **buffers: Any
     ) -> list[Dispatch]:
-        buffers["identity"] = self._hold(fold.identity(np.dtype(real)))
+        buffers["identity"] = self._hold(_identity(fold, np.dtype(real)))
         return [
             self._bind("segmented_reduce", real, groups, (fold, combine), **deal, **buffers)
             for groups, deal in rows.deals

@@ -86,7 +86,7 @@ class Engine(ABC):
         """Run the program `times` times, or until it halts."""
 
     def require_room(self, size: int) -> None:  # noqa: B027
-        """Raise `BackendError` if no array can hold `size` of the engine's floats."""
+        """Raise `BackendError` if there is clearly no room for a matrix of `size` entries."""
 
     def vector(self, size: int, dtype: Precision | None = None) -> Vector:
         dtype = dtype or self.dtype

@@ -6,9 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import ROOT, backend_or_skip, gpu_with_limits, run_python
+import wgpu
+from support import ROOT, backend_or_skip, device_of, gpu_with_limits, run_python
 
 import ldusolve as ldu
+from ldusolve.backends import open_engine
+from ldusolve.backends.gpu import memory
+from ldusolve.storage.stored import StoredMatrix
 
 MULTIPLY = """
     import ldusolve as ldu
@@ -141,15 +145,44 @@ def test_2000_solvers_leave_nothing_behind(name):
     assert device_held < 3e6
 
 
-def test_a_matrix_too_large_for_the_device_is_refused_before_any_set_up():
-    backend, A = (
-        gpu_with_limits({"max-storage-buffer-binding-size": 2**21}),
-        ldu.gallery.poisson(50).matrix,
-    )
-    with pytest.raises(ldu.BackendError, match=r"limit of .* is 2,097,152"):
+def test_a_matrix_in_several_bindings_gives_the_same_bits():
+    A, b, _ = ldu.gallery.poisson(28)
+    backend = gpu_with_limits({"max-storage-buffer-binding-size": 5 * 2**15})  # under a vector
+    whole, split = (ldu.solve(A, b, backend=each) for each in (gpu_with_limits(), backend))
+    assert np.array_equal(split.x, whole.x)
+    assert split.preconditioner == "amg"
+
+
+def test_a_matrix_too_large_for_the_device_is_refused_before_any_set_up(monkeypatch):
+    A = ldu.gallery.poisson(50).matrix
+    backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**18})
+    with pytest.raises(ldu.BackendError, match=r"too large .* of 262,144 bytes each"):
         ldu.Solver(A, backend=backend)
-    assert "rows" not in vars(A.topology)
     assert ldu.solve(*ldu.gallery.poisson(4), backend=backend).success
+
+    def refuse(**_):
+        raise wgpu.GPUValidationError("out of memory")
+
+    device = device_of(backend := gpu_with_limits())
+    monkeypatch.setattr(memory, "MAX_KEPT", 2**20)
+    engine = open_engine(backend)
+    monkeypatch.setattr(device._device, "create_buffer", refuse)
+    with pytest.raises(ldu.BackendError, match="out of memory: no room for"):
+        StoredMatrix(engine, A)
+    assert "rows" not in vars(A.topology)
+
+
+def test_a_new_solver_takes_the_last_ones_buffers_as_if_they_were_new(monkeypatch):
+    backend, (A, b, _) = gpu_with_limits(), ldu.gallery.poisson(14)
+    first, buffers = ldu.solve(A, b, backend=backend), device_of(backend).memory
+    ldu.solve(*ldu.gallery.two_phase(14), backend=backend)
+    made = buffers.made
+    assert np.array_equal(ldu.solve(A, b, backend=backend).x, first.x)
+    assert buffers.made == made
+
+    monkeypatch.setattr(memory, "MAX_KEPT", 100_000)
+    ldu.solve(A, b, backend=backend)
+    assert 0 < buffers.kept <= 100_000
 
 
 def test_a_row_too_long_for_a_shader_is_refused(gpu):

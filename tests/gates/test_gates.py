@@ -1,12 +1,14 @@
 """Every backend passes the parity gates, and a planted error fails them."""
 
+import importlib.util
 import itertools
+import json
+import re
 
 import numpy as np
 import pytest
 from support import CASES, backend_or_skip, device_of, float64_gpu, gpu_with_limits, run_python
 
-import ldusolve as ldu
 from ldusolve.backends import Backend
 from ldusolve.backends.cpu.engine import CpuEngine
 from ldusolve.backends.gpu import shaders
@@ -14,6 +16,12 @@ from ldusolve.gates import samples
 from ldusolve.gates.parity import Gates, all_checks, graph_checks, kernel_checks, solve_check
 from ldusolve.runtime.team import Team
 
+REALS = {  # of the kernels that compute in another type than float32
+    "minplus": [np.uint32],
+    "peaks": [np.uint32],
+    "reduce": [np.float32, np.uint32],
+    "segmented_reduce": [np.float32, np.uint32],
+}
 SMALL = kernel_checks({"tangled": samples.tangled(300)})
 SMALL_GRAPH = graph_checks({"tangled": samples.tangled(300)})
 
@@ -68,12 +76,43 @@ def test_every_shader_is_gated_within_webgpus_least_limits(monkeypatch):
     assert used == {file.stem for file in shaders.FOLDER.glob("*.wgsl")}
 
 
-def test_a_vector_past_the_binding_limit_is_refused_in_float64():
+def test_arrays_in_several_bindings_pass():
     float64_gpu()
-    backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**27})
-    assert device_of(backend).max_bytes == 2**27
-    with pytest.raises(ldu.BackendError, match=r"limit of .* is 134,217,728"):
-        backend.vector(np.zeros(samples.LONG_SIZE))
+    A = samples.tangled(4200)
+    gates = Gates(kernel_checks({"tangled": A}) | graph_checks({"tangled": A}))
+    backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**17})
+    assert not failures(gates, backend)
+    assert any("values" in dict(key[1:]) for key in device_of(backend)._pipelines)
+
+
+def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
+    """Its compiler, Tint, is stricter than wgpu's. It has no f64, so that becomes f32."""
+    if not importlib.util.find_spec("wgpudawn"):
+        pytest.skip("wgpudawn is not installed")
+    variants = []
+    for file in shaders.FOLDER.glob("*.wgsl"):
+        if "// uses:" in file.read_text():
+            for real in REALS.get(file.stem, [np.float32]):
+                aliases = dict.fromkeys(["Real", "Wide", "Out", "Scalar"], real)
+                aliases |= {"Real": np.float32} if file.stem == "peaks" else {}
+                variants.append(whole := shaders.source(file.stem, aliases, {}))
+                arrays = re.findall(r"var<storage.*> (\w+): array<[^,]*>;", whole)
+                variants += [shaders.source(file.stem, aliases, {name: 2}) for name in arrays]
+    racy = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) lane: u32) {
+        if lane == 0u { workgroupBarrier(); } }"""
+    (tmp_path / "shaders.json").write_text(json.dumps([*variants, racy]))
+    code = """
+        import json, os, wgpudawn
+        device = wgpudawn.gpu.request_adapter_sync().request_device_sync()
+        for number, code in enumerate(json.load(open(os.environ["SHADERS"]))):
+            try:
+                device.create_shader_module(code=code)
+            except wgpudawn.GPUError as error:
+                print(number, *str(error).split()[:90])
+    """
+    refused = run_python(code, SHADERS=str(tmp_path / "shaders.json"), WGPU_BACKEND_TYPE="Null")
+    assert refused.startswith(f"{len(variants)} "), refused
+    assert "uniform control flow" in refused
 
 
 @pytest.mark.parametrize(

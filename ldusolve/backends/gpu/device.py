@@ -1,11 +1,8 @@
-"""One opened GPU: its buffers, its compiled kernels, and the bus to it.
+"""One opened GPU: its buffers, its compiled kernels, and the bus to it."""
 
-Buffers are never destroyed, only dropped, so none can be submitted after its end.
-"""
-
+import itertools
 import os
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,14 +15,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from ...runtime.errors import BackendError
 from . import native, shaders
+from .memory import MIN_BYTES, Buffer, Memory
 from .native import Copy, Dispatch
 
 GROUP = 256  # threads in a workgroup
 MAX_GROUPS = 65535
 RESIDENT = 1024 * GROUP  # threads, about what a large GPU holds at once
 
-_PIECE = 8 << 20  # bytes that cross the bus at a time, while the host fills the next piece
-_MIN_BYTES = 64  # a binding must hold one element at least
+_STAGED = 8 << 20  # bytes that cross the bus at a time, while the host fills the next ones
+_POKED = 65536  # bytes, up to which wgpu's own staging is quicker
 _Usage = wgpu.BufferUsage
 _lock = threading.RLock()
 
@@ -77,11 +75,10 @@ class Device:
             )
         except RuntimeError as error:
             raise BackendError(f"{self.name} did not open; check its driver: {error}") from None
-        granted = self._device.limits
-        self.max_bytes = min(granted["max-storage-buffer-binding-size"], granted["max-buffer-size"])
-        self.bytes_held = self.bytes_peak = self.bytes_up = self.bytes_down = 0
+        self.memory = Memory(self._device, self.name)
+        self.bytes_up = self.bytes_down = 0
         self._process, self._lost = os.getpid(), False
-        self._pipelines: dict[tuple[Any, ...], tuple[Any, Any, dict[str, int]]] = {}
+        self._pipelines: dict[tuple[Any, ...], tuple[Any, Any, dict[int, tuple[str, int]]]] = {}
         self._staging: dict[bool, deque[_Staging]] = {True: deque(), False: deque()}
         self._unread = self.buffer(0)
         self._unwritten = self.buffer(0)  # wgpu refuses one buffer for reading and writing
@@ -100,38 +97,25 @@ class Device:
 
     # Memory
 
-    def require_room(self, size: int) -> None:
-        if size > self.max_bytes:
-            raise BackendError(
-                f"the problem needs an array of {size:,} bytes, but the limit of {self.name} is"
-                f" {self.max_bytes:,}. Use a CPU backend, or gpu-f32 to halve the size"
-            )
+    def require_room(self, arrays: Sequence[int], total: int) -> None:
+        """For `total` bytes, and for a kernel that binds arrays of these sizes."""
+        self.memory.require_bindings(sum(max(self.memory.count_pieces(n), 1) for n in arrays))
+        with self._using():
+            self.memory.require_room(total)
 
-    def buffer(self, size: int) -> Any:
+    def buffer(self, size: int) -> Buffer:
         """`size` bytes of zeros, for kernels to bind as storage or as uniforms."""
-        self.require_room(size)
-        size = max(size, _MIN_BYTES)
-        usage = _Usage.STORAGE | _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
-        with self._using() as device:
-            try:
-                buffer = device.create_buffer(size=size, usage=usage)
-            except wgpu.GPUError:
-                raise BackendError(
-                    f"{self.name} is out of memory: no room for {size:,} more bytes. Close"
-                    " solvers that are no longer needed, or use a CPU backend"
-                ) from None
-            self.bytes_held += size
-            self.bytes_peak = max(self.bytes_peak, self.bytes_held)
-            weakref.finalize(buffer, self._forget, size)
-        return buffer
+        with self._using():
+            return self.memory.buffer(size)
 
-    def _forget(self, size: int) -> None:
-        self.bytes_held -= size
-
-    def hold(self, array: NDArray[Any], size: int = 0) -> Any:
+    def hold(self, array: NDArray[Any], size: int = 0) -> Buffer:
         """A new buffer with a copy of a contiguous array, and at least `size` bytes."""
-        buffer, flat = self.buffer(max(size, array.nbytes)), array.ravel()
-        if array.nbytes <= 65536:
+        flat = array.ravel()
+        if flat.nbytes < MIN_BYTES:
+            flat = np.frombuffer(flat.tobytes().ljust(MIN_BYTES, b"\0"), flat.dtype)
+        with self._using():
+            buffer = self.memory.buffer(max(size, flat.nbytes), cleared=size > flat.nbytes)
+        if flat.nbytes <= _POKED:
             self.poke(buffer, 0, flat)
         else:
             self.upload(
@@ -139,38 +123,40 @@ class Device:
             )
         return buffer
 
-    def poke(self, buffer: Any, start: int, array: NDArray[Any]) -> None:
+    def poke(self, buffer: Buffer, start: int, array: NDArray[Any]) -> None:
         """Write a small array from element `start` on, ahead of the next submission."""
-        if array.size:
-            with self._using() as device:
-                device.queue.write_buffer(buffer, start * array.itemsize, array)
-                self.bytes_up += array.nbytes
-
-    def upload(self, buffer: Any, start: int, count: int, dtype: DTypeLike, fill: Mover) -> None:
-        """Write `count` elements from element `start` on. `fill` provides each piece."""
-        width = np.dtype(dtype).itemsize
         with self._using() as device:
-            for part in _pieces(count, width):
+            for memory, offset, part in buffer.spans(start, len(array), array.itemsize, _STAGED):
+                if any(memory is piece.memory for piece in self.memory.uncleared):
+                    self._submit()
+                native.write(device, memory, offset, array[part])
+            self.bytes_up += array.nbytes
+
+    def upload(self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, fill: Mover) -> None:
+        """Write `count` elements from element `start` on. `fill` provides each run of them."""
+        width = np.dtype(dtype).itemsize
+        with self._using():
+            for memory, offset, part in buffer.spans(start, count, width, _STAGED):
                 size, staging = (part.stop - part.start) * width, self._borrow(write=True)
                 fill(self._map(staging, size, dtype, write=True), part)
                 native.unmap(staging.buffer)
-                copy = Copy(staging.buffer, 0, buffer, (start + part.start) * width, size)
-                staging.ticket = native.submit(device, copy=copy)
+                staging.ticket = self._submit(copy=Copy(staging.buffer, 0, memory, offset, size))
                 self._staging[True].append(staging)
                 self.bytes_up += size
 
-    def download(self, buffer: Any, start: int, count: int, dtype: DTypeLike, drain: Mover) -> None:
-        """Read `count` elements from element `start` on. `drain` receives each piece."""
+    def download(
+        self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, drain: Mover
+    ) -> None:
+        """Read `count` elements from element `start` on. `drain` receives each run of them."""
         width = np.dtype(dtype).itemsize
 
-        def request(part: slice) -> tuple[slice, int, _Staging]:
+        def request(memory: Any, offset: int, part: slice) -> tuple[slice, int, _Staging]:
             size, staging = (part.stop - part.start) * width, self._borrow(write=False)
-            copy = Copy(buffer, (start + part.start) * width, staging.buffer, 0, size)
-            staging.ticket = native.submit(self._device, copy=copy)
+            staging.ticket = self._submit(copy=Copy(memory, offset, staging.buffer, 0, size))
             return part, size, staging
 
         with self._using():
-            requests = map(request, _pieces(count, width))
+            requests = itertools.starmap(request, buffer.spans(start, count, width, _STAGED))
             current = next(requests, None)
             while current:
                 (part, size, staging), current = current, next(requests, None)
@@ -179,7 +165,7 @@ class Device:
                 self._staging[False].append(staging)
                 self.bytes_down += size
 
-    def fetch(self, buffer: Any, start: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
+    def fetch(self, buffer: Buffer, start: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
         array = np.empty(count, dtype)
         self.download(
             buffer, start, count, dtype, lambda piece, part: np.copyto(array[part], piece)
@@ -192,8 +178,8 @@ class Device:
         if len(idle) >= (2 if write else 1):
             return idle.popleft()
         usage = _Usage.MAP_WRITE | _Usage.COPY_SRC if write else _Usage.MAP_READ | _Usage.COPY_DST
-        buffer = self._device.create_buffer(size=_PIECE, usage=usage)
-        return _Staging(buffer, native.submit(self._device))
+        buffer = self._device.create_buffer(size=_STAGED, usage=usage)
+        return _Staging(buffer, self._submit())
 
     def _map(self, staging: _Staging, size: int, dtype: DTypeLike, *, write: bool) -> NDArray[Any]:
         memory = native.map_buffer(self._device, staging.buffer, size, staging.ticket, write=write)
@@ -211,41 +197,44 @@ class Device:
 
         An input that the kernel will not touch is None, and such an output is `unwritten`.
         """
-        key = kernel, *aliases.items()
+        bound = {name: buffer or self._unread for name, buffer in buffers.items()}
+        split = {name: len(each.pieces) for name, each in bound.items() if len(each.pieces) > 1}
+        key = kernel, *aliases.items(), *split.items()
         with self._using() as device:
             if key not in self._pipelines:
-                code = shaders.source(kernel, aliases)
+                code = shaders.source(kernel, aliases, split)
+                self.memory.require_bindings(code.count("var<storage"))
                 stage = {"module": device.create_shader_module(code=code), "entry_point": "main"}
                 pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
                 layout = pipeline.get_bind_group_layout(0)
                 self._pipelines[key] = pipeline, layout, shaders.bindings(code)
             pipeline, layout, numbers = self._pipelines[key]
-            bound = {number: buffers[name] or self._unread for name, number in numbers.items()}
-            return native.dispatch(device, pipeline, layout, bound, groups)
+            pieces = {at: bound[name].pieces[piece] for at, (name, piece) in numbers.items()}
+            return native.dispatch(device, pipeline, layout, pieces, groups, bound)
 
     @property
-    def unwritten(self) -> Any:
+    def unwritten(self) -> Buffer:
         return self._unwritten
 
     @property
     def kernels_compiled(self) -> int:
         return len(self._pipelines)
 
-    def submit(self, dispatches: Sequence[Dispatch], clear: Any = None) -> None:
-        """Queue the dispatches, after zeroing the start of the buffer `clear`."""
-        with self._using() as device:
-            copy = None if clear is None else Copy(self._unread, 0, clear, 0, 16)
-            native.submit(device, dispatches, copy)
+    def submit(self, dispatches: Sequence[Dispatch], clear: Buffer | None = None) -> None:
+        """Queue the dispatches, after zeroing the buffer `clear`."""
+        with self._using():
+            self.memory.uncleared += clear.pieces if clear else ()
+            self._submit(dispatches)
 
     def wait(self) -> None:
         with self._using() as device:
-            native.submit(device)
+            self._submit()
             native.wait(device)
 
-
-def _pieces(count: int, width: int) -> list[slice]:
-    step = _PIECE // width
-    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+    def _submit(self, dispatches: Sequence[Dispatch] = (), copy: Copy | None = None) -> int:
+        ticket = native.submit(self._device, dispatches, copy, self.memory.uncleared)
+        self.memory.uncleared = []
+        return ticket
 
 
 def pack(*words: float) -> NDArray[np.uint32]:

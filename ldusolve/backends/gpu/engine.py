@@ -48,7 +48,10 @@ class GpuEngine(Engine):
         self.set(Variables(ONE, 1), [1])
 
     def require_room(self, size: int) -> None:
-        self.device.require_room(size * np.dtype(self.dtype).itemsize)
+        # Assembly binds the most: the values, the faces' coefficients, and the picks among those.
+        values, faces = (share * size * np.dtype(self.dtype).itemsize // 2 for share in (2, 1))
+        arrays = values, faces, 4 * size
+        self.device.require_room([*arrays, 0, 0, 0], sum(arrays))
 
     def allocate(self, size: int, dtype: Precision) -> Any:
         return self.device.buffer(size * np.dtype(dtype).itemsize)

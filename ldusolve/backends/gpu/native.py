@@ -21,6 +21,13 @@ class Dispatch(NamedTuple):
     keep_alive: Any
 
 
+class Piece(NamedTuple):
+    """The first `size` bytes of one of wgpu's buffers."""
+
+    memory: Any
+    size: int
+
+
 class Copy(NamedTuple):
     source: Any
     source_start: int
@@ -30,20 +37,20 @@ class Copy(NamedTuple):
 
 
 def dispatch(
-    device: Any, pipeline: Any, layout: Any, buffers: Mapping[int, Any], groups: int
+    device: Any, pipeline: Any, layout: Any, pieces: Mapping[int, Piece], groups: int, owners: Any
 ) -> Dispatch:
-    """`buffers` go by their binding numbers."""
+    """`pieces` go by their binding numbers. `owners` live as long as the dispatch."""
     entries = ffi.new(
         "WGPUBindGroupEntry[]",
         [
-            {"binding": at, "buffer": each._internal, "size": each.size}
-            for at, each in buffers.items()
+            {"binding": at, "buffer": memory._internal, "size": size}
+            for at, (memory, size) in pieces.items()
         ],
     )
-    fields = {"layout": layout._internal, "entryCount": len(buffers), "entries": entries}
+    fields = {"layout": layout._internal, "entryCount": len(pieces), "entries": entries}
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
     bindings = checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
-    return Dispatch(pipeline._internal, ffi.gc(bindings, _release), groups, (pipeline, buffers))
+    return Dispatch(pipeline._internal, ffi.gc(bindings, _release), groups, (pipeline, owners))
 
 
 def _release(bindings: Any) -> None:
@@ -51,13 +58,20 @@ def _release(bindings: Any) -> None:
         lib.wgpuBindGroupRelease(bindings)
 
 
-def submit(device: Any, dispatches: Iterable[Dispatch] = (), copy: Copy | None = None) -> int:
-    """Queue the copy, then the dispatches. Returns a ticket for `map_buffer`.
+def submit(
+    device: Any,
+    dispatches: Iterable[Dispatch] = (),
+    copy: Copy | None = None,
+    cleared: Iterable[Piece] = (),
+) -> int:
+    """Queue the clearing, the copy, then the dispatches. Returns a ticket for `map_buffer`.
 
     wgpu aborts the process on an invalid submission. Finishing the encoder raises first.
     """
     encoder = lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
     try:
+        for memory, size in cleared:
+            lib.wgpuCommandEncoderClearBuffer(encoder, memory._internal, 0, size)
         if copy:
             source, start, target, *place = copy
             lib.wgpuCommandEncoderCopyBufferToBuffer(
@@ -88,6 +102,12 @@ def _encode(encoder: Any, dispatches: Iterable[Dispatch]) -> None:
         lib.wgpuComputePassEncoderEnd(compute)
     finally:
         lib.wgpuComputePassEncoderRelease(compute)
+
+
+def write(device: Any, memory: Any, offset: int, array: Any) -> None:
+    """Copy a contiguous array, ahead of the next submission."""
+    queue, data = device.queue._internal, ffi.from_buffer(array)
+    checked.wgpuQueueWriteBuffer(queue, memory._internal, offset, data, array.nbytes)
 
 
 _statuses: list[int] = []

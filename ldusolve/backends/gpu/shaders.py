@@ -13,18 +13,49 @@ FOLDER = next(f for f in (_PACKAGE / "kernels", _PACKAGE.parent / "kernels") if 
 _WGSL_TYPES = {np.float32: "f32", np.float64: "f64", np.uint32: "u32"}
 
 
-def source(name: str, aliases: Mapping[str, type[np.number]]) -> str:
-    """The type aliases, the files that the kernel's `// uses:` line names, and the kernel."""
+def source(name: str, aliases: Mapping[str, type[np.number]], split: Mapping[str, int]) -> str:
+    """The type aliases, the files that the kernel's `// uses:` line names, and the kernel.
+
+    `split` gives the number of pieces of each array that has several.
+    """
     kernel = _read(name)
     used = re.findall(r"^// uses: (.*)$", kernel, re.MULTILINE)
     header = [f"alias {alias} = {_WGSL_TYPES[dtype]};" for alias, dtype in aliases.items()]
-    return "\n".join([*header, *map(_read, " ".join(used).split()), kernel])
+    code = "\n".join([*header, *map(_read, " ".join(used).split()), kernel])
+    for array, count in split.items():
+        code = _in_pieces(re.sub(r"//.*", "", code), array, count)
+    return code
 
 
-def bindings(code: str) -> dict[str, int]:
-    """The number of each binding, by its name in the source."""
-    found = re.findall(r"@binding\((\d+)\) var<[^>]*> (\w+)", code)
-    return {name: int(number) for number, name in found}
+def bindings(code: str) -> dict[int, tuple[str, int]]:
+    """For each binding's number, its name in the kernel's source, and which piece it is."""
+    found = re.findall(r"@binding\((\d+)\) var<[^>]*> (\w+?)(?:_piece(\d+))?:", code)
+    return {int(number): (name, int(piece or 0)) for number, name, piece in found}
+
+
+def _in_pieces(code: str, name: str, count: int) -> str:
+    """Binds each piece, and turns each load and store into a call that finds its piece."""
+    declared = re.search(rf"@group.* (var<storage.*>) {name}: array<(.*)>;", code)
+    if not declared:  # the kernel has no use for it
+        return code
+    space, element, first = declared[1], declared[2], max(bindings(code)) + 1
+    pieces = [f"{name}_piece{k}" for k in range(count)]
+    lines = [
+        f"@group(0) @binding({first + k}) {space} {piece}: array<{element}>;"
+        for k, piece in enumerate(pieces)
+    ]
+
+    def search(action: str) -> str:
+        tries = "".join(f"if i < n {{ {action.format(piece)} }} i -= n; " for piece in pieces[:-1])
+        return f"var i = at; let n = arrayLength(&{pieces[0]}); {tries}{action.format(pieces[-1])}"
+
+    lines.append(f"fn load_{name}(at: u32) -> {element} {{ {search('return {}[i];')} }}")
+    if "read_write" in space:
+        stores = search("{}[i] = value; return;")
+        lines.append(f"fn store_{name}(at: u32, value: {element}) {{ {stores} }}")
+    indexed = rf"(?<![\w.]){name}\[((?:[^\[\]]|\[[^\[\]]*\])*)\]"
+    code = re.sub(rf"{indexed} = ([^;]*);", rf"store_{name}(\1, \2);", code)
+    return re.sub(indexed, rf"load_{name}(\1)", code).replace(declared[0], "\n".join(lines))
 
 
 def _read(name: str) -> str:

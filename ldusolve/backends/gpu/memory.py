@@ -1,0 +1,122 @@
+"""A device's buffers. One that no binding could hold lies in several pieces.
+
+Buffers are never destroyed, only dropped, so none can be submitted after its end. Some that were
+dropped are kept for the next solver, because a driver is slow to make them.
+"""
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import wgpu
+
+from ...runtime.errors import BackendError
+from .native import Piece, wait
+
+MAX_KEPT = 512 << 20  # bytes
+MIN_BYTES = 64  # a binding must hold one element at least
+
+_ALIGNMENT = 256
+_Usage = wgpu.BufferUsage
+_USAGE = _Usage.STORAGE | _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    pieces: tuple[Piece, ...]  # of equal size, but for the last
+
+    def spans(
+        self, start: int, count: int, width: int, most: int
+    ) -> Iterator[tuple[Any, int, slice]]:
+        """Cuts `count` elements from `start` on into runs of at most `most` bytes in one piece.
+
+        Each is that piece's memory, the first byte there, and the run's place among the elements.
+        """
+        done = 0
+        while done < count:
+            index, offset = divmod((start + done) * width, self.pieces[0].size)
+            length = min(count - done, min(most, self.pieces[index].size - offset) // width)
+            yield self.pieces[index].memory, offset, slice(done, done + length)
+            done += length
+
+
+class Memory:
+    """Its callers hold the device's lock. Dropping a buffer takes none."""
+
+    def __init__(self, device: Any, name: str) -> None:
+        self._device, self._name, limits = device, name, device.limits
+        most = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
+        self.piece_bytes: int = most - most % _ALIGNMENT
+        self.bindings = limits["max-storage-buffers-per-shader-stage"]
+        self.held = self.peak = self.kept = self.made = 0  # bytes
+        self.uncleared: list[Piece] = []  # to be zeroed before anything else is queued
+        self._kept: dict[int, list[Any]] = {}  # by their sizes, the longest unused first
+
+    def count_pieces(self, size: int) -> int:
+        return -(-size // self.piece_bytes)
+
+    def require_bindings(self, count: int) -> None:
+        if count > self.bindings:
+            raise BackendError(
+                f"the problem is too large for {self._name}: a kernel would bind {count} arrays,"
+                f" but the limit is {self.bindings} of {self.piece_bytes:,} bytes each. Use a CPU"
+                " backend, or gpu-f32 to halve the size"
+            )
+
+    def require_room(self, size: int) -> None:
+        """No driver tells what is free, so ask for it. Memory that is never used costs no time."""
+        if size > MAX_KEPT:
+            asked = [
+                self._make(min(self.piece_bytes, size - start), size)
+                for start in range(0, size, self.piece_bytes)
+            ]
+            del asked
+
+    def buffer(self, size: int, *, cleared: bool = True) -> Buffer:
+        self.require_bindings(self.count_pieces(size := max(size, MIN_BYTES)))
+        starts = range(0, size, self.piece_bytes)
+        sizes = (max(min(self.piece_bytes, size - start), MIN_BYTES) for start in starts)
+        buffer = Buffer(tuple(self._piece(each, size, cleared) for each in sizes))
+        self.held += sum(piece.size for piece in buffer.pieces)
+        self.peak = max(self.peak, self.held)
+        weakref.finalize(buffer, self._keep, buffer.pieces).atexit = False
+        return buffer
+
+    def _piece(self, size: int, whole: int, cleared: bool) -> Piece:
+        # Sizes go in steps of a sixteenth or less, so that a slightly changed mesh fits the last's.
+        step = 1 << max(size.bit_length() - 5, 8)
+        capacity = min(size + -size % step, self.piece_bytes)
+        try:
+            piece = Piece(self._kept[capacity].pop(), size)
+        except (KeyError, IndexError):
+            return Piece(self._make(capacity, whole), size)
+        self.kept -= capacity
+        if cleared:
+            self.uncleared.append(piece)
+        return piece
+
+    def _make(self, size: int, whole: int) -> Any:
+        try:
+            memory = self._device.create_buffer(size=size, usage=_USAGE)
+        except wgpu.GPUError:
+            if not self.kept:
+                raise BackendError(
+                    f"{self._name} is out of memory: no room for {whole:,} more bytes. Close"
+                    " solvers that are no longer needed, or use a CPU backend"
+                ) from None
+            self._kept, self.kept = {}, 0
+            wait(self._device)
+            return self._make(size, whole)
+        self.made += size
+        return memory
+
+    def _keep(self, pieces: tuple[Piece, ...]) -> None:
+        for memory, size in pieces:
+            self.held -= size
+            if memory.size <= MAX_KEPT // 4:
+                self._kept[memory.size] = [*self._kept.pop(memory.size, ()), memory]
+                self.kept += memory.size
+        for size in list(self._kept) if self.kept > MAX_KEPT else ():
+            if self.kept > MAX_KEPT:
+                self.kept -= size * len(self._kept.pop(size, ()))
