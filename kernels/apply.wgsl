@@ -25,17 +25,18 @@ struct Parameters {
 var<workgroup> products: array<Real, GROUP>;
 
 @compute @workgroup_size(GROUP)
-fn main(  // not a `Thread`, which as a whole is not uniform, as a loop with barriers must be
+fn main(
     @builtin(local_invocation_index) lane: u32,
     @builtin(workgroup_id) group: vec3<u32>,
     @builtin(num_workgroups) groups: vec3<u32>,
 ) {
-    if halted.x != 0u { return; }
+    if halted[group.x].x != 0u { return; }
+    own_column = group.x;
     let rows = GROUP / parameters.parts;  // that a workgroup takes at a time
     let part = lane / rows;
     var sums = vec4(Wide(0));
-    let start = parameters.start + group.x * rows;
-    for (var top = start; top < parameters.stop; top += groups.x * rows) {
+    let start = parameters.start + group.y * rows;
+    for (var top = start; top < parameters.stop; top += groups.y * rows) {
         let t = top + lane % rows;
         let row = row_at(min(t, parameters.stop - 1u));
         let i = row.index;
@@ -76,6 +77,6 @@ fn main(  // not a `Thread`, which as a whole is not uniform, as a loop with bar
     }
     if parameters.sums != 0u {
         let total = group_fold(lane, sums);
-        if lane == 0u { partials[parameters.first_partial + group.x] = total; }
+        if lane == 0u { partials[parameters.first_partial + group.y] = total; }
     }
 }

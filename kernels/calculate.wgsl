@@ -16,7 +16,8 @@ const PUT = 5u;
 @group(0) @binding(3) var<storage, read_write> halt: array<u32>;
 
 @compute @workgroup_size(GROUP)
-fn main(@builtin(local_invocation_index) lane: u32) {
+fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group: vec3<u32>) {
+    own_column = group.x;
     let running = halt[0] == 0u;
     let counts = script[0];
     for (var index = 1u; index <= counts.x; index++) {

@@ -29,13 +29,18 @@ fn value_of(factor: Factor) -> Scalar {
 }
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
-    if halted.x != 0u { return; }
+fn main(
+    @builtin(local_invocation_index) lane: u32,
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+) {
+    if halted[group.x].x != 0u { return; }
+    own_column = group.x;
     let own = Real(value_of(parameters.own));
     let alpha = Wide(value_of(parameters.alpha));
     let beta = Wide(value_of(parameters.beta));
     var sums = vec4(Real(0));
-    for (var i = thread.grid.x; i < parameters.size; i += thread.groups.x * GROUP) {
+    for (var i = group.y * GROUP + lane; i < parameters.size; i += groups.y * GROUP) {
         // All loads come before any use, so that they overlap.
         var old = Real(0);
         var terms = vec2(Wide(0));
@@ -53,7 +58,7 @@ fn main(thread: Thread) {
         if parameters.sums != 0u { sums += vec4(result * partners, result * result, abs(result)); }
     }
     if parameters.sums != 0u {
-        let total = group_fold(thread.lane, vec4<Wide>(sums));
-        if thread.lane == 0u { partials[parameters.first_partial + thread.group.x] = total; }
+        let total = group_fold(lane, vec4<Wide>(sums));
+        if lane == 0u { partials[parameters.first_partial + group.y] = total; }
     }
 }

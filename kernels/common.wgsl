@@ -2,8 +2,8 @@
 
 const HEIGHT = 32u;  // rows in a slice
 
-// Nonzero once a run has halted. The iterations queued behind it then do nothing.
-@group(0) @binding(10) var<uniform> halted: vec4<u32>;
+// Nonzero once a column has halted. The iterations queued behind it then do nothing.
+@group(0) @binding(10) var<uniform> halted: array<vec4<u32>, 8>;
 
 // constant * registers[index]
 struct Factor {

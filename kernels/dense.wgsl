@@ -11,13 +11,18 @@ struct Parameters {
 @group(0) @binding(3) var<storage, read_write> out: array<Real>;
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
-    if halted.x != 0u { return; }
-    let row = thread.group.x;
+fn main(
+    @builtin(local_invocation_index) lane: u32,
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+) {
+    if halted[group.x].x != 0u { return; }
+    own_column = group.x;
+    let row = group.y;
     var sums = vec4(Wide(0));
-    for (var column = thread.lane; column < parameters.size; column += GROUP) {
+    for (var column = lane; column < parameters.size; column += GROUP) {
         sums.x += matrix[column * parameters.size + row] * Wide(b[column]);
     }
-    let total = group_fold(thread.lane, sums);
-    if thread.lane == 0u { out[row] = Real(total.x); }
+    let total = group_fold(lane, sums);
+    if lane == 0u { out[row] = Real(total.x); }
 }

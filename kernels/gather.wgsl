@@ -35,9 +35,14 @@ fn segment_sum(segment: u32) -> Real {
 }
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
-    if halted.x != 0u { return; }
-    for (var i = thread.grid.x; i < parameters.size; i += thread.groups.x * GROUP) {
+fn main(
+    @builtin(local_invocation_index) lane: u32,
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+) {
+    if halted[group.x].x != 0u { return; }
+    own_column = group.x;
+    for (var i = group.y * GROUP + lane; i < parameters.size; i += groups.y * GROUP) {
         var scale = Real(0);
         if parameters.weighs != 0u { scale = weight[i]; }
         var total: Real;

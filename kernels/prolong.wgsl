@@ -15,11 +15,16 @@ struct Parameters {
 @group(0) @binding(5) var<storage, read_write> out: array<Real>;
 
 @compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
-    if halted.x != 0u { return; }
+fn main(
+    @builtin(local_invocation_index) lane: u32,
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+) {
+    if halted[group.x].x != 0u { return; }
+    own_column = group.x;
     let alpha = Real(Scalar(parameters.alpha.constant) * registers[parameters.alpha.index]);
     let beta = Real(Scalar(parameters.beta.constant) * registers[parameters.beta.index]);
-    for (var i = thread.grid.x; i < parameters.size; i += thread.groups.x * GROUP) {
+    for (var i = group.y * GROUP + lane; i < parameters.size; i += groups.y * GROUP) {
         let parent = parents[i];
         let old = out[i];
         var second = Real(0);

@@ -6,6 +6,11 @@
 
 const GROUP = 256u;  // threads in a workgroup
 
+// A kernel that can run on several columns takes its column from the workgroup's x, so that those
+// which read the same rows run together. The host then moves each index to this column's part.
+var<private> own_column: u32;
+
+// As a whole this is not uniform, so no branch around a barrier may depend on it.
 struct Thread {
     @builtin(global_invocation_id) grid: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,

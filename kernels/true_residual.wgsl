@@ -19,7 +19,7 @@ struct Parameters {
 
 @compute @workgroup_size(GROUP)
 fn main(thread: Thread) {
-    if halted.x != 0u { return; }
+    if halted[0].x != 0u { return; }
     let mean = registers[parameters.mean];
     var norms = vec4(Real(0));
     var scaled = vec4(Real(0));

@@ -12,7 +12,7 @@ struct Parameters {
 
 @compute @workgroup_size(GROUP)
 fn main(thread: Thread) {
-    if halted.x != 0u { return; }
+    if halted[0].x != 0u { return; }
     for (var t = thread.grid.x; t < parameters.threads; t += thread.groups.x * GROUP) {
         let row = row_at(t);
         var diagonal = values[row.index];

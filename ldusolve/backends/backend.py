@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from ..matrix.ldu import MatrixLike, as_matrix
 from ..matrix.snapshot import RowScanner
-from ..program.engine import Engine, Program, Variables
+from ..program.engine import Engine, Program
 from ..program.operations import ZERO, Apply, Combine, Matrix, Operation, Sums, Term, Vector
+from ..program.registers import Variables
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude
 from ..runtime.inputs import Floats

@@ -15,10 +15,10 @@ import numpy as np
 
 from ..matrix.halo import Halo
 from ..program import operations as ops
-from ..program.engine import Engine, Variables
+from ..program.engine import Engine
 from ..program.layout import first_ghost
 from ..program.operations import ONE, REGISTERS, SLOTS, WAITING, Precision, Sums, Vector
-from ..program.registers import registers_of
+from ..program.registers import Variables, registers_of
 from ..program.split import is_split, sums_of
 from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import Ranks

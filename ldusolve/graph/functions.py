@@ -93,7 +93,7 @@ def segmented_reduce(
     else:
         raise ValueError("columns and x go together, and combine needs both")
     if out is not None:
-        inputs.require_output(out, len(offsets) - 1, values.dtype)
+        inputs.require_output(out, (len(offsets) - 1,), values.dtype)
         arguments.values("out", out)
     if how is not Combine.ALONE:
         arguments.require_defined(values, how, columns, x)

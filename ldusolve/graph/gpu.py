@@ -202,7 +202,7 @@ class GpuKernels(Kernels):
         if kernel == "peaks":  # it folds keys, and doubles.wgsl still wants a float
             aliases["Real"] = np.float32
         parameters = self._device.hold(pack(*words))
-        return self._device.bind(kernel, aliases, groups, parameters=parameters, **buffers)
+        return self._device.bind(kernel, aliases, (groups, 1), parameters=parameters, **buffers)
 
     def _job(
         self, dispatches: list[Dispatch], out: Any, size: int, dtype: type[np.number]

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ..program.recorder import Recorder
+from ..program.registers import Variables
 from .method import Norm, Recurrence
+from .monitor import IterationControl
 
 
 class BiCGStab(Recurrence):
@@ -13,7 +15,9 @@ class BiCGStab(Recurrence):
         self.shadow, self.p, self.v, self.z, self.t = self.workspace(5)
         self.scalars = self.engine.variables(3)
         self.epsilon, self.rho, self.resolution = (self.scalars[index] for index in range(3))
-        self.engine.set(self.scalars, [float(np.finfo(self.engine.dtype).eps)])
+
+    def constants(self, control: IterationControl) -> tuple[Variables, list[float]]:
+        return self.scalars, [float(np.finfo(self.engine.dtype).eps)]
 
     def start(self, k: Recorder) -> None:
         k.clear(self.x)

@@ -1,8 +1,9 @@
 """Conjugate gradients (Hestenes and Stiefel, 1952), for symmetric matrices of either sign."""
 
 from ..program.recorder import Recorder
+from ..program.registers import Variables
 from .method import Norm, Recurrence
-from .monitor import Ending, IterationControl
+from .monitor import IterationControl
 
 
 class ConjugateGradients(Recurrence):
@@ -13,10 +14,9 @@ class ConjugateGradients(Recurrence):
         self.last = self.engine.variables(2)  # the last iteration's rho and curvature
         self.least_step = self.engine.variables(1)
 
-    def solve(self, control: IterationControl) -> Ending:
+    def constants(self, control: IterationControl) -> tuple[Variables, list[float]]:
         # A step against the direction shows that the matrix, or M, is indefinite.
-        self.engine.set(self.least_step, [0 if control.definite else -1e38])
-        return super().solve(control)
+        return self.least_step, [0 if control.definite else -1e38]
 
     def start(self, k: Recorder) -> None:
         for vector in self.x, self.p, self.q:

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from ..preconditioners import Preconditioner
+from ..program.columns import Columns
 from ..program.engine import Program
 from ..program.operations import Vector
 from ..program.recorder import Recorder, Scalar
+from ..program.registers import Variables
 from .monitor import Ending, IterationControl, Monitor
 
 Norm = Callable[[Recorder, Vector], Scalar]
@@ -57,6 +59,11 @@ class Recurrence(Method):
         self.monitor = Monitor(self.engine, x.size)
         self._start = self.engine.record(self.start)
         self._steps: dict[str, Program] = {}
+        self._across: dict[str, tuple[Program, Program]] = {}  # a start and a step for columns
+
+    @abstractmethod
+    def constants(self, control: IterationControl) -> tuple[Variables, list[float]]:
+        """Variables to set before a pass, and their values."""
 
     @abstractmethod
     def start(self, k: Recorder) -> None: ...
@@ -68,8 +75,23 @@ class Recurrence(Method):
         if control.norm not in self._steps:
             step = partial(self.step, norm=NORMS[control.norm])
             self._steps[control.norm] = self.engine.record(step)
+        self.engine.set(*self.constants(control))
         self.engine.run(self._start)
         return self.monitor.iterate(self._steps[control.norm], control)
 
+    def solve_columns(
+        self, columns: Columns, controls: dict[int, IterationControl]
+    ) -> dict[int, Ending]:
+        """A pass in each of these columns, whose `r` is stashed. They share a norm."""
+        if (norm := next(iter(controls.values())).norm) not in self._across:
+            step = partial(self.step, norm=NORMS[norm])
+            self._across[norm] = columns.record(self.start), columns.record(step)
+        for column, control in controls.items():
+            variables, values = self.constants(control)
+            columns.set(variables, column, values)
+        columns.run(self._across[norm][0], list(controls))
+        return self.monitor.iterate_columns(columns, self._across[norm][1], controls)
+
     def forget_programs(self) -> None:
         self._steps.clear()
+        self._across.clear()

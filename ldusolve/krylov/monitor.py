@@ -8,8 +8,10 @@ from enum import Enum
 
 import numpy as np
 
+from ..program.columns import Columns
 from ..program.engine import Engine, Program
 from ..program.recorder import Recorder, Scalar
+from ..runtime.inputs import Floats
 
 DIVERGENCE = 1e12  # the growth of the residual at which an iteration is given up
 
@@ -81,6 +83,11 @@ class IterationControl:
         return self.horizon < math.inf and math.log(best / self.target) > rate * allowed
 
 
+def _opening(control: IterationControl) -> list[float]:
+    """The state in which a batch of iterations begins."""
+    return [control.present_target, DIVERGENCE * control.initial, 0, 0]
+
+
 class Monitor:
     """The residuals and the stopping test stay on the engine.
 
@@ -113,29 +120,51 @@ class Monitor:
         engine, ending = self._engine, None
         while ending is None:
             started = time.perf_counter()
-            engine.set(self._state, [control.present_target, DIVERGENCE * control.initial, 0, 0])
-            engine.run(step, self._batch(control))
+            engine.set(self._state, _opening(control))
+            engine.run(step, self._batch([control]))
             state = engine.get(self._state)
-            count = int(state[_COUNT])
-            self._seconds = (time.perf_counter() - started) / count
-            ending = control.extend(state[_LOG + 1 : _LOG + 1 + count].tolist())
-            if state[_HALTED] and ending in (None, Ending.STALLED, Ending.SLOW):
-                ending = Ending.BREAKDOWN
+            self._seconds = (time.perf_counter() - started) / int(state[_COUNT])
+            ending = self._hear(control, state)
+        return ending
+
+    def iterate_columns(
+        self, columns: Columns, step: Program, controls: dict[int, IterationControl]
+    ) -> dict[int, Ending]:
+        """The same for several columns, each of which stops by itself."""
+        endings: dict[int, Ending] = {}
+        while going := {column: each for column, each in controls.items() if column not in endings}:
+            started = time.perf_counter()
+            for column, control in going.items():
+                columns.set(self._state, column, _opening(control))
+            columns.run(step, list(going), self._batch(list(going.values())))
+            states = columns.get(self._state)
+            self._seconds = (time.perf_counter() - started) / states[list(going), _COUNT].max()
+            for column, control in going.items():
+                if ending := self._hear(control, states[column]):
+                    endings[column] = ending
+        return endings
+
+    def _hear(self, control: IterationControl, state: Floats) -> Ending | None:
+        ending = control.extend(state[_LOG + 1 : _LOG + 1 + int(state[_COUNT])].tolist())
+        if state[_HALTED] and ending in (None, Ending.STALLED, Ending.SLOW):
+            ending = Ending.BREAKDOWN
         if ending is Ending.REACHED and control.residuals[-1] > 0:
             self._rate = math.log(control.initial / control.residuals[-1]) / len(control.residuals)
         return ending
 
-    def _batch(self, control: IterationControl) -> int:
+    def _batch(self, controls: list[IterationControl]) -> int:
         """How many iterations to run before the next readback. It never changes a result."""
-        done = len(control.residuals)
-        room = min(control.most - done, _WINDOW - done % _WINDOW)
-        if done + 1 < control.least:
-            room = min(room, control.least - done - 1)
+        room = min(map(self._room, controls))
+        if self._engine.queues:
+            room = min(room, max(map(self._expected, controls)))
+        return max(1, min(room, int(_BATCH_SECONDS / self._seconds)))
+
+    def _room(self, control: IterationControl) -> int:
         if control.stepwise or (control.report and not self._engine.queues):
             return 1
-        if self._engine.queues:
-            room = min(room, self._expected(control))
-        return max(1, min(room, int(_BATCH_SECONDS / self._seconds)))
+        done = len(control.residuals)
+        room = min(control.most - done, _WINDOW - done % _WINDOW)
+        return min(room, control.least - done - 1) if done + 1 < control.least else room
 
     def _expected(self, control: IterationControl) -> int:
         """A guess at the iterations to go, from the recent rate or from the last solve's."""

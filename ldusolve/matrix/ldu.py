@@ -142,6 +142,11 @@ class LduMatrix:
         return self._lower
 
     @property
+    def T(self) -> LduMatrix:
+        """The transpose: a view on the same topology, with `upper` and `lower` swapped."""
+        return on_topology(self._topology, self._diag, self._lower, self._upper, self._epsilon)
+
+    @property
     def is_symmetric(self) -> bool:
         """Whether the present values are symmetric, to 1e-12 or to the rounding of their type."""
         if self._lower is self._upper:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..matrix.snapshot import Snapshot
 from ..program.engine import Engine
 from ..program.operations import Matrix
@@ -20,7 +22,8 @@ def build_hierarchy(
     coarse = []
     for parents, pattern, halo in coarsen(snapshot, engine.team):
         fine, placed = placed, lay_out(pattern, halo, engine)
-        coarse.append(CoarseLevel(engine, placed.layout, Transfer(engine, fine, placed, parents)))
+        matrix = engine.matrix(placed.layout, np.float32)
+        coarse.append(CoarseLevel(engine, matrix, Transfer(engine, fine, placed, parents)))
     is_small = coarse and coarse[-1].n_cells <= coarsest_size(finest.n_cells)
     return Hierarchy(engine, finest, coarse, placed if is_small else None)
 
@@ -51,11 +54,14 @@ class Hierarchy:
     def transposed(self, matrix: Matrix) -> "Hierarchy":
         """The levels of the finest matrix's transpose, with these aggregates and weights."""
         engine, finest = self.engine, Level(self.engine, matrix, self.levels[0].weight)
-        coarse = [
-            CoarseLevel(engine, level.matrix.layout, level.transfer, level.weight)
-            for level in self.coarse
-        ]
+        coarse = [level.twin(engine, level.weight) for level in self.coarse]
         return Hierarchy(engine, finest, coarse, self._inverted, transposes=self)
+
+    def lend(self, finest: Level) -> "Hierarchy":
+        """Levels with these aggregates, for another matrix of the same pattern."""
+        engine = finest.engine
+        coarse = [level.twin(engine) for level in self.coarse]
+        return Hierarchy(engine, finest, coarse, self._inverted)
 
     def refresh(self) -> None:
         """Follow the finest level's coefficients, with the aggregates as they are."""

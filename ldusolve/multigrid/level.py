@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..program.engine import Engine
-from ..program.layout import Layout
 from ..program.operations import Matrix, Vector
 from .transfer import Transfer
 
@@ -12,7 +11,7 @@ class Level:
     """A matrix, with the smoother's weights and its two iterates."""
 
     def __init__(self, engine: Engine, matrix: Matrix, weight: Vector | None = None) -> None:
-        self.matrix, halo = matrix, matrix.layout.halo
+        self.engine, self.matrix, halo = engine, matrix, matrix.layout.halo
         self.weight = weight or engine.vector_for(matrix, np.float32)
         self.x, self.spare = (engine.vector_for(matrix, np.float32) for _ in range(2))
         self.n_cells = halo.total  # on all ranks, like the entries
@@ -23,8 +22,13 @@ class CoarseLevel(Level):
     """It gets `b` from the level above, through `transfer`, and answers with `correction`."""
 
     def __init__(
-        self, engine: Engine, layout: Layout, transfer: Transfer, weight: Vector | None = None
+        self, engine: Engine, matrix: Matrix, transfer: Transfer, weight: Vector | None = None
     ) -> None:
-        super().__init__(engine, engine.matrix(layout, np.float32), weight)
+        super().__init__(engine, matrix, weight)
         self.transfer = transfer
         self.b, self.correction = (engine.vector_for(self.matrix, np.float32) for _ in range(2))
+
+    def twin(self, engine: Engine, weight: Vector | None = None) -> "CoarseLevel":
+        """A level with this pattern and transfer, and values of its own."""
+        matrix = engine.matrix(self.matrix.layout, np.float32, self.matrix.pattern)
+        return CoarseLevel(engine, matrix, self.transfer, weight)

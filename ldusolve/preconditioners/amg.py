@@ -69,6 +69,34 @@ class Multigrid(Preconditioner):
         return self._cycle.hierarchy.describe()
 
 
+class BorrowedMultigrid(Preconditioner):
+    """It has another's aggregates, and is refreshed after that one."""
+
+    def __init__(self, stored: StoredMatrix, lender: Multigrid) -> None:
+        super().__init__(stored)
+        self.dtype, self.varies, self._lender = np.float32, True, lender
+        self._narrow = NarrowCopy(stored)
+        self._finest = Level(self.engine, self._narrow.matrix)
+        self._followed: Cycle | None = None
+
+    @property
+    def is_stale(self) -> bool:
+        return self._followed is not self._lender._cycle
+
+    def refresh(self, snapshot: Snapshot) -> bool:
+        self._narrow.load(snapshot)
+        if is_new := self.is_stale:
+            assert self._lender._cycle
+            hierarchy = self._lender._cycle.hierarchy.lend(self._finest)
+            self._cycle = Cycle(hierarchy, symmetric=self._lender._symmetric, linear=False)
+            self._followed = self._lender._cycle
+        self._cycle.hierarchy.refresh()
+        return is_new
+
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        self._cycle.apply(k, z, r)
+
+
 class _Transposed(Preconditioner):
     """The transpose of a V-cycle is the one on `Aᵀ` with the same aggregates and weights."""
 

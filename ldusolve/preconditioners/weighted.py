@@ -6,8 +6,10 @@ null vector. So the cycle runs on `WA`, which is symmetric if `A` came from a sy
 
 from ..matrix.ldu import LduMatrix, epsilon_of, on_topology
 from ..matrix.snapshot import RowScanner, Snapshot
+from ..matrix.topology import Coefficients
 from ..program.operations import Vector
 from ..program.recorder import Recorder
+from ..runtime.inputs import Floats
 from ..storage.stored import StoredMatrix
 from .amg import Multigrid
 
@@ -21,7 +23,9 @@ class WeightedMultigrid(Multigrid):
 
     def refresh(self, snapshot: Snapshot) -> bool:
         assert snapshot.row_weights is not None
-        weighted = self._scanner.scan(_weighted(snapshot))
+        weighted = self._scanner.scan(
+            weigh_rows(snapshot.matrix, snapshot.coefficients, snapshot.row_weights)
+        )
         self.stored.load(weighted, weighted.scale)
         self.engine.write(
             self._weights, snapshot.row_weights, scale=weighted.scale / snapshot.scale
@@ -33,12 +37,9 @@ class WeightedMultigrid(Multigrid):
         super().apply(k, z, self._weighted)
 
 
-def _weighted(snapshot: Snapshot) -> LduMatrix:
-    topology, (diag, upper, lower) = snapshot.topology, snapshot.coefficients
-    assert snapshot.row_weights is not None
-    weights = topology.halo.extend(snapshot.row_weights)
+def weigh_rows(A: LduMatrix, coefficients: Coefficients, own_weights: Floats) -> LduMatrix:
+    topology, (diag, upper, lower) = A.topology, coefficients
+    weights = topology.halo.extend(own_weights)
     sides = weights[topology.owner] * upper, weights[topology.neighbour] * lower
     topology.unfold(*sides)
-    return on_topology(
-        topology, snapshot.row_weights * diag, *sides, 2 * epsilon_of(snapshot.matrix)
-    )
+    return on_topology(topology, own_weights * diag, *sides, 2 * epsilon_of(A))

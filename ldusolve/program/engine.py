@@ -5,8 +5,7 @@ operations in `operations`, bound once to their arguments and replayed many time
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence, Sized
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,27 +13,13 @@ import numpy as np
 from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import ALONE, Ranks
 from ..runtime.team import Team
+from .columns import Columns
 from .layout import Layout, first_ghost
 from .operations import FIRST_TEMPORARY, ONE, Matrix, Operation, Precision, Vector, require
 from .recorder import Recorder
+from .registers import Variables
 
 Program: TypeAlias = Any  # the engine's own
-
-
-@dataclass(frozen=True)
-class Variables:
-    """Consecutive registers, which keep their values from one program to the next."""
-
-    first: int
-    count: int
-
-    def __getitem__(self, index: int) -> int:
-        return range(self.first, self.first + self.count)[index]
-
-    def first_for(self, values: Sized) -> int:
-        """Where these values go, if the variables can hold them."""
-        require(len(values) <= self.count, "there are more values than variables")
-        return self.first
 
 
 class Engine(ABC):
@@ -87,6 +72,10 @@ class Engine(ABC):
 
     def require_room(self, size: int) -> None:  # noqa: B027
         """Raise `BackendError` if there is clearly no room for a matrix of `size` entries."""
+
+    def columns(self, size: int) -> Columns | None:
+        """A new way to run programs on several columns, if there is one for vectors this long."""
+        return None
 
     def vector(self, size: int, dtype: Precision | None = None) -> Vector:
         dtype = dtype or self.dtype

@@ -4,7 +4,8 @@ A K-cycle doubles its scalars with every level, but only a few for each level ar
 The recorder numbers them from `FIRST_TEMPORARY` on, in blocks that hold an operation's four sums.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
 
 from .operations import (
     FIRST_TEMPORARY,
@@ -18,6 +19,22 @@ from .operations import (
 )
 
 BLOCK = 4
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Consecutive registers, which keep their values from one program to the next."""
+
+    first: int
+    count: int
+
+    def __getitem__(self, index: int) -> int:
+        return range(self.first, self.first + self.count)[index]
+
+    def first_for(self, values: Sized) -> int:
+        """Where these values go, if the variables can hold them."""
+        require(len(values) <= self.count, "there are more values than variables")
+        return self.first
 
 
 def reuse_registers(operations: Sequence[Operation]) -> None:

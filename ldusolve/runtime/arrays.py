@@ -8,6 +8,13 @@ from .jit import Ranged
 from .team import Team
 
 _BLOCK = 16384
+_CACHE_LINE = 64
+
+
+def aligned_zeros(size: int, dtype: type[np.floating]) -> Floats:
+    memory = np.zeros(size + _CACHE_LINE, dtype)
+    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    return memory[start : start + size]
 
 
 def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> None:

@@ -81,11 +81,11 @@ def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -
     return array.astype(np.uint32)
 
 
-def require_output(out: object, size: int, dtype: DTypeLike = np.float64) -> None:
+def require_output(out: object, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> None:
     dtype = np.dtype(dtype)
-    fits = isinstance(out, np.ndarray) and out.dtype == dtype and out.shape == (size,)
+    fits = isinstance(out, np.ndarray) and out.dtype == dtype and out.shape == shape
     if not (fits and np.asarray(out).flags.writeable):
-        raise ValueError(f"out must be a writable {dtype} array of shape ({size},)")
+        raise ValueError(f"out must be a writable {dtype} array of shape {shape}")
 
 
 def require_finite(name: str, array: NDArray[Any]) -> None:
@@ -113,6 +113,11 @@ def require_count(name: str, value: object, least: int = 0, most: float = np.inf
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     if int(value) > most:
         raise ValueError(f"{name} is {value}, but the limit is {most}")
+
+
+def require_callback(value: object) -> None:
+    if value is not None and not callable(value):
+        raise ValueError(f"callback must be callable, not {value!r}")
 
 
 def require_tolerance(name: str, value: object) -> None:

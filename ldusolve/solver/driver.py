@@ -1,11 +1,13 @@
 """One solve, from the caller's arrays to a `Solution`."""
 
+from typing import cast
+
 import numpy as np
 
 from ..runtime.inputs import Floats
 from .equation import Equation, Norms, ResidualNorms
 from .recycling import Recycler
-from .refinement import Refinement
+from .refinement import Passes, Refinement
 from .regions import Regions
 from .solution import SUCCESSES, Solution, Status
 from .stopping import Criteria, Decision, StoppingTest
@@ -18,7 +20,19 @@ def drive(
     workspace: Workspace, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats
 ) -> Solution:
     require_whole(workspace.is_whole)
-    equation = workspace.equation
+    passes = solving(workspace, workspace.equation, criteria, b, x0, out)
+    try:
+        control = next(passes)
+        while True:
+            control = passes.send(workspace.run_method(control)) if control else next(passes)
+    except StopIteration as end:
+        return cast(Solution, end.value)
+
+
+def solving(
+    workspace: Workspace, equation: Equation, criteria: Criteria, b: Floats, x0: Floats | None,
+    out: Floats,
+) -> Passes[Solution]:  # fmt: skip
     regions = equation.regions
     if workspace.ladder.has_given_up:
         workspace.move_to(range(len(workspace.ladder.rungs)))
@@ -26,8 +40,8 @@ def drive(
     test = StoppingTest(criteria, equation, first)
     if equation.scaling.loses_b and test.tolerance < Norms.UNDERFLOW:
         raise ValueError("b is lost in float64 beside A x0, which is far larger: start from zero")
-    refinement = Refinement(workspace, test, first)
-    recycler = _recycle(workspace.recycler, refinement)
+    refinement = Refinement(workspace, equation, test, first)
+    recycler = _recycle(workspace.recycler if criteria.recycles else None, refinement)
     start = test.norm(refinement.true.residual)
 
     if equation.b_is_zero:
@@ -35,9 +49,9 @@ def drive(
         refinement.true = equation.true_residual()
         decision = test.decide_zero_source(refinement.true)
     elif regions:
-        decision = _solve_floating(refinement, regions, b)
+        decision = yield from _solve_floating(refinement, regions, b)
     else:
-        decision = refinement.run(test.tolerance)
+        decision = yield from refinement.run(test.tolerance)
 
     equation.read_x(out)
     solution = _solution(refinement, decision, out)
@@ -46,7 +60,10 @@ def drive(
         recycler.remember()
     if solution.iterations and solution.final_residual and decision is not Decision.UNBALANCED:
         final = test.norm(refinement.true.residual)
-        workspace.observe(solution.iterations, test.norm(first.residual) / final, start / final)
+        workspace.preconditioner.observe(solution.iterations, start / final)
+        if workspace.recycler and criteria.recycles:
+            reduction = test.norm(first.residual) / final
+            workspace.recycler.observe(solution.iterations, reduction, start / final)
     return solution
 
 
@@ -65,9 +82,9 @@ def _recycle(recycler: Recycler | None, refinement: Refinement) -> Recycler | No
     return recycler
 
 
-def _solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Decision:
+def _solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passes[Decision]:
     """No `x` removes a source's imbalance. If that alone is too much, solve without it."""
-    equation, test = refinement.workspace.equation, refinement.test
+    equation, test = refinement.equation, refinement.test
     excess = regions.imbalance(b)
     sums = regions.sums(np.abs(scaled := excess * equation.scaling.of_b))
     norms = Norms.of(regions.sums(scaled**2).sum(), sums.sum())
@@ -75,14 +92,12 @@ def _solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Deci
     # Uneven rows would gather it in the largest of them.
     leftover = imbalance * (1 if regions.rows is None else regions.sizes.max() ** 0.5)
     if is_idle or (leftover <= test.tolerance and not _hides(equation, test, scaled, norms)):
-        return refinement.run(max(0.0, test.tolerance - leftover))
+        return (yield from refinement.run(max(0.0, test.tolerance - leftover)))
 
     equation.load_b(b - excess)
     refinement.true = equation.true_residual()
-    balanced, left = (
-        refinement.run(max(test.tolerance - imbalance, 0) or test.tolerance),
-        refinement.true,
-    )
+    balanced = yield from refinement.run(max(test.tolerance - imbalance, 0) or test.tolerance)
+    left = refinement.true
     equation.load_b(b)
     refinement.true = equation.true_residual()
 

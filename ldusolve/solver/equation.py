@@ -127,6 +127,18 @@ class Equation:
         if before != (self._projector, self._settler):
             self._record()
 
+    def follow(self, other: "Equation") -> None:
+        """Take over all that another on the same stored matrix knows of it."""
+        self.scaling, self.epsilon, self.hazards = other.scaling, other.epsilon, other.hazards
+        self.regions, self.penalty = other.regions, other.penalty
+        if (self._projector, self._settler) != (other._projector, other._settler):
+            self._projector, self._settler = other._projector, other._settler
+            self._record()
+
+    def twin(self) -> "Equation":
+        """For another `b` and `x`. It must `follow` this one."""
+        return Equation(self.stored, self._solve)
+
     def _record(self) -> None:
         self._residual_of_x = self.engine.record(partial(self._true_residual, x=self.x))
         self._try = self.engine.record(self._correct)

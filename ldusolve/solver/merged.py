@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -24,11 +24,13 @@ from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..runtime.ranks import ALONE, T
 from ..runtime.team import Team
+from .batch import Task
 from .choice import needs_diagonal
-from .driver import drive, require_whole
+from .driver import require_whole
+from .local import Local
 from .solution import Solution
 from .stopping import Criteria
-from .workspace import Options, Workspace
+from .workspace import Options
 
 if TYPE_CHECKING:
     from ..runtime.group import Group
@@ -80,7 +82,7 @@ class _Failure(NamedTuple):
 
 
 class Merged:
-    """It stands in for a `Workspace`, which only the leaders have."""
+    """It stands in for a `Local`, which only the leaders have."""
 
     def __init__(
         self, part: Unjoined, options: Options, backend: str | Backend, group: Group
@@ -98,7 +100,7 @@ class Merged:
             local = for_group(backend, self._world.seat, len(group.members))
             logger.info("%d ranks share %s, and solve as one", len(group.members), local)
             spanning = local if group.leaders is ALONE else distribute(local, group.leaders)
-            self.workspace = Workspace(matrix.whole(part.epsilon), options, spanning)
+            self.workspace = Local(matrix.whole(part.epsilon), options, spanning)
             return self.workspace.describe()
 
         self._description = self._lead(set_up, lambda: self._scan(part))
@@ -139,7 +141,7 @@ class Merged:
         def solve() -> Solution:
             guess = None if x0 is None else inputs.frozen(self._x)
             arguments = replace(criteria, callback=relay), inputs.frozen(self._b), guess, self._x
-            return replace(drive(self.workspace, *arguments), x=np.empty(0))
+            return replace(self.workspace.drive(*arguments), x=np.empty(0))
 
         def check() -> None:
             inputs.require_finite("b", b)
@@ -148,6 +150,9 @@ class Merged:
         solution = self._lead(solve, check, criteria.callback)
         out[:] = self._x[cells]
         return replace(solution, x=out)
+
+    def drive_many(self, tasks: Iterable[Task], *, transpose: bool) -> Iterator[Solution]:
+        return (self.drive(*task) for task in tasks)
 
     def _relay(self, criteria: Criteria) -> Callable[[int, float], None]:
         """The leaders' callback, which wakes all ranks for theirs."""

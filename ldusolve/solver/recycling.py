@@ -4,6 +4,7 @@ Time steps resemble each other, so the next correction lies near the span of the
 Galerkin step `Dc`, with `DᵀAD c = Dᵀr`, is the best in that span for a definite matrix.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -84,8 +85,9 @@ class Recycler:
         if not self._symmetric:  # then a column does not give its row
             self._outdate_all()
 
-    def observe(self, unaided: float) -> None:
-        """Hear how many iterations a solve would have taken from the caller's guess."""
+    def observe(self, iterations: int, reduction: float, by_iterating: float) -> None:
+        """Hear by what factor a solve reduced the residual: in all, and after any recycling."""
+        unaided = iterations * (math.log(max(reduction, 2)) / math.log(max(by_iterating, 2)))
         self._usual += (unaided - self._usual) / 4
 
     def _run(self, name: str, *arguments: int) -> None:

@@ -3,15 +3,20 @@
 A pass is one run of a Krylov method, for a correction to `x`. Usually one is enough. Further
 ones are iterative refinement: they restart a method that broke down, and carry a float32 engine
 to a float64 answer.
+
+The loop yields each pass for its caller to run, who can so run those of several columns together.
 """
 
 import math
+from collections.abc import Generator
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from ..krylov.monitor import Ending, IterationControl
 from ..runtime.log import logger
-from .equation import ResidualNorms
+from .equation import Equation, ResidualNorms
+from .ladder import Rung
 from .scaling import Scaling
 from .solution import SUCCESSES
 from .stopping import Decision, Pass, StoppingTest, idle_passes
@@ -22,15 +27,21 @@ _TIGHTENING = 0.03  # by which a pass aims lower, where the last one's aim was n
 _PROGRESS = 0.7  # a pass has progressed if it leaves less than this share of the best residual
 _SETBACK = 1e3  # by which an unfinished pass may raise the residual and still be kept
 
+T = TypeVar("T")
+# Yields a pass to run, and hears how it ended. Or yields None, before it changes the ladder's rung.
+Passes: TypeAlias = Generator[IterationControl | None, Ending, T]
+
 
 class Refinement:
     """Improves the equation's `x`, whose true residual is always `self.true`."""
 
-    def __init__(self, workspace: Workspace, test: StoppingTest, first: ResidualNorms) -> None:
+    def __init__(
+        self, workspace: Workspace, equation: Equation, test: StoppingTest, first: ResidualNorms
+    ) -> None:
         self.workspace, self.test, self.true = workspace, test, first
         self.history = [test.reported(test.norm(first.residual))]
         self.remarks = list(workspace.ladder.passed_over)
-        self._equation, self._criteria = workspace.equation, test.criteria
+        self.equation, self._criteria = equation, test.criteria
         self._best = self._measures(first)
         self._saved: float | None = None  # the residual of an earlier x, while that is the best
 
@@ -43,9 +54,9 @@ class Refinement:
         """Whether the caller's guess leaves anything to do."""
         test = self.test
         decision = test.decide(self.true, 0, [], test.tolerance, has_fallback=False)
-        return decision is Decision.ITERATE and not self._equation.b_is_zero
+        return decision is Decision.ITERATE and not self.equation.b_is_zero
 
-    def run(self, target: float) -> Decision:
+    def run(self, target: float) -> Passes[Decision]:
         """Iterate until the test gives a status. `target` is for the reducible residual."""
         self._begin_rung(target)
         is_indefinite = False
@@ -63,7 +74,8 @@ class Refinement:
                 return decision
             if decision is Decision.FALL_BACK:
                 self._end_rung(goes_back=True)
-                self._climb(above)
+                yield None
+                self._climb(rung, above)
                 self._begin_rung(target)
                 continue
             if self._passes:
@@ -71,12 +83,13 @@ class Refinement:
                     "%s restarts after %d iterations, from a true residual of %.3g: %s",
                     rung.method, self.iterations, self.history[-1], self._passes[-1].ending.value,
                 )  # fmt: skip
-            scale = Scaling.of_pass(self.true.reducible.l1, self._equation.halo.total)
-            self._passes.append(self._take_correction(self._run_pass(scale), scale))
+            scale = Scaling.of_pass(self.true.reducible.l1, self.equation.halo.total)
+            ending = yield from self._run_pass(scale)
+            self._passes.append(self._take_correction(ending, scale))
 
     def try_guess(self) -> None:
         """Take the equation's `correction` before the first pass, unless it makes things worse."""
-        trial = self._equation.try_correction(1.0)
+        trial = self.equation.try_correction(1.0)
         self._keep_or_drop(trial, trial.is_finite and self._is_below(trial, 1.0))
 
     @property
@@ -95,12 +108,12 @@ class Refinement:
     def _end_rung(self, *, goes_back: bool) -> None:
         """Go back to the best `x`, if asked to."""
         if goes_back and self._saved is not None:
-            self._equation.restore_x()
-            self.true = self._equation.true_residual()
+            self.equation.restore_x()
+            self.true = self.equation.true_residual()
         self._saved = None
 
-    def _climb(self, heights: list[int]) -> None:
-        workspace, failed = self.workspace, self.workspace.ladder.rung
+    def _climb(self, failed: Rung, heights: list[int]) -> None:
+        workspace = self.workspace
         workspace.move_to(heights)
         self.remarks += workspace.ladder.passed_over
         rung = workspace.ladder.rung
@@ -109,7 +122,7 @@ class Refinement:
         self.remarks.append(f"{old} failed after {self.iterations} iterations, so {new} went on.")
         logger.info(self.remarks[-1])
 
-    def _run_pass(self, scale: float) -> Ending:
+    def _run_pass(self, scale: float) -> Passes[Ending]:
         """Leave a correction in the equation, and log the method's residuals but its last.
 
         A pass that reaches the target lowers it for the next.
@@ -140,8 +153,8 @@ class Refinement:
             report=log if criteria.callback or criteria.watch else None,
             stepwise=criteria.watch is not None,
         )
-        self._equation.scale_residual(scale)
-        ending = self.workspace.run_method(control)
+        self.equation.scale_residual(scale)
+        ending = yield control
         log(control.residuals[:-1])
         # Another pass can then only mean that the method's residual had drifted from the true one.
         if ending is Ending.REACHED and control.residuals[-1] / scale <= self._target:
@@ -151,8 +164,8 @@ class Refinement:
     def _attainable(self) -> float:
         """The least share of its residual that a pass should try to leave."""
         epsilon = float(np.finfo(self.workspace.preconditioner.engine.dtype).eps)
-        if self._equation.regions:
-            epsilon = max(epsilon, self._equation.epsilon)
+        if self.equation.regions:
+            epsilon = max(epsilon, self.equation.epsilon)
         to_roundoff = 1 / (self.test.noise(self.true) or math.inf)
         # A later pass that went below round-off would only chase the residual's own noise.
         margin = 1.0 if self.iterations else 0.1
@@ -160,7 +173,7 @@ class Refinement:
 
     def _take_correction(self, ending: Ending, scale: float) -> Pass:
         """Take the true residual of the corrected `x`, and keep that `x` unless it is far worse."""
-        trial = self._equation.try_correction(1 / scale)
+        trial = self.equation.try_correction(1 / scale)
         kept = trial.is_finite and (ending is Ending.REACHED or self._is_below(trial, _SETBACK))
         self._keep_or_drop(trial, kept)
         self._log(self.test.norm(self.true.residual))
@@ -173,19 +186,19 @@ class Refinement:
         if keeps:
             present, following = self.test.norm(self.true.residual), self.test.norm(trial.residual)
             if self._saved is None and following > present:
-                self._equation.save_x()
+                self.equation.save_x()
                 self._saved = present
             elif self._saved is not None and following <= self._saved:
                 self._saved = None
-            self._equation.accept_correction()
-        self.true = trial if keeps else self._equation.true_residual()
+            self.equation.accept_correction()
+        self.true = trial if keeps else self.equation.true_residual()
 
     def _measures(self, true: ResidualNorms) -> tuple[float, ...]:
         """The residual as it is, and under the test's scalings. Progress in any of them counts."""
         return (
             self.test.norm(true.reducible),
             true.error,
-            true.shares * self._equation.hazards.is_lopsided,
+            true.shares * self.equation.hazards.is_lopsided,
         )
 
     def _is_below(self, true: ResidualNorms, factor: float) -> bool:
@@ -198,7 +211,7 @@ class Refinement:
         if self._criteria.callback:
             self._criteria.callback(self.iterations, self.history[-1])
         if self._criteria.watch:
-            x = self._equation.engine.read(self._equation.x)
+            x = self.equation.engine.read(self.equation.x)
             if pass_scale:
                 x += self.workspace.correction_so_far() / pass_scale
-            self._criteria.watch(x / self._equation.scaling.of_x)
+            self._criteria.watch(x / self.equation.scaling.of_x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import NoReturn, Self
 
 import numpy as np
@@ -16,11 +16,12 @@ from ..matrix.ldu import MatrixLike, as_matrix
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
-from .driver import drive
+from .local import Local
+from .many import block, solve_columns
 from .merged import Merged, merge
 from .solution import ConvergenceError, Solution
 from .stopping import Criteria
-from .workspace import Options, Workspace
+from .workspace import Options
 
 
 class Solver:
@@ -71,17 +72,17 @@ class Solver:
         recycle: int = 0,
     ) -> None:
         self._ranks, self._backend, self._busy = ranks_of(A), backend, threading.Lock()
-        self._workspace: Workspace | Merged | None = None
+        self._workspace: Local | Merged | None = None
         with self._ranks.together():
             options = Options(method, preconditioner, restart, recycle, self._thrifty)
             self._ranks.require_same(**vars(options))
             self._set_up(A, options)
 
     def _set_up(self, A: MatrixLike | DistributedMatrix, options: Options) -> None:
-        workspace: Workspace | Merged | None = merge(A, options, self._backend)
+        workspace: Local | Merged | None = merge(A, options, self._backend)
         if workspace is None:
             part = part_of(A)
-            workspace = Workspace(part, options, resolve(self._backend, part.topology.halo))
+            workspace = Local(part, options, resolve(self._backend, part.topology.halo))
         self._ranks.largest()  # no rank takes it unless all have one
         self._workspace = workspace
 
@@ -98,6 +99,7 @@ class Solver:
         callback: Callable[[int, float], object] | None = None,
         check: bool = True,
         out: Floats | None = None,
+        transpose: bool = False,
     ) -> Solution:
         """Solve `Ax = b`.
 
@@ -118,6 +120,7 @@ class Solver:
             callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
             check: Whether a solve without success raises, or returns its `Solution`.
             out: A writable float64 vector that receives `x`. It may be `x0`.
+            transpose: Whether to solve `Aᵀx = b` instead, with the same aggregates.
 
         Returns:
             A `Solution`, with `x`, its status, its residuals and what ran.
@@ -134,19 +137,82 @@ class Solver:
         """
         with self._ranks.together(), self._claim():
             workspace = self._open_workspace()
-            criteria = Criteria(rtol, atol, norm, min_iter, max_iter, callback)
-            self._ranks.require_same(
-                rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter, check=check
+            criteria = Criteria(
+                rtol, atol, norm, min_iter, max_iter, callback, None, transpose, not transpose
             )
+            self._agree(criteria, check=check)
             n = workspace.n_cells
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
             if self._ranks.any(x0 is not None) and x0 is None:
                 x0 = np.zeros(n)
-            run = workspace.drive if isinstance(workspace, Merged) else partial(drive, workspace)
-            solution = run(criteria, b, x0, _output(out, n))
+            solution = workspace.drive(criteria, b, x0, _output(out, n))
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution
+
+    def solve_many(
+        self,
+        B: ArrayLike,
+        X0: ArrayLike | None = None,
+        *,
+        rtol: float = 1e-8,
+        atol: float = 0.0,
+        norm: NormName = "l2",
+        min_iter: int = 0,
+        max_iter: int = 1000,
+        callback: Callable[[int, Floats], object] | None = None,
+        check: bool = True,
+        out: Floats | None = None,
+        transpose: bool = False,
+    ) -> list[Solution]:
+        """Solve `Ax = b` for each column of `B`, as `solve` would, but several at a time.
+
+        Args:
+            B: The right-hand sides, with a row for each cell and a column for each solve.
+            X0: The first guesses, in that shape. By default, zero.
+            rtol: The tolerance, relative to each column's own initial residual.
+            atol: The absolute tolerance.
+            norm: As in `solve`.
+            min_iter: The fewest iterations of each column.
+            max_iter: The most iterations of each column.
+            callback: Called as `callback(iteration, residuals)` once every column has come that
+                far. One that has ended gives its final residual.
+            check: Whether a column without success raises, once all have been solved.
+            out: A writable float64 array of `B`'s shape that receives the answers. It may be `X0`.
+            transpose: Whether to solve with `Aᵀ` instead.
+
+        Returns:
+            A `Solution` for each column.
+
+        Raises:
+            ConvergenceError: With `check`, a column did not succeed. It carries the first such.
+            ValueError: An argument is bad. The message names it, and the first bad index.
+            BackendError: The backend cannot run here, or cannot hold the problem.
+
+        >>> import ldusolve as ldu
+        >>> A = ldu.LduMatrix([0], [1], diag=[2, 2], upper=[-1])
+        >>> [each.x.round(6).tolist() for each in ldu.Solver(A).solve_many([[1, 3], [1, 0]])]
+        [[1.0, 1.0], [2.0, 1.0]]
+        """
+        with self._ranks.together(), self._claim():
+            workspace = self._open_workspace()
+            criteria = Criteria(rtol, atol, norm, min_iter, max_iter, None, None, transpose, False)
+            inputs.require_callback(callback)
+            B = block("B", B, workspace.n_cells)
+            X0 = None if X0 is None else block("X0", X0, *B.shape)
+            self._agree(criteria, check=check, columns=B.shape[1])
+            if self._ranks.any(X0 is not None) and X0 is None:
+                X0 = np.zeros(B.shape)
+            solutions = solve_columns(workspace, criteria, B, X0, _output(out, *B.shape), callback)
+        for column, solution in enumerate(solutions):
+            if check and not solution.success:
+                message = f"column {column}: {solution.message}"
+                raise ConvergenceError(replace(solution, message=message))
+        return solutions
+
+    def _agree(self, criteria: Criteria, **more: object) -> None:
+        names = "rtol", "atol", "norm", "min_iter", "max_iter", "transpose"
+        self._ranks.require_same(**{name: getattr(criteria, name) for name in names}, **more)
 
     def update(self, A: MatrixLike | DistributedMatrix) -> None:
         """Take the next matrix. An equal pattern keeps the set-up, and another gets a new one.
@@ -206,7 +272,7 @@ class Solver:
             )
         return self._busy
 
-    def _open_workspace(self) -> Workspace | Merged:
+    def _open_workspace(self) -> Local | Merged:
         if self._workspace is None:
             raise ValueError("the solver is closed")
         return self._workspace
@@ -229,6 +295,7 @@ def solve(
     callback: Callable[[int, float], object] | None = None,
     check: bool = True,
     out: Floats | None = None,
+    transpose: bool = False,
 ) -> Solution:
     """Solve `Ax = b` once. For several solves, a `Solver` keeps its set-up.
 
@@ -257,6 +324,7 @@ def solve(
         callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
         check: Whether a solve without success raises, or returns its `Solution`.
         out: A writable float64 vector that receives `x`. It may be `x0`.
+        transpose: Whether to solve `Aᵀx = b` instead.
 
     Returns:
         A `Solution`, with `x`, its status, its residuals and what ran.
@@ -277,12 +345,12 @@ def solve(
     ) as solver:
         return solver.solve(
             b, x0, rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter,
-            callback=callback, check=check, out=out,
+            callback=callback, check=check, out=out, transpose=transpose,
         )  # fmt: skip
 
 
-def _output(out: Floats | None, size: int) -> Floats:
+def _output(out: Floats | None, *shape: int) -> Floats:
     if out is None:
-        return np.empty(size)
-    inputs.require_output(out, size)
+        return np.empty(shape, order="F")
+    inputs.require_output(out, shape)
     return out

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+import numpy as np
+
 from ..krylov.method import NORMS
 from ..krylov.monitor import Ending
 from ..runtime import inputs
@@ -37,6 +39,8 @@ class Criteria:
     max_iter: int
     callback: Callable[[int, float], object] | None
     watch: Callable[[Floats], object] | None = None  # is given each iteration's x
+    transpose: bool = False
+    recycles: bool = True
 
     def __post_init__(self) -> None:
         inputs.require_tolerance("rtol", self.rtol)
@@ -44,8 +48,9 @@ class Criteria:
         inputs.require_choice("norm", self.norm, NORMS)
         inputs.require_count("min_iter", self.min_iter)
         inputs.require_count("max_iter", self.max_iter)
-        if self.callback is not None and not callable(self.callback):
-            raise ValueError(f"callback must be callable, not {self.callback!r}")
+        if not isinstance(self.transpose, bool | np.bool_):
+            raise ValueError(f"transpose must be True or False, not {self.transpose!r}")
+        inputs.require_callback(self.callback)
 
     @property
     def most_iterations(self) -> int:

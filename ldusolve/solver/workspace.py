@@ -1,6 +1,5 @@
 """All that a solver keeps for one pattern: its engines, matrices, method and preconditioner."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,10 +50,14 @@ class Options:
 class Workspace:
     """On an engine without float64, the equation lives on the CPU beside it."""
 
-    def __init__(self, A: LduMatrix, options: Options, backend: Backend) -> None:
+    def __init__(
+        self, A: LduMatrix, options: Options, backend: Backend, lender: SetUp | None = None
+    ) -> None:
         self.options, self.backend = options, backend
         self.engine = engine = open_engine(backend)
-        self.set_up = SetUp(engine, A, options.preconditioner, foreign=options.foreign)
+        self.set_up = SetUp(
+            engine, A, options.preconditioner, foreign=options.foreign, lender=lender
+        )
         if (precise := float64_engine(engine)) is not engine:
             self.set_up.precise = StoredMatrix(precise, A)
             self._narrow = [engine.vector_for(self.set_up.stored.matrix) for _ in range(2)]
@@ -65,6 +68,7 @@ class Workspace:
         if options.recycle:
             self.recycler = Recycler(self.equation, options.recycle, thrifty=options.thrifty)
         self._detector, self._changes = ChangeDetector(engine.team), Changes.ALL
+        self.loads = 0  # of a matrix, so far
         self.refresh(A)
 
     @property
@@ -101,7 +105,8 @@ class Workspace:
             logger.info("auto chose the method %s: %s", *method)
 
         self.is_whole: bool = False  # until the end, which Ctrl-C may keep us from
-        self._choice = method
+        self._choice, self.loads = method, self.loads + 1
+        self.is_symmetric = snapshot.asymmetry is None
         equation.refresh(snapshot)
         equation.stored.load(snapshot, equation.scaling.of_matrix, changes)
         if set_up.stored is not equation.stored:
@@ -113,7 +118,7 @@ class Workspace:
         self.ladder.follow(rungs_for(first, other, snapshot, **free))
         self._stand(range(self.ladder.height, len(self.ladder.rungs)), snapshot)
         if self.recycler:
-            self.recycler.refresh(symmetric=snapshot.asymmetry is None)
+            self.recycler.refresh(symmetric=self.is_symmetric)
         self.is_whole = True
 
     @property
@@ -132,10 +137,15 @@ class Workspace:
         self.is_whole = True
 
     def _weighted(self, snapshot: Snapshot) -> Snapshot:
+        weights = self.row_weights()
+        return snapshot if weights is None else replace(snapshot, row_weights=weights)
+
+    def row_weights(self) -> Floats | None:
+        """Those that make the columns of floating regions sum to zero, if they do not yet."""
         weights = self.equation.regions.weights if self.equation.regions else None
         if weights is None or self.equation.halo.ranks.any(np.any(abs(weights) < _LEAST_WEIGHT)):
-            return snapshot
-        return replace(snapshot, row_weights=weights)
+            return None
+        return weights
 
     def _stand(self, heights: Sequence[int], snapshot: Snapshot) -> None:
         self.ladder.passed_over = []
@@ -154,13 +164,6 @@ class Workspace:
         for reason in self.ladder.passed_over:
             logger.info(reason)
 
-    def observe(self, iterations: int, reduction: float, by_iterating: float) -> None:
-        """Hear by what factor a solve reduced the residual: in all, and after any recycling."""
-        self.preconditioner.observe(iterations, by_iterating)
-        if self.recycler:
-            gains = math.log(max(reduction, 2)) / math.log(max(by_iterating, 2))
-            self.recycler.observe(iterations * gains)
-
     def describe(self) -> str:
         title = (
             f"Solver for {self.equation.halo.total:,} cells: {self.ladder.rung.method} with"
@@ -168,21 +171,33 @@ class Workspace:
         )
         return "\n".join([title, *self.preconditioner.describe()])
 
-    def run_method(self, control: IterationControl) -> Ending:
-        """Run the rung's method on the equation's `r`, and leave its result in `correction`."""
+    def method(self) -> Method:
+        """The rung's, on the engine of its preconditioner."""
         name, engine, equation = self.ladder.rung.method, self.preconditioner.engine, self.equation
-        x, r = (equation.correction, equation.r) if engine is equation.engine else self._narrow
         if (name, engine) not in self._methods:
+            x, r = (equation.correction, equation.r) if engine is equation.engine else self._narrow
             self._methods[name, engine] = METHODS[name](
                 self.preconditioner, x, r, self.options.restart
             )
-        if engine is equation.engine:
-            return self._methods[name, engine].run(control)
-        engine.write(r, host_array(equation.r))
-        ending = self._methods[name, engine].run(control)
-        scale = equation.scaling.from_float32_correction
-        engine.read_into(host_array(equation.correction), x, scale=scale)
+        return self._methods[name, engine]
+
+    def run_method(self, control: IterationControl) -> Ending:
+        """Run the rung's method on the equation's `r`, and leave its result in `correction`."""
+        self.hand_in(method := self.method())
+        ending = method.run(control)
+        self.hand_out(method)
         return ending
+
+    def hand_in(self, method: Method) -> None:
+        """Give the method the equation's `r`, unless that is its own."""
+        if method.engine is not self.equation.engine:
+            method.engine.write(method.r, host_array(self.equation.r))
+
+    def hand_out(self, method: Method) -> None:
+        """Make the method's `x` the equation's `correction`."""
+        if method.engine is not self.equation.engine:
+            scale = self.equation.scaling.from_float32_correction
+            method.engine.read_into(host_array(self.equation.correction), method.x, scale=scale)
 
     def correction_so_far(self) -> Floats:
         engine, equation = self.preconditioner.engine, self.equation

@@ -82,7 +82,7 @@ def test_arrays_in_several_bindings_pass():
     gates = Gates(kernel_checks({"tangled": A}) | graph_checks({"tangled": A}))
     backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**17})
     assert not failures(gates, backend)
-    assert any("values" in dict(key[1:]) for key in device_of(backend)._pipelines)
+    assert any("values" in dict(key[2:]) for key in device_of(backend)._pipelines)
 
 
 def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
@@ -98,6 +98,8 @@ def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
                 variants.append(whole := shaders.source(file.stem, aliases, {}))
                 arrays = re.findall(r"var<storage.*> (\w+): array<[^,]*>;", whole)
                 variants += [shaders.source(file.stem, aliases, {name: 2}) for name in arrays]
+                if "own_column =" in whole:
+                    variants.append(shaders.source(file.stem, aliases, {}, arrays))
     racy = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) lane: u32) {
         if lane == 0u { workgroupBarrier(); } }"""
     (tmp_path / "shaders.json").write_text(json.dumps([*variants, racy]))

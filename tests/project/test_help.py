@@ -17,8 +17,14 @@ from ldusolve.preconditioners import PRECONDITIONERS
 from ldusolve.runtime import names
 
 FOLDERS = [str(ROOT / "tests"), str(ROOT / "tests/project")]
-NEEDS = {"mpi": ["mpi4py.MPI", "pymetis"], "adapters.fipy": ["fipy"]}
+NEEDS = {
+    "mpi": ["mpi4py.MPI", "pymetis"],
+    "adapters.fipy": ["fipy"],
+    "adapters.jax": ["jax"],
+    "adapters.torch": ["torch"],
+}
 MODULES = "", "gallery", "graph", "mpi", "adapters.scipy", "adapters.fipy", "adapters.skfem"
+MODULES += "adapters.jax", "adapters.torch"
 CHOICES = "method", "preconditioner", "norm", "backend", "op", "combine", "criterion"
 
 

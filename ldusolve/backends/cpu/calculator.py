@@ -6,7 +6,7 @@ import numpy as np
 
 from ...program.operations import Code
 from ...runtime.inputs import Floats, Words
-from ...runtime.jit import Ranged
+from ...runtime.jit import Ranged, inline
 
 
 def script(
@@ -28,6 +28,24 @@ def calculate(
     registers: Floats,
 ) -> bool:
     """Returns whether it halted."""
+    return _calculate(totals, instructions, partials, registers)
+
+
+@Ranged
+def calculate_columns(
+    first: int, last: int, totals: Words, instructions: Words, partials: Floats, registers: Floats,
+    halted: Floats,
+) -> bool:  # fmt: skip
+    """The last axis counts the columns. Returns whether all have halted."""
+    for column in range(len(halted)):
+        if not halted[column]:
+            own = partials[..., column], registers[..., column]
+            halted[column] = _calculate(totals, instructions, *own)
+    return bool(halted.all())
+
+
+@inline
+def _calculate(totals: Words, instructions: Words, partials: Floats, registers: Floats) -> bool:
     for row in range(len(totals)):
         slot, count, register = totals[row, 0], totals[row, 1], totals[row, 2]
         for place in range(4):

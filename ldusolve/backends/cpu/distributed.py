@@ -49,13 +49,13 @@ class DistributedCpuEngine(CpuEngine):
             match op:
                 case ops.Apply() | ops.TrueResidual() if op.matrix.layout.halo.links:
                     yield from self._fill_ghosts(op.x, op.matrix.layout.halo)
-                    yield self._bind(op)
+                    yield self._binder.bind(op)
                 case ops.Share(vector):
                     yield Call(messages.add_up, (self._mpi, vector.data[: vector.size]))
                 case ops.Calculate(totals) if shared.intersection(totals):
                     yield from self._across_ranks(op, shared.intersection(totals))
                 case _:
-                    yield self._bind(op)
+                    yield self._binder.bind(op)
 
     def _fill_ghosts(self, x: ops.Vector, halo: Halo) -> Iterator[Call]:
         border, ghosts = (
@@ -69,10 +69,13 @@ class DistributedCpuEngine(CpuEngine):
     def _across_ranks(self, op: ops.Calculate, shared: set[Sums]) -> Iterator[Call]:
         """Total this rank's partials into a message, and calculate from the sum of those."""
         totals = sorted(op.totals, key=lambda sums: sums not in shared)
-        own = [(sums.slot, self._counts[sums.slot], 4 * place) for place, sums in enumerate(totals)]
+        own = [
+            (sums.slot, self._binder.counts[sums.slot], 4 * place)
+            for place, sums in enumerate(totals)
+        ]
         summed = [(place, 1, sums.register) for place, sums in enumerate(totals)]
         message = np.zeros(4 * len(totals))
-        yield Call(calculate, (*script(own, []), self._partials, message))
+        yield Call(calculate, (*script(own, []), self._binder.partials, message))
         yield Call(messages.add_up, (self._mpi, message[: 4 * len(shared)]))
         arrays = message.reshape(-1, 1, 4), self._registers
         yield Call(calculate, (*script(summed, op.instructions), *arrays))

@@ -183,6 +183,17 @@ def larger(_: Any, left: Any, right: Any) -> Any:
     return left(left, left), emit
 
 
+@intrinsic
+def where(_: Any, flags: Any, chosen: Any, other: Any) -> Any:
+    """`chosen` in the lanes whose flag is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        is_set = builder.fcmp_ordered("!=", args[0], ir.Constant(args[0].type, None))
+        return builder.select(is_set, args[1], args[2])
+
+    return chosen(flags, chosen, chosen), emit
+
+
 def _call(builder: Any, name: str, result: Any, operands: Any) -> Any:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)

@@ -6,13 +6,29 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ...program import operations as ops
-from ...program.operations import MAX_PARTIALS, SLOTS, Matrix, Precision, Sums, Term, Vector
+from ...program.columns import WIDTH
+from ...program.operations import (
+    MAX_PARTIALS,
+    ONE,
+    REGISTERS,
+    SLOTS,
+    Matrix,
+    Precision,
+    Sums,
+    Term,
+    Vector,
+)
 from ...runtime.errors import BackendError
 from .device import GROUP, RESIDENT, Device, groups_for, pack, summing_groups
 from .native import Dispatch
 
 HEIGHT = 32
 MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
+
+_SINGLE = "true_residual", "weigh"  # kernels that know no columns
+_OWN = (  # the arrays that each column has
+    "x", "y", "b", "u", "v", "partner", "source", "out", "weighted", "registers", "partials", "halt"
+)  # fmt: skip
 
 
 def _parts(matrix: Matrix) -> int:
@@ -32,10 +48,14 @@ def _factor(term: Term | None) -> tuple[float, int, int, int]:
 
 
 class Binder:
-    def __init__(self, device: Device, dtype: Precision, registers: Any) -> None:
-        self._device, self._dtype, self._registers = device, dtype, registers
-        self.partials = device.buffer(SLOTS * MAX_PARTIALS * 4 * np.dtype(dtype).itemsize)
-        self.halted = device.buffer(16)
+    def __init__(self, device: Device, dtype: Precision, columns: int = 1) -> None:
+        self._device, self._dtype, self._columns = device, dtype, columns
+        row = columns * np.dtype(dtype).itemsize
+        self.registers = device.buffer(REGISTERS * row)
+        self.partials = device.buffer(SLOTS * MAX_PARTIALS * 4 * row)
+        self.halted = device.buffer(16 * WIDTH)
+        for column in range(columns):
+            device.poke(self.registers, column * REGISTERS + ONE, np.ones(1, dtype))
         self._blocks = WeakValueDictionary[bytes, Any]()  # of parameters, which many ops share
         self._counts = [0] * SLOTS  # partials that the last bound operation leaves in each slot
 
@@ -71,10 +91,13 @@ class Binder:
         block = pack(*words)
         parameters = self._blocks.get(block.tobytes()) or self._device.hold(block)
         self._blocks[block.tobytes()] = parameters
-        return self._device.bind(
-            name, aliases, groups, parameters=parameters, halted=self.halted,
-            registers=self._registers, partials=self.partials, **buffers,
-        )  # fmt: skip
+        buffers |= {"halted": self.halted, "registers": self.registers, "partials": self.partials}
+        grid = (groups, 1) if name in _SINGLE else (self._columns, groups)
+        return self._device.bind(name, aliases, grid, self._wide, parameters=parameters, **buffers)
+
+    @property
+    def _wide(self) -> tuple[str, ...]:
+        return _OWN if self._columns > 1 else ()
 
     def _first_partial(self, sums: Sums | None, groups: int) -> int:
         if sums is None:
@@ -164,6 +187,7 @@ class Binder:
         counts = len(totals), len(op.instructions), 0, 0
         script = self._device.hold(np.array([counts, *totals, *op.instructions], np.uint32))
         return self._device.bind(
-            "calculate", {"Wide": self._dtype, "Scalar": self._dtype}, 1, script=script,
-            partials=self.partials, registers=self._registers, halt=self.halted,
+            "calculate", {"Wide": self._dtype, "Scalar": self._dtype}, (self._columns, 1),
+            self._wide, script=script, partials=self.partials, registers=self.registers,
+            halt=self.halted,
         )  # fmt: skip

@@ -165,6 +165,12 @@ class Device:
                 self._staging[False].append(staging)
                 self.bytes_down += size
 
+    def copy(self, source: Buffer, start: int, target: Buffer, place: int, size: int) -> None:
+        """Between buffers of one piece, in bytes."""
+        ((giver, _),), ((taker, _),) = source.pieces, target.pieces
+        with self._using():
+            self._submit(copy=Copy(giver, start, taker, place, size))
+
     def fetch(self, buffer: Buffer, start: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
         array = np.empty(count, dtype)
         self.download(
@@ -191,18 +197,19 @@ class Device:
     # Kernels
 
     def bind(
-        self, kernel: str, aliases: Mapping[str, type[np.number]], groups: int, /, **buffers: Any
-    ) -> Dispatch:
+        self, kernel: str, aliases: Mapping[str, type[np.number]], groups: tuple[int, int],
+        wide: tuple[str, ...] = (), /, **buffers: Any,
+    ) -> Dispatch:  # fmt: skip
         """A dispatch of kernels/`kernel`.wgsl. Buffers go by their names there.
 
         An input that the kernel will not touch is None, and such an output is `unwritten`.
         """
         bound = {name: buffer or self._unread for name, buffer in buffers.items()}
         split = {name: len(each.pieces) for name, each in bound.items() if len(each.pieces) > 1}
-        key = kernel, *aliases.items(), *split.items()
+        key = kernel, wide, *aliases.items(), *split.items()
         with self._using() as device:
             if key not in self._pipelines:
-                code = shaders.source(kernel, aliases, split)
+                code = shaders.source(kernel, aliases, split, wide)
                 self.memory.require_bindings(code.count("var<storage"))
                 stage = {"module": device.create_shader_module(code=code), "entry_point": "main"}
                 pipeline = device.create_compute_pipeline(layout="auto", compute=stage)

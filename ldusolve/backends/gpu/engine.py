@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...program.engine import Engine, Variables
+from ...program.columns import WIDTH, Columns
+from ...program.engine import Engine
+from ...program.layout import first_ghost
 from ...program.operations import (
-    ONE,
-    REGISTERS,
+    MAX_PARTIALS,
+    SLOTS,
     Calculate,
     Call,
     Code,
@@ -17,11 +19,13 @@ from ...program.operations import (
     Precision,
     Vector,
 )
+from ...program.registers import Variables
 from ...runtime.arrays import copy_scaled
 from ...runtime.inputs import Floats, Indices
 from ...runtime.team import Team
 from .binder import HEIGHT, Binder
 from .clock import keep_awake
+from .columns import GpuColumns
 from .device import Device, summing_groups
 from .native import Dispatch
 
@@ -41,11 +45,10 @@ class GpuEngine(Engine):
     def __init__(self, device: Device, dtype: Precision, team: Team) -> None:
         super().__init__()
         self.device, self.dtype, self.team = device, dtype, team
-        self._registers = self.allocate(REGISTERS, dtype)
-        self._binder = Binder(device, dtype, self._registers)
+        self._binder = Binder(device, dtype)
+        self._registers = self._binder.registers
         self._may_be_halted = False
         keep_awake(*device.card)
-        self.set(Variables(ONE, 1), [1])
 
     def require_room(self, size: int) -> None:
         # Assembly binds the most: the values, the faces' coefficients, and the picks among those.
@@ -55,6 +58,11 @@ class GpuEngine(Engine):
 
     def allocate(self, size: int, dtype: Precision) -> Any:
         return self.device.buffer(size * np.dtype(dtype).itemsize)
+
+    def columns(self, size: int) -> Columns | None:
+        largest = max(first_ghost(size, HEIGHT), 4 * SLOTS * MAX_PARTIALS)
+        fits = WIDTH * largest * np.dtype(self.dtype).itemsize <= self.device.memory.piece_bytes
+        return GpuColumns(self.device, self.dtype) if fits else None
 
     def constant(self, indices: Indices) -> Any:
         return self.device.hold(indices)

@@ -17,7 +17,7 @@ from wgpu.backends.wgpu_native._ffi import ffi, lib
 class Dispatch(NamedTuple):
     pipeline: Any
     bindings: Any
-    groups: int
+    groups: tuple[int, int]
     keep_alive: Any
 
 
@@ -37,7 +37,12 @@ class Copy(NamedTuple):
 
 
 def dispatch(
-    device: Any, pipeline: Any, layout: Any, pieces: Mapping[int, Piece], groups: int, owners: Any
+    device: Any,
+    pipeline: Any,
+    layout: Any,
+    pieces: Mapping[int, Piece],
+    groups: tuple[int, int],
+    owners: Any,
 ) -> Dispatch:
     """`pieces` go by their binding numbers. `owners` live as long as the dispatch."""
     entries = ffi.new(
@@ -95,10 +100,10 @@ def _encode(encoder: Any, dispatches: Iterable[Dispatch]) -> None:
     nothing = ffi.NULL
     compute = lib.wgpuCommandEncoderBeginComputePass(encoder, nothing)
     try:
-        for pipeline, bindings, groups, _ in dispatches:
+        for pipeline, bindings, (across, down), _ in dispatches:
             set_pipeline(compute, pipeline)
             set_bindings(compute, 0, bindings, 0, nothing)
-            launch(compute, groups, 1, 1)
+            launch(compute, across, down, 1)
         lib.wgpuComputePassEncoderEnd(compute)
     finally:
         lib.wgpuComputePassEncoderRelease(compute)

@@ -1,10 +1,12 @@
 """Loads the WGSL sources."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
+
+from ...program.columns import WIDTH
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel carries the folder inside the package; a checkout has it alongside.
@@ -13,15 +15,24 @@ FOLDER = next(f for f in (_PACKAGE / "kernels", _PACKAGE.parent / "kernels") if 
 _WGSL_TYPES = {np.float32: "f32", np.float64: "f64", np.uint32: "u32"}
 
 
-def source(name: str, aliases: Mapping[str, type[np.number]], split: Mapping[str, int]) -> str:
+def source(
+    name: str,
+    aliases: Mapping[str, type[np.number]],
+    split: Mapping[str, int],
+    wide: Collection[str] = (),
+) -> str:
     """The type aliases, the files that the kernel's `// uses:` line names, and the kernel.
 
-    `split` gives the number of pieces of each array that has several.
+    `split` gives the number of pieces of each array that has several. The `wide` arrays hold
+    all columns, one after the other.
     """
     kernel = _read(name)
     used = re.findall(r"^// uses: (.*)$", kernel, re.MULTILINE)
     header = [f"alias {alias} = {_WGSL_TYPES[dtype]};" for alias, dtype in aliases.items()]
     code = "\n".join([*header, *map(_read, " ".join(used).split()), kernel])
+    for array in wide:
+        start = f"own_column * (arrayLength(&{array}) / {WIDTH}u)"
+        code = re.sub(_indexed(array), rf"{array}[{start} + (\1)]", re.sub(r"//.*", "", code))
     for array, count in split.items():
         code = _in_pieces(re.sub(r"//.*", "", code), array, count)
     return code
@@ -53,9 +64,13 @@ def _in_pieces(code: str, name: str, count: int) -> str:
     if "read_write" in space:
         stores = search("{}[i] = value; return;")
         lines.append(f"fn store_{name}(at: u32, value: {element}) {{ {stores} }}")
-    indexed = rf"(?<![\w.]){name}\[((?:[^\[\]]|\[[^\[\]]*\])*)\]"
-    code = re.sub(rf"{indexed} = ([^;]*);", rf"store_{name}(\1, \2);", code)
-    return re.sub(indexed, rf"load_{name}(\1)", code).replace(declared[0], "\n".join(lines))
+    code = re.sub(rf"{_indexed(name)} = ([^;]*);", rf"store_{name}(\1, \2);", code)
+    return re.sub(_indexed(name), rf"load_{name}(\1)", code).replace(declared[0], "\n".join(lines))
+
+
+def _indexed(name: str) -> str:
+    """A pattern for `name[index]`, whose index may hold brackets of its own."""
+    return rf"(?<![\w.]){name}\[((?:[^\[\]]|\[[^\[\]]*\])*)\]"
 
 
 def _read(name: str) -> str:

@@ -1,0 +1,138 @@
+"""Binds operations to Numba kernels."""
+
+from collections.abc import Iterable
+from typing import Any, assert_never
+
+import numpy as np
+
+from ...program import operations as ops
+from ...program.layout import padded
+from ...program.operations import MAX_PARTIALS, ONE, REGISTERS, SLOTS, Precision, Sums, Term, Vector
+from ...runtime.inputs import Floats
+from ...runtime.jit import Ranged
+from ...runtime.tape import Call
+from ...runtime.team import Team
+from . import indexed, streams
+from .calculator import calculate, script
+from .lanes import LANES
+
+_MIN_SPAN = 1024  # rows in a block
+_NOTHING: dict[Precision, Floats] = {
+    dtype: np.empty(0, dtype) for dtype in (np.float32, np.float64)
+}
+
+
+def blocks(size: int) -> tuple[int, int]:
+    """How many blocks cover `size` rows, and the rows in each."""
+    span = max(_MIN_SPAN, padded(-(-size // MAX_PARTIALS), LANES))
+    return max(1, -(-size // span)), span
+
+
+def _data(vector: Vector | None, dtype: Precision) -> Any:
+    return vector.data if vector else _NOTHING[dtype]
+
+
+def _factors(terms: Iterable[Term | None]) -> Floats:
+    pairs = [(term.constant, term.register) if term else (0, 0) for term in terms]
+    return np.array(pairs, np.float64).ravel()
+
+
+class Binder:
+    def __init__(self, team: Team, *columns: int) -> None:
+        """With a number of `columns`, each register and each partial sum has an axis for them."""
+        self._team, self.registers = team, np.zeros((REGISTERS, *columns))
+        self.registers[ONE] = 1
+        self.partials = np.empty((SLOTS, MAX_PARTIALS, 4, *columns))
+        self.counts = [0] * SLOTS  # partials that the last bound operation leaves in each slot
+
+    def _call(self, kernel: Ranged, count: int, *arguments: Any, rows: int) -> Call:
+        return Call(kernel, arguments, count, self._team.threads_for(count, rows))
+
+    def bind(self, op: ops.Operation) -> Call:
+        match op:
+            case ops.Apply():
+                return self._apply(op)
+            case ops.Combine():
+                return self._combine(op)
+            case ops.TrueResidual():
+                return self._true_residual(op)
+            case ops.Gather():
+                return self._gather(op)
+            case ops.Prolong():
+                return self._prolong(op)
+            case ops.Dense(out, matrix, b):
+                return Call(indexed.dense, (matrix.data, b.data, np.empty(b.size), out.data))
+            case ops.Weigh(out, matrix, damping):
+                arguments = matrix.pattern, matrix.values.data, np.array([damping], float), out.data
+                return self._call(streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size)
+            case ops.Substitute(out, b, pivots, rows, columns, lower, upper):
+                arrays = b.data, pivots, rows, columns, lower, upper, out.data
+                return Call(indexed.substitute, arrays)
+            case ops.Calculate():
+                return self._calculate(op)
+            case ops.Call() | ops.Share():
+                raise TypeError(f"{type(op).__name__} is not a kernel")
+        assert_never(op)
+
+    def _partials_for(self, sums: Sums | None, count: int) -> Floats:
+        if sums is None:
+            return self.partials[0, :0]
+        self.counts[sums.slot] = count
+        return self.partials[sums.slot, :count]
+
+    def _apply(self, op: ops.Apply) -> Call:
+        size, matrix = LANES * len(op.slices), op.matrix
+        count, span = blocks(size)
+        wide = (op.b or op.x).dtype
+        first, second = op.sums.partners if op.sums else (op.b, None)
+        return self._call(
+            streams.apply, count, span // LANES, op.slices.start, op.slices.stop, matrix.pattern,
+            matrix.values.data, op.x.data, op.out.data, int(op.b is not None), _data(first, wide),
+            _data(op.weight, matrix.dtype), _data(second, wide),
+            self._partials_for(op.sums, count), rows=size,
+        )  # fmt: skip
+
+    def _combine(self, op: ops.Combine) -> Call:
+        size, dtype = op.result.size, op.result.dtype
+        count, span = blocks(size)
+        own, others = op.split()
+        x, y = [*others, None, None][:2]
+        wide = x.vector.dtype if x else dtype
+        partners = op.sums.partners if op.sums else (None, None)
+        return self._call(
+            streams.combine, count, span, padded(size, LANES), self.registers,
+            _factors([own, x, y]), _data(op.out, dtype),
+            *(_data(term.vector if term else None, wide) for term in (x, y)),
+            *(_data(vector, dtype) for vector in (op.weight, *partners)),
+            self._partials_for(op.sums, count), rows=size,
+        )  # fmt: skip
+
+    def _true_residual(self, op: ops.TrueResidual) -> Call:
+        count, span = blocks(op.out.size)
+        return self._call(
+            streams.true_residual, count, span, padded(op.out.size, LANES),
+            op.matrix.pattern, op.matrix.values.data, op.x.data,
+            op.b.data, _data(op.keep, np.float64), self.registers[op.mean :], op.out.data,
+            self._partials_for(op.norms, count), self._partials_for(op.scaled, count),
+            rows=op.out.size,
+        )  # fmt: skip
+
+    def _gather(self, op: ops.Gather) -> Call:
+        size, arrays = op.out.size, (op.plan.indices, op.source.data, op.out.data)
+        if op.plan.offsets is None:
+            return self._call(indexed.pick, size, *arrays, rows=size // 4 + 1)
+        weights = _data(op.weight, op.out.dtype), _data(op.weighted, op.out.dtype)
+        offsets, rows = op.plan.offsets, len(op.plan.indices) // 4 + 1
+        return self._call(
+            indexed.sum_segments, len(offsets) - 1, offsets, *arrays, *weights, rows=rows
+        )
+
+    def _prolong(self, op: ops.Prolong) -> Call:
+        x, y = [*op.terms, None][:2]
+        sources = (_data(term.vector if term else None, op.out.dtype) for term in (x, y))
+        arguments = self.registers, _factors([x, y]), op.parents, *sources, op.out.data
+        return self._call(indexed.prolong, len(op.parents) // LANES, *arguments, rows=op.out.size)
+
+    def _calculate(self, op: ops.Calculate) -> Call:
+        totals = [(sums.slot, self.counts[sums.slot], sums.register) for sums in op.totals]
+        return Call(calculate, (*script(totals, op.instructions), self.partials, self.registers))

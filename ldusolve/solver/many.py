@@ -1,0 +1,76 @@
+"""From the columns of `solve_many`'s arrays to single solves, and back."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..runtime import inputs
+from ..runtime.inputs import Floats
+from .batch import Task
+from .local import Local
+from .merged import Merged
+from .solution import Solution
+from .stopping import Criteria
+
+
+def block(name: str, values: ArrayLike, n: int, k: int | None = None) -> Floats:
+    """Its columns are converted one at a time, so that it is never copied whole."""
+    array = np.asarray(values)
+    if array.ndim != 2 or len(array) != n or k not in (None, array.shape[1]):
+        raise ValueError(f"{name} has shape {array.shape}, but must have shape ({n}, {k or 'k'})")
+    inputs.numeric(name, array[:1].ravel())
+    if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
+        row, column = np.argwhere(~np.isfinite(array))[0]
+        raise ValueError(f"non-finite {name}[{row}, {column}] = {array[row, column]}")
+    return array
+
+
+def solve_columns(
+    workspace: Local | Merged, criteria: Criteria, B: Floats, X0: Floats | None, out: Floats,
+    callback: Callable[[int, Floats], object] | None,
+) -> list[Solution]:  # fmt: skip
+    relay = _Relay(callback, B.shape[1]) if callback else None
+
+    def task(column: int) -> Task:
+        own = replace(criteria, callback=partial(relay.hear, column) if relay else None)
+        guess = None if X0 is None else inputs.floats("X0", X0[:, column])
+        return Task(own, inputs.floats("B", B[:, column]), guess, out[:, column])
+
+    solutions: list[Solution] = []
+    tasks = map(task, range(B.shape[1]))
+    for column, solution in enumerate(workspace.drive_many(tasks, transpose=criteria.transpose)):
+        solutions.append(solution)
+        if relay:
+            relay.end(column, solution)
+    return solutions
+
+
+class _Relay:
+    """Calls back for an iteration once every column has reached it, or has ended before it."""
+
+    def __init__(self, callback: Callable[[int, Floats], object], count: int) -> None:
+        self._callback, self._told = callback, 0
+        self._residuals: list[list[float]] = [[] for _ in range(count)]
+        self._last: dict[int, float] = {}  # of the columns that have ended
+
+    def hear(self, column: int, _: int, residual: float) -> None:
+        self._residuals[column].append(residual)
+        self._tell()
+
+    def end(self, column: int, solution: Solution) -> None:
+        self._last[column] = solution.final_residual
+        self._tell()
+
+    def _tell(self) -> None:
+        while any(len(own) > self._told for own in self._residuals):
+            found = [
+                own[self._told] if len(own) > self._told else self._last.get(column)
+                for column, own in enumerate(self._residuals)
+            ]
+            if None in found:
+                return
+            self._told += 1
+            self._callback(self._told, np.array(found))

@@ -1,0 +1,140 @@
+"""Gradients through a solve, against those through dense ones."""
+
+import numpy as np
+import pytest
+from support import run_python
+
+import ldusolve as ldu
+from ldusolve.gates import samples
+from ldusolve.solver.workspace import Workspace
+
+A = samples.tangled(12)
+B, WEIGHTS = np.random.default_rng(0).standard_normal((2, 12))
+DOMINANT = A.diag + 3, A.upper, A.lower, B
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="PyTorch is not installed")
+
+
+@pytest.fixture
+def jax():
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+    with jax.enable_x64():
+        yield jax
+
+
+def of_torch(matrix=A, **options):
+    from ldusolve.adapters.torch import differentiable
+
+    return differentiable(matrix, **options)
+
+
+def of_jax(matrix=A, **options):
+    from ldusolve.adapters.jax import differentiable
+
+    return differentiable(matrix, **options)
+
+
+def dense(diag, upper, lower, b):
+    import jax.numpy as jnp
+
+    M = jnp.diag(diag).at[A.owner, A.neighbour].add(upper)
+    return jnp.linalg.solve(M.at[A.neighbour, A.owner].add(upper if lower is None else lower), b)
+
+
+def arguments(symmetric):
+    return [None if symmetric and each is A.lower else each for each in DOMINANT]
+
+
+def assert_alike(jax, found, expected):
+    for pair in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-9)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_jax_agrees_with_a_dense_solve(jax, backend, symmetric):
+    def gradient(f):
+        return jax.jit(jax.value_and_grad(lambda given: WEIGHTS @ f(*given) ** 2))(given)
+
+    given = arguments(symmetric)
+    assert_alike(jax, gradient(of_jax(rtol=1e-13, backend=backend)), gradient(dense))
+
+
+def test_jax_maps_scans_and_takes_second_derivatives(jax, monkeypatch):
+    diag, upper, lower, b = DOMINANT
+    scales = 1 + np.arange(6.0)[:, None]
+
+    def results(f):
+        def scanned(diag):
+            return jax.lax.scan(lambda x, s: (f(s * diag, upper, lower, x), 0), b, scales)[0].sum()
+
+        def loss(diag, b):
+            return (f(diag, upper, lower, b) ** 2).sum()
+
+        both = jax.grad(loss, (0, 1))
+        return (
+            jax.grad(scanned)(diag), jax.vmap(both, (None, 0))(diag, scales * b),
+            jax.vmap(both, (0, None))(scales * diag, b), jax.hessian(loss)(diag, b),
+        )  # fmt: skip
+
+    made, make = [], Workspace.__init__
+    monkeypatch.setattr(Workspace, "__init__", lambda *all: made.append(make(*all)))
+    assert_alike(jax, results(of_jax(rtol=1e-13)), results(dense))
+    assert len(made) == 2  # for A and for its transpose
+
+
+def test_jax_keeps_float32_and_small_cotangents_and_raises(jax):
+    narrow = [np.float32(each) for each in DOMINANT]
+    f = of_jax(atol=1e-6)
+    x, pull = jax.vjp(f, *narrow)
+    small, large = (pull(np.float32(scale * WEIGHTS))[3] for scale in (1e-12, 1))
+    assert x.dtype == small.dtype == np.float32
+    np.testing.assert_allclose(small * 1e12, large, atol=1e-5)
+    with pytest.raises(Exception, match="max_iterations"):
+        jax.grad(lambda b: of_jax(max_iter=1)(*DOMINANT[:3], b).sum())(B).block_until_ready()
+    with pytest.raises(ValueError, match=r"upper has shape \(12,\)"):
+        f(B, B, None, B)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_torch_passes_gradcheck(torch, symmetric):
+    given = [
+        each if each is None else torch.tensor(each).requires_grad_()
+        for each in arguments(symmetric)
+    ]
+    assert torch.autograd.gradcheck(of_torch(rtol=1e-14), given)
+    assert torch.autograd.gradgradcheck(of_torch(rtol=1e-14), given, fast_mode=True)
+
+
+def test_a_backward_pass_has_its_own_coefficients(torch, backend):
+    f, (diag, upper, lower, b) = of_torch(backend=backend), map(torch.tensor, DOMINANT)
+    first = f(diag, upper, lower, b.requires_grad_())
+    assert f(*(each.float() for each in (2 * diag, lower, upper, b))).dtype == torch.float32
+    first.backward(torch.tensor(WEIGHTS))
+    M = A.with_coefficients(*DOMINANT[:3])
+    np.testing.assert_allclose(M.T @ b.grad.numpy(), WEIGHTS, atol=1e-7)
+
+
+def test_a_closed_box_has_the_gradient_of_its_pseudoinverse(torch):
+    box = ldu.gallery.poisson((4, 3)).matrix
+    box = box.with_coefficients(box.diag - box @ np.ones(12), box.upper)
+    f, b = of_torch(box), torch.tensor(B - B.mean(), requires_grad=True)
+    f(torch.tensor(box.diag), torch.tensor(box.upper), None, b)[0].backward()
+    np.testing.assert_allclose(b.grad, np.linalg.pinv(box.to_scipy().toarray())[0], atol=1e-7)
+    with pytest.raises(ldu.ConvergenceError, match="inconsistent"):
+        f(torch.tensor(box.diag), torch.tensor(box.upper), None, b + 1)
+
+
+def test_options_that_would_hide_a_failure_are_refused(torch):
+    for name in "check", "out", "x0", "callback", "transpose":
+        with pytest.raises(ValueError, match=f"takes no {name}"):
+            of_torch(**{name: None})
+    with pytest.raises(TypeError, match="tol"):
+        of_torch(tol=1)
+
+
+def test_neither_is_imported_with_the_package():
+    code = "import sys, ldusolve.cli; print({'jax', 'torch'} & set(sys.modules))"
+    assert run_python(code) == "set()"
