@@ -61,8 +61,12 @@ def kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """Compile a small function that only other kernels call."""
-    return cast(Function, compile_lazily(function, no_cpython_wrapper=True, forceinline=True))
+    """Compile a small function that only other kernels call.
+
+    It can make no array, and so need not count references to those that it is given.
+    """
+    options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+    return cast(Function, compile_lazily(function, **options))
 
 
 class Ranged:

@@ -12,9 +12,11 @@ from ...program.layout import HEADER
 from ...program.operations import NEGATED
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import Ranged, inline
-from .lanes import AHEAD, LANES, like, load, magnitude, prefetch, store, where
+from .lanes import AHEAD, LANES, like, load, magnitude, prefetch, scratch, store, where
 
 _SUMS = 4 * LANES  # floats in a partial
+_SCRATCH = LANES * _SUMS
+_LATER = 128  # indices
 
 
 @inline
@@ -46,13 +48,50 @@ def _save(partials: Floats, block: int, sums: Floats) -> None:
         for lane in range(1, LANES):
             total += load(sums, lane * _SUMS + at)
         store(partials, block * _SUMS + at, total)
-    for at in range(len(sums)):
-        sums[at] = 0
+    for at in range(0, _SCRATCH, LANES):
+        store(sums, at, like(sums, 0))
 
 
 @inline
 def _factor(array: Floats, registers: Floats, factors: Floats, at: int) -> Any:
     return like(array, like(registers, factors[at]) * _row(registers, int(factors[at + 1])))
+
+
+@inline
+def _index(indices: Indices, k: int) -> Any:
+    return np.int64(indices[np.uint64(k)])
+
+
+@inline
+def _foresee(x: Floats, indices: Indices, k: int) -> None:
+    """Eight columns' vectors outgrow the caches, so ask early for the row that an index names."""
+    prefetch(x, LANES * (_index(indices, min(k + _LATER, len(indices) - 1)) & (NEGATED - 1)))
+
+
+@inline
+def _own(values: Floats, x: Floats, row: int) -> tuple[Any, Any]:
+    """A row's first term, and what a float32 matrix subtracts from the other rows' values."""
+    centre = _fetch(x, row)
+    return like(x, values[np.uint64(row)]) * centre, centre if values.itemsize == 4 else like(x, 0)
+
+
+@inline
+def _term(values: Floats, value: int, x: Floats, other: int, shift: Any) -> Any:
+    return like(x, values[np.uint64(value)]) * (_row(x, other) - shift)
+
+
+@inline
+def _finish(
+    row: int, product: Any, x: Floats, out: Floats, subtracts: int, b: Floats, weight: Floats
+) -> Any:
+    result = like(b, product)
+    if subtracts:
+        result = _fetch(b, row) - result
+    if len(weight):
+        result = _row(x, row) + like(x, weight[np.uint64(row)]) * result
+    prefetch(out, LANES * row + AHEAD)
+    store(out, LANES * row, result)
+    return result
 
 
 @Ranged
@@ -61,33 +100,42 @@ def apply(
     x: Floats, out: Floats, subtracts: int, b: Floats, weight: Floats, partner: Floats,
     partials: Floats,
 ) -> None:  # fmt: skip
-    sums = np.zeros(LANES * _SUMS, b.dtype)
+    """Four rows at a time, so that their loads overlap."""
+    sums = scratch(b, _SCRATCH)
     for block in range(first, last):
         for index in range(start + block * span, min(start + (block + 1) * span, stop)):
             at = HEADER * index
-            top, value, column = pattern[at], pattern[at + 1], pattern[at + 2]
-            width, banded = pattern[at + 3] >> 1, pattern[at + 3] & 1
-            stride = 1 if banded else LANES
-            for lane in range(LANES):
+            top, value, column, shape = (
+                pattern[at],
+                pattern[at + 1],
+                pattern[at + 2],
+                pattern[at + 3],
+            )
+            for lane in range(0, LANES, 4):
                 row = top + lane
-                centre = _fetch(x, row)
-                shift = centre if values.itemsize == 4 else like(x, 0)
-                product = like(x, values[np.uint64(row)]) * centre
-                place, moved = (column, lane) if banded else (column + lane, 0)
-                for step in range(width):
-                    other = pattern[np.uint64(place + stride * step)] + moved
-                    entry = values[np.uint64(value + LANES * step + lane)]
-                    product += like(x, entry) * (_row(x, other) - shift)
-
-                result = like(b, product)
-                if subtracts:
-                    result = _fetch(b, row) - result
-                if len(weight):
-                    result = centre + like(x, weight[np.uint64(row)]) * result
-                prefetch(out, LANES * row + AHEAD)
-                store(out, LANES * row, result)
-                if len(partials):
-                    _add_sums(sums, row, result, b, partner)
+                (p0, s0), (p1, s1) = _own(values, x, row), _own(values, x, row + 1)
+                (p2, s2), (p3, s3) = _own(values, x, row + 2), _own(values, x, row + 3)
+                for step in range(shape >> 1):
+                    v, k = value + LANES * step + lane, column + LANES * step + lane
+                    prefetch(values, v + AHEAD)
+                    if shape & 1:
+                        j0 = _index(pattern, column + step) + lane
+                        j1, j2, j3 = j0 + 1, j0 + 2, j0 + 3
+                    else:
+                        prefetch(pattern, k + 2 * AHEAD)
+                        for each in range(4):
+                            _foresee(x, pattern, k + each)
+                        j0, j1 = _index(pattern, k), _index(pattern, k + 1)
+                        j2, j3 = _index(pattern, k + 2), _index(pattern, k + 3)
+                    p0, p1 = p0 + _term(values, v, x, j0, s0), p1 + _term(values, v + 1, x, j1, s1)
+                    p2, p3 = (
+                        p2 + _term(values, v + 2, x, j2, s2),
+                        p3 + _term(values, v + 3, x, j3, s3),
+                    )
+                for each, product in enumerate((p0, p1, p2, p3)):
+                    result = _finish(row + each, product, x, out, subtracts, b, weight)
+                    if len(partials):
+                        _add_sums(sums, row + each, result, b, partner)
         if len(partials):
             _save(partials, block, sums)
 
@@ -100,7 +148,7 @@ def combine(
     keeps, spares, frozen = factors[0] != 0, halted.any(), load(halted, 0)
     own = _factor(out, registers, factors, 0)
     alpha, beta = _factor(x, registers, factors, 2), _factor(x, registers, factors, 4)
-    sums = np.zeros(LANES * _SUMS, out.dtype)
+    sums = scratch(out, _SCRATCH)
     for block in range(first, last):
         for row in range(block * span, min((block + 1) * span, n_rows)):
             result = own * _fetch(out, row) if keeps else like(out, 0)
@@ -128,7 +176,8 @@ def sum_segments(
         for lane in range(LANES):
             row, total = LANES * index + lane, like(out, 0)
             for k in range(offsets[index] + lane, offsets[index + 1], LANES):
-                marked = indices[np.uint64(k)]
+                marked = _index(indices, k)
+                _foresee(source, indices, k)
                 term = _row(source, marked & (NEGATED - 1))
                 total = total - term if marked & NEGATED else total + term
             store(out, LANES * row, total)

@@ -28,7 +28,7 @@ _NAMESAKES = {
 
 
 class CpuColumns(Columns):
-    least = 5
+    least = 6
 
     def __init__(self, team: Team) -> None:
         super().__init__()

@@ -194,6 +194,23 @@ def where(_: Any, flags: Any, chosen: Any, other: Any) -> Any:
     return chosen(flags, chosen, chosen), emit
 
 
+@intrinsic
+def scratch(_: Any, array: Any, size: Any) -> Any:
+    """Zeros of `array`'s precision on the stack, for `load` and `store`. `size` is a constant."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_value_type(array.dtype)
+        memory = cgutils.alloca_once(builder, ir.ArrayType(element, size.literal_value), zfill=True)
+        memory.align = 64
+        made = context.make_array(array)(context, builder)
+        made.data = builder.bitcast(memory, element.as_pointer())
+        return made._getvalue()
+
+    return array(array, size), emit
+
+
 def _call(builder: Any, name: str, result: Any, operands: Any) -> Any:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
