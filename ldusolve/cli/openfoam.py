@@ -28,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     switch.add_argument(
         "--fields", nargs="+", metavar="NAME", help="names, or all; by default, the pressures"
     )
-    switch.add_argument("--backend", choices=BACKENDS, help="by default, the CPU")
+    switch.add_argument(
+        "--backend", choices=BACKENDS, help="by default, what an entry names, or else the CPU"
+    )
     switch.add_argument("--undo", action="store_true", help="take back all that switch changed")
 
 
@@ -86,7 +88,7 @@ def _undo(arguments: argparse.Namespace) -> int:
     _show(edits, "{new} -> {old}")
     print("Switched back." if edits else "There is nothing to take back.")
     if uses_plug_in(case, {}):
-        print("Entries that switch did not write still name ldusolve, so the library stays.")
+        print("Entries that were written or renamed by hand name ldusolve, so the library stays.")
     return 0
 
 

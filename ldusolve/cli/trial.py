@@ -34,7 +34,7 @@ def run(case: Case, arguments: argparse.Namespace) -> int:
                 failures.append(f"Not run with {_name(setting)}: {' '.join(str(error).split())}")
 
     ranks = f"{trial.n_ranks} ranks" if trial.n_ranks > 1 else "one rank"
-    print(f"{arguments.steps} steps on {ranks}, after {WARM_UP} that hold the start:\n")
+    print(f"From time {trial.start} on {ranks}: {WARM_UP} steps to start, {native.steps} timed.\n")
     _tabulate(native, [(tried[number], timing) for number, timing in timings.items()])
     print("", *failures, sep="\n")
     if not timings:
@@ -89,6 +89,8 @@ def _tabulate(native: Timing, timings: list[tuple[Setting, Timing]]) -> None:
 def _verdict(native: Timing, best: Timing, steps_of_the_run: int | None) -> tuple[str, bool]:
     """And whether switching pays."""
     gain = native.step / best.step
+    if not native.pressure_iterations + native.other_iterations:
+        return "No solve iterated in these steps, so they tell nothing. Try a later time.", False
     if gain < 1:
         return "OpenFOAM's own solvers are faster on this case. Keep them.", False
     if gain < _CLEAR_GAIN:

@@ -190,7 +190,19 @@ def test_a_run_after_the_build_compiles_nothing(prepare, monkeypatch):
     assert "data saved to" not in log
 
 
-def test_building_without_openfoam_says_so(monkeypatch, capsys):
-    monkeypatch.delenv("FOAM_API", raising=False)
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"WM_PROJECT_DIR": ""}, "activate OpenFOAM"),
+        ({"FOAM_API": "2006"}, "OpenFOAM 2006 lacks"),
+        ({"FOAM_API": "", "WM_PROJECT_VERSION": "9"}, "OpenFOAM 9 lacks"),
+        ({"WM_PRECISION_OPTION": "LP"}, "not LP"),
+        ({}, "has no headers"),
+    ],
+)
+def test_a_build_that_cannot_be_served_says_why(settings, cause, tmp_path, monkeypatch, capsys):
+    active = {"WM_PROJECT_DIR": str(tmp_path), "FOAM_LIBBIN": str(tmp_path), "FOAM_API": "2412"}
+    for name, value in (active | settings).items():
+        monkeypatch.setenv(name, value)
     assert main(["openfoam", "build"]) == 2
-    assert "activate OpenFOAM" in capsys.readouterr().err
+    assert cause in capsys.readouterr().err

@@ -20,6 +20,9 @@ LAYOUTS = {
     "pattern": f'solvers {{ "p.*" {{ {P} }} {U} }}',
     "shared pattern": 'solvers\n{\n    "(p|U)" { solver PBiCGStab; preconditioner diagonal;'
     ' tolerance 1e-7; }\n    "(p|U)Final" { $p; }\n}',
+    "posix class": f'solvers {{ "p[[:alpha:]]*" {{ {P} }} {U} }}',
+    "negation": f'solvers {{ "(?!)U.*" {{ {P} }} {U} }}',
+    "comments": f'solvers {{ "p.*" {{ {P.replace("PCG", "/* a */ PCG /* b */")} }} {U} }}',
     "catch-all": 'solvers { ".*" { solver GAMG; smoother GaussSeidel; tolerance 1e-7; } }',
     "heir": "solvers\n{\np { solver PBiCGStab; preconditioner diagonal; tolerance 1e-7; }\n"
     "U\n{\n    $p; // alike\n}\npFinal { $U; }\n}",
@@ -124,6 +127,26 @@ def test_undo_keeps_a_library_and_a_solver_of_the_users_own(folder):
     assert entries(in_force(folder), "p")["solver"] == "PBiCGStab"
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new", "kept"),
+    [
+        (SOLUTION, b"ldusolve;", b"ldusolve /* new */;", b"PCG /* new */;"),
+        (SOLUTION, b"auto;", b"amg; // best", b"DIC; // best"),
+        (SOLUTION, b"preconditioner  auto;", b"", b"DIC;"),
+        (CONTROL, b'libs            ("libldusolveFoam.so");',
+         b'// note\nlibs ("libldusolveFoam.so"); maxCo 1;', b"// note\nmaxCo 1;"),
+    ],
+)  # fmt: skip
+def test_undo_leaves_a_case_that_runs_after_edits_of_our_lines(folder, file, old, new, kept):
+    assert command("switch", folder) == 0
+    edit(folder / file, old, new)
+    assert command("switch", "--undo", folder) == 0
+    assert kept in (folder / file).read_bytes()
+    found = entries(in_force(folder), "p")
+    assert (found["solver"], found["preconditioner"]) == ("PCG", "DIC")
+    assert not in_force(folder, CONTROL).find("libs")
+
+
 def test_undo_follows_a_file_that_foamdictionary_has_rewritten(plug_in, tmp_path):
     folder = shutil.copytree(tutorials() / "incompressible/icoFoam/cavity/cavity", tmp_path / "a")
     assert command("switch", folder) == 0
@@ -158,6 +181,11 @@ def test_a_failure_leaves_the_case_as_it_was(folder, capsys):
         assert contents(folder) == before
 
     refused("linear solver for nope", "--fields", "p", "nope")
+    original = (folder / SOLUTION).read_bytes()
+    (folder / "system/whole").write_text(INCLUDED["whole"])
+    (folder / SOLUTION).write_text(f'{HEADER}#inputMode overwrite\n#include "whole"\n')
+    refused("and keep the rest")
+    (folder / SOLUTION).write_bytes(original)
     (folder / CONTROL).rename(folder.parent / "shared")
     refused("is not an OpenFOAM case")
     (folder / CONTROL).symlink_to(folder.parent / "shared")
@@ -189,5 +217,9 @@ def test_try_changes_nothing_and_a_switched_case_runs(folder, capsys):
      (0.5, 10, False, "This run has 10"), (0.99, None, False, "about as fast")],
 )  # fmt: skip
 def test_a_gain_must_repay_the_start(step, steps, pays, words):
-    verdict = _verdict(Timing(2, 1, 0, 0), Timing(12, step, 0, 0), steps)
+    verdict = _verdict(Timing(2, 1, 9, 0), Timing(12, step, 3, 0), steps)
     assert (words in verdict[0], verdict[1]) == (True, pays)
+
+
+def test_steps_without_iterations_give_no_advice():
+    assert not _verdict(Timing(2, 1, 0, 0), Timing(2, 0.5, 0, 0), None)[1]

@@ -60,6 +60,21 @@ class Case:
         found = (path for path in self.folder.glob("processor*") if path.name[9:].isdecimal())
         return sorted(found, key=lambda path: int(path.name[9:]))
 
+    def n_parts(self) -> int:
+        """Collated ones too. 0 if the case is not decomposed."""
+        collated = (re.match(r"processors(\d+)", path.name) for path in self.folder.iterdir())
+        return len(self.parts()) or max((int(found[1]) for found in collated if found), default=0)
+
+    def has_mesh(self) -> bool:
+        """A whole one, and not only its parts."""
+        return any(self.folder.glob("constant/**/polyMesh/faces*"))
+
+    def remove(self, file: str, *path: str) -> None:
+        """An entry that the file itself holds."""
+        text = dictionary.read(self.folder / file)
+        if entry := dictionary.parse(text).find(*path):
+            (self.folder / file).write_bytes(dictionary.encoded(dictionary.removed(text, entry)))
+
     def expanded(self, file: str) -> dictionary.Entry:
         """As OpenFOAM reads the file, after its macros and directives."""
         return dictionary.parse(self.run("foamDictionary", "-expand", file))
@@ -109,8 +124,9 @@ class Case:
     def timed(self, *command: str) -> Iterator[tuple[float, str]]:
         """The same, line by line, with the moment at which each came."""
         log = []
+        env = os.environ | {"PWD": str(self.folder), "FOAM_FILEHANDLER": "uncollated"}
         with subprocess.Popen(
-            command, cwd=self.folder, env=os.environ | {"PWD": str(self.folder)}, errors="replace",
+            command, cwd=self.folder, env=env, errors="replace",
             stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         ) as process:  # fmt: skip
             try:

@@ -14,6 +14,10 @@ _TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _LINE_COMMENT = re.compile(r"[ \t]*//[^\r\n]*?(?=[ \t]*(?:[\r\n]|\Z))")
+_POSIX_CLASSES = {
+    "alpha": "a-zA-Z", "alnum": "a-zA-Z0-9", "digit": "0-9", "lower": "a-z", "upper": "A-Z",
+    "space": r"\s", "punct": r"!-/:-@\[-`{-~", "xdigit": "0-9a-fA-F",
+}  # fmt: skip
 
 
 @dataclass
@@ -24,7 +28,8 @@ class Entry:
     start: int
     value_start: int
     end: int  # past its semicolon or brace
-    value: str = ""
+    value_end: int = 0  # past its last word
+    value: str = ""  # without comments
     entries: list["Entry"] = field(default_factory=list)
     is_block: bool = False
 
@@ -32,6 +37,12 @@ class Entry:
     def has_macros(self) -> bool:
         """Or directives, at any depth."""
         return any(entry.key[0] in "$#" or entry.has_macros for entry in self.entries)
+
+    def values(self) -> dict[tuple[str, ...], str]:
+        """Of all plain entries at any depth, by their keys."""
+        if not self.is_block:
+            return {(): self.value}
+        return {(e.key, *keys): value for e in self.entries for keys, value in e.values().items()}
 
     def find(self, *path: str) -> "Entry | None":
         """The last entry of that name, in the last block of each name before it."""
@@ -43,8 +54,15 @@ class Entry:
     def serving(self, name: str) -> "Entry | None":
         """The entry that OpenFOAM takes for `name`: its own, or the last pattern that fits."""
         patterns = [each for each in self.entries if each.key[0] == '"']
-        fitting = (each for each in patterns[::-1] if re.fullmatch(each.key[1:-1], name))
+        fitting = (each for each in patterns[::-1] if _fits(each.key[1:-1], name))
         return self.find(name) or next(fitting, None)
+
+
+def _fits(pattern: str, name: str) -> bool:
+    """OpenFOAM's patterns have POSIX classes, and `(?!)` before one turns it round."""
+    plain = pattern.removeprefix("(?!)")
+    spelled = re.sub(r"\[:(\w+):\]", lambda named: _POSIX_CLASSES.get(named[1], ""), plain)
+    return bool(re.fullmatch(spelled, name)) == (plain == pattern)
 
 
 def read(path: Path) -> str:
@@ -59,10 +77,6 @@ def encoded(text: str) -> bytes:
 def parse(text: str) -> Entry:
     tokens = [token for token in _TOKEN.finditer(text) if not token["blank"]][::-1]
     return Entry("", 0, 0, len(text), entries=list(_entries(text, tokens)), is_block=True)
-
-
-def uncommented(text: str) -> str:
-    return " ".join(token[0] for token in _TOKEN.finditer(text) if not token["blank"])
 
 
 def _entries(text: str, tokens: list[re.Match[str]]) -> Iterator[Entry]:
@@ -81,8 +95,17 @@ def _entries(text: str, tokens: list[re.Match[str]]) -> Iterator[Entry]:
             entry.end = tokens.pop().end()
         elif key[0][0] != "$" or following == ";":
             entry.end = _end_of_value(text, tokens, key)
-        entry.value = text[entry.value_start : entry.end].removesuffix(";").strip()
+        entry.value_end, entry.value = _value(text, entry)
         yield entry
+
+
+def _value(text: str, entry: Entry) -> tuple[int, str]:
+    """Where it ends, and its words. A blank stands for each comment."""
+    tokens = list(_TOKEN.finditer(text, entry.value_start, entry.end))
+    while tokens and (tokens[-1]["blank"] or tokens[-1][0] == ";"):
+        tokens.pop()
+    words = "".join(" " if token["blank"] else token[0] for token in tokens)
+    return tokens[-1].end() if tokens else entry.value_start, words
 
 
 def _end_of_value(text: str, tokens: list[re.Match[str]], key: re.Match[str]) -> int:
@@ -109,10 +132,19 @@ def rewritten(text: str, entry: Entry, following: str) -> str:
 
 
 def revalued(text: str, entry: Entry, value: str) -> str:
-    """A plain value keeps its column."""
-    gap = text[entry.start + len(entry.key) : entry.value_start]
-    end = "" if value.endswith("}") else ";"
-    return rewritten(text, entry, f"{' ' if entry.is_block else gap or ' '}{value}{end}")
+    """A plain value keeps its column, and the comments around it."""
+    if entry.is_block or value.startswith("{"):
+        return rewritten(text, entry, f" {value}{'' if value.startswith('{') else ';'}")
+    return text[: entry.value_start] + value + text[entry.value_end :]
+
+
+def restored(text: str, entry: Entry, typed: str) -> str:
+    """`typed` is what `written` gave for an earlier state of the entry."""
+    earlier = entry.key + typed
+    was = parse(earlier).entries[0]
+    if was.is_block or entry.is_block:
+        return rewritten(text, entry, typed)
+    return revalued(text, entry, earlier[was.value_start : was.value_end])
 
 
 def appended(text: str, block: Entry, path: Sequence[str], lines: Sequence[str]) -> str:
@@ -133,7 +165,9 @@ def appended(text: str, block: Entry, path: Sequence[str], lines: Sequence[str])
 
 
 def removed(text: str, entry: Entry) -> str:
-    """The inverse of `appended`. A comment that follows the entry stays on its own line."""
-    if _LINE_COMMENT.match(text, entry.end):
-        return text[: entry.start] + text[entry.end :].lstrip(" \t")
-    return text[: entry.start].rstrip() + text[entry.end :]
+    """The inverse of `appended`. What follows it never joins a comment on the line above."""
+    before, after = text[: entry.start].rstrip(), text[entry.end :]
+    follows_comment = "//" in before[before.rfind("\n") + 1 :]
+    if _LINE_COMMENT.match(after) or (follows_comment and after.partition("\n")[0].strip()):
+        return text[: entry.start] + after.lstrip(" \t")
+    return before + after

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
+from ...runtime.names import PreconditionerName
 from . import dictionary
 from .case import Case
-from .dictionary import Entry, appended, parse, removed, revalued, rewritten, written
+from .dictionary import Entry, appended, parse, removed, restored, revalued, written
+
+_OURS_ALONE = set(get_args(PreconditionerName)) - {"none"}
 
 
 class Edit(NamedTuple):
@@ -36,7 +39,7 @@ class Draft:
     def set(self, path: Sequence[str], old: str | None, new: str) -> None:
         """By the smallest edit that takes effect. An included file is overridden, never edited."""
         edit = Edit(self._file, path, old, new)
-        line = f"{path[-1]:15} {new}{';' * (not new.endswith('}'))}"
+        line = _line(path[-1], new)
         ways = [
             (text, edit._replace(added=n + 1)) for text, n in self._additions(path[:-1], [line])
         ]
@@ -45,9 +48,9 @@ class Draft:
             ways.insert(0, (revalued(self.text, own, new), edit._replace(typed=typed)))
         for text, made in [(self.text, edit), *ways]:
             found = self._read(text).find(*path)
-            if found and _words(found.value) == _words(new):
+            if found and _words(found.value) == _words(new) and self._keeps(text, path[-1]):
                 return self._accept(text, made)
-        raise ValueError(f"no edit of {self._file} would set {'/'.join(path)}")
+        raise ValueError(f"no edit of {self._file} would set {'/'.join(path)} and keep the rest")
 
     def copy_block(self, path: Sequence[str], name: str) -> None:
         """Add a block like the one that serves `name`. Beside that, a macro follows its edits."""
@@ -55,12 +58,13 @@ class Draft:
         assert around
         original = around.serving(name)
         assert original
-        spelled = [f"{e.key:15} {e.value}{';' * (not e.is_block)}" for e in original.entries]
+        spelled = [_line(each.key, each.value) for each in original.entries]
         ways = [way for way in self._additions(path, [f"${name};"]) if way[1] == 1]
         for text, added in [*ways, *self._additions(path, spelled)]:
             with suppress(ValueError):  # the macro may not reach it
                 found, block = self._read(text).find(*path), parse(text).find(*path)
-                if found and block and found.value.split() == original.value.split():
+                is_alike = found and found.value.split() == original.value.split()
+                if block and is_alike and self._keeps(text, path[-1]):
                     return self._accept(
                         text, Edit(self._file, path, None, block.value, None, added)
                     )
@@ -72,6 +76,13 @@ class Draft:
         for depth in reversed(range(len(path) + 1)):
             if (block := tree.find(*path[:depth])) and block.is_block:
                 yield appended(self.text, block, path[depth:], lines), len(path) - depth
+
+    def _keeps(self, text: str, key: str) -> bool:
+        """Whether all else stays in force. Under `#inputMode overwrite`, a block ousts its twin."""
+        after = self._read(text).values()
+        return all(
+            key in keys or after.get(keys) == v for keys, v in self.in_force.values().items()
+        )
 
     def _accept(self, text: str, edit: Edit) -> None:
         self.text, self.in_force = text, self._read(text)
@@ -89,16 +100,33 @@ def taken_back(text: str, edit: Edit) -> str:
     """If the user has changed the entry since, it stays as it is."""
     tree = parse(text)
     entry = tree.find(*edit.path)
-    if not entry or _words(entry.value) != _words(edit.new):
+    if edit.old and _strands_the_solver(tree, edit):
+        block = tree.find(*edit.path[:-1])
+        assert block
+        if not entry:
+            return appended(text, block, [], [_line(edit.path[-1], edit.old)])
+    elif not entry or _words(entry.value) != _words(edit.new):
         return text
     if edit.typed is not None:
-        return rewritten(text, entry, edit.typed)
+        return restored(text, entry, edit.typed)
     if edit.had_macros and not tree.has_macros:  # as after `foamDictionary -set`
         return revalued(text, entry, edit.old) if edit.old else removed(text, entry)
     for depth in range(1, edit.added):
         if (around := tree.find(*edit.path[:-depth])) and around.entries == [entry]:
             entry = around
     return removed(text, entry) if edit.added else text
+
+
+def _strands_the_solver(tree: Entry, edit: Edit) -> bool:
+    """Whether OpenFOAM's solver, once it is back, would find no preconditioner that it knows."""
+    solver, named = (tree.find(*edit.path[:-1], key) for key in ("solver", "preconditioner"))
+    if edit.path[-1] != "preconditioner" or not solver or solver.value != "ldusolve":
+        return False
+    return named.value in _OURS_ALONE if named else edit.typed is not None
+
+
+def _line(key: str, value: str) -> str:
+    return f"{key:15} {value}{';' * (not value.startswith('{'))}"
 
 
 def _words(value: str) -> list[str]:

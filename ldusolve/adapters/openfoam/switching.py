@@ -27,7 +27,7 @@ def switch(case: Case, fields: Sequence[str] | None, backend: str | None) -> lis
     """`fields` are names, or ["all"], or None for the pressures. Returns what it changed."""
     earlier, texts, edits = _recorded(case), {}, []
     files, known = solution_files(case), _field_names(case)
-    is_all = list(fields or ()) == ["all"]
+    is_all = "all" in (fields or ())
     wanted = [name + final for name in fields or PRESSURES for final in ("", "Final")]
     served: set[str] = set()
     with case.stand_in() as stand_in:
@@ -169,11 +169,11 @@ def _with_library(stand_in: Case) -> tuple[str, list[Edit]]:
     later = (each for each in tree.entries if own and each.start > own.start)
     is_plain = bool(own and re.fullmatch(r"\([^$#]*\)", own.value))
     is_plain = is_plain and not any(each.key[0] in "$#" for each in later)
-    if own and is_plain and LIBRARY not in dictionary.uncommented(own.value):
-        close = text.rindex(")", 0, own.end)
+    if own and is_plain and LIBRARY not in own.value:
+        close = own.value_end - 1
         new = f"{text[:close]} {_LIBRARY_FILE}{text[close:]}"
         value = f"{own.value[:-1]} {_LIBRARY_FILE})"
-        return new, [Edit(CONTROL, ["libs"], own.value, value, dictionary.written(text, own))]
+        return new, [Edit(CONTROL, ["libs"], own.value, value)]
     draft = Draft(stand_in, CONTROL)
     if LIBRARY not in (listed := draft.value("libs") or ""):
         others = re.sub(r"^\d*\s*\(|\)$", "", listed).split()

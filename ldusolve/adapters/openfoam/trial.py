@@ -29,6 +29,7 @@ class Timing(NamedTuple):
     step: float  # seconds
     pressure_iterations: float  # a step
     other_iterations: float
+    steps: int = 0  # that were timed
     difference: float = 0.0  # from OpenFOAM's own fields, relative to the range of
     field: str = ""
 
@@ -46,7 +47,7 @@ class Trial:
 
     def __init__(self, case: Case, copy: Case, steps: int, n_ranks: int | None) -> None:
         self._copy, self._steps = copy, steps
-        self.n_ranks = n_ranks or len(case.parts()) or 1
+        self.n_ranks = n_ranks or case.n_parts() or 1
         self._expected: dict[str, Floats] = {}
         _copy_inputs(case, copy, self.n_ranks)
         switching.undo(copy)
@@ -54,12 +55,11 @@ class Trial:
             raise ValueError("fvSolution names ldusolve by hand, so there is no native run to try")
 
         (copy.folder / "system/functions").unlink(missing_ok=True)  # openfoam.org's
-        text = dictionary.read(copy.folder / CONTROL)
-        if functions := dictionary.parse(text).find("functions"):
-            (copy.folder / CONTROL).write_bytes(
-                dictionary.encoded(dictionary.removed(text, functions))
-            )
+        copy.remove(CONTROL, "functions")
+        copy.remove(CONTROL, "OptimisationSwitches", "fileHandler")
         copy.append(CONTROL, "#remove functions")
+        for file in switching.solution_files(copy):
+            copy.remove(file, "SIMPLE", "residualControl")  # so that all runs take the same steps
         self._controls = {each.key: each.value for each in copy.expanded(CONTROL).entries}
         if not {"application", "solver", "regionSolvers"} & self._controls.keys():
             raise ValueError("controlDict names no application: add it, as `application icoFoam;`")
@@ -67,7 +67,7 @@ class Trial:
         self._application = self._controls.get("application", modular).strip('"')
         if not shutil.which(self._application):
             raise ValueError(f"the case's application, {self._application}, is not on the PATH")
-        self._start = self._keep_the_start()
+        self.start = self._keep_the_start()
         self._mesh()
         self._stop_early()
 
@@ -77,7 +77,7 @@ class Trial:
         if self._controls.get("adjustTimeStep") in ("yes", "true", "on"):
             return None
         try:
-            left = float(self._controls["endTime"]) - float(self._start)
+            left = float(self._controls["endTime"]) - float(self.start)
             return max(round(left / float(self._controls["deltaT"])), 0) or None
         except (KeyError, ValueError, ZeroDivisionError):
             return None
@@ -93,7 +93,7 @@ class Trial:
             switching.undo(self._copy)
             for part in self._parts():
                 for time in times(part):
-                    if float(time.name) > float(self._start):
+                    if float(time.name) > float(self.start):
                         shutil.rmtree(time)
         if not setting:
             self._expected = fields
@@ -120,8 +120,9 @@ class Trial:
         copy, system = self._copy, self._copy.folder / "system"
         if copy.parts():
             return
-        if not any(copy.folder.glob("constant/**/polyMesh/faces*")):
-            if not (system / "blockMeshDict").exists() or (system / "snappyHexMeshDict").exists():
+        if not copy.has_mesh():
+            needs_more = (system / "snappyHexMeshDict").exists() or any(system.glob("*/fvSolution"))
+            if needs_more or not (system / "blockMeshDict").exists():
                 raise ValueError("the case has no mesh: make it first, as for a run")
             copy.run("blockMesh")
             if (system / "setFieldsDict").exists():
@@ -136,7 +137,7 @@ class Trial:
 
     def _stop_early(self) -> None:
         """One step past the timed ones, which writes the fields."""
-        clock = self._parts()[0] / self._start / "uniform/time"
+        clock = self._parts()[0] / self.start / "uniform/time"
         index = clock.exists() and dictionary.parse(dictionary.read(clock)).find("index")
         last = (int(index.value) if index else 0) + WARM_UP + self._steps + 1
         self._copy.append(
@@ -164,15 +165,18 @@ class Trial:
             counts[name in switching.PRESSURES] += int(iterations)
         step = (starts[-1] - starts[WARM_UP]) / timed
         return Timing(
-            starts[WARM_UP] - starts[0], step, counts[True] / timed, counts[False] / timed
+            starts[WARM_UP] - starts[0], step, counts[True] / timed, counts[False] / timed, timed
         )
 
 
 def _copy_inputs(case: Case, copy: Case, n_ranks: int) -> None:
     """Links are followed, so that nothing can be written through them."""
     parts = case.parts() if len(case.parts()) == n_ranks > 1 else []
-    if case.parts() and not parts and not any(case.folder.glob("constant/**/polyMesh/faces*")):
-        raise ValueError(f"the mesh exists only in {len(case.parts())} parts: use as many ranks")
+    if case.n_parts() and not parts and not case.has_mesh():
+        remedy = "use as many ranks" if case.parts() else "reconstruct it, as they are collated"
+        raise ValueError(f"the mesh exists only in {case.n_parts()} parts: {remedy}")
+    if copy.folder.resolve().is_relative_to(case.folder):
+        raise ValueError("the folder for its copy lies inside the case: set TMPDIR to another")
     for folder in case.folder, *parts:
         for path in _inputs(folder, case):
             target = copy.folder / path.relative_to(case.folder)
