@@ -8,7 +8,7 @@ from ..krylov.method import Recurrence
 from ..krylov.monitor import Ending, IterationControl
 from ..program.columns import WIDTH, Columns
 from ..runtime.inputs import Floats
-from .driver import drive, require_whole, solving
+from .driver import advance, drive, require_whole, solving
 from .equation import Equation
 from .ladder import FACTORS
 from .refinement import Passes
@@ -72,11 +72,12 @@ class Batch:
         solutions: dict[int, Solution] = {}
 
         def resume(column: int, ending: Ending | None = None) -> None:
-            try:
-                waiting[column] = solves[column].send(ending) if ending else next(solves[column])
-            except StopIteration as end:
-                solutions[column] = end.value
+            step = advance(solves[column], ending)
+            if isinstance(step, Solution):
+                solutions[column] = step
                 waiting.pop(column, None)
+            else:
+                waiting[column] = step
 
         for column in range(len(tasks)):
             resume(column)

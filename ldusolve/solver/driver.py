@@ -4,6 +4,7 @@ from typing import cast
 
 import numpy as np
 
+from ..krylov.monitor import Ending, IterationControl
 from ..runtime.inputs import Floats
 from .equation import Equation, Norms, ResidualNorms
 from .recycling import Recycler
@@ -21,10 +22,18 @@ def drive(
 ) -> Solution:
     require_whole(workspace.is_whole)
     passes = solving(workspace, workspace.equation, criteria, b, x0, out)
+    step = advance(passes)
+    while not isinstance(step, Solution):
+        step = advance(passes, workspace.run_method(step) if step else None)
+    return step
+
+
+def advance(
+    passes: Passes[Solution], ending: Ending | None = None
+) -> IterationControl | Solution | None:
+    """Tell a solve how its pass ended. Returns what it yields next, or its solution."""
     try:
-        control = next(passes)
-        while True:
-            control = passes.send(workspace.run_method(control)) if control else next(passes)
+        return passes.send(ending) if ending else next(passes)
     except StopIteration as end:
         return cast(Solution, end.value)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn, Self
@@ -21,6 +20,7 @@ from .many import block, solve_columns
 from .merged import Merged, merge
 from .solution import ConvergenceError, Solution
 from .stopping import Criteria
+from .turn import Turn
 from .workspace import Options
 
 
@@ -71,7 +71,7 @@ class Solver:
         restart: int = 30,
         recycle: int = 0,
     ) -> None:
-        self._ranks, self._backend, self._busy = ranks_of(A), backend, threading.Lock()
+        self._ranks, self._backend, self._turn = ranks_of(A), backend, Turn()
         self._workspace: Local | Merged | None = None
         with self._ranks.together():
             options = Options(method, preconditioner, restart, recycle, self._thrifty)
@@ -135,7 +135,7 @@ class Solver:
         >>> ldu.Solver(A).solve([1, 0, 1], rtol=1e-10).x.round(6)
         array([1., 1., 1.])
         """
-        with self._ranks.together(), self._claim():
+        with self._ranks.together(), self._turn:
             workspace = self._open_workspace()
             criteria = Criteria(
                 rtol, atol, norm, min_iter, max_iter, callback, None, transpose, not transpose
@@ -194,7 +194,7 @@ class Solver:
         >>> [each.x.round(6).tolist() for each in ldu.Solver(A).solve_many([[1, 3], [1, 0]])]
         [[1.0, 1.0], [2.0, 1.0]]
         """
-        with self._ranks.together(), self._claim():
+        with self._ranks.together(), self._turn:
             workspace = self._open_workspace()
             criteria = Criteria(rtol, atol, norm, min_iter, max_iter, None, None, transpose, False)
             inputs.require_callback(callback)
@@ -231,7 +231,7 @@ class Solver:
         >>> solver.solve([1, 0, 1]).x.round(6)
         array([0.5, 0.5, 0.5])
         """
-        with self._ranks.together(), self._claim():
+        with self._ranks.together(), self._turn:
             workspace = self._open_workspace()
             if ranks_of(A) is not self._ranks:
                 raise ValueError("A must lie on the same ranks as the solver's first matrix")
@@ -264,13 +264,6 @@ class Solver:
 
     def __repr__(self) -> str:
         return self._workspace.describe() if self._workspace else "Solver, closed"
-
-    def _claim(self) -> threading.Lock:
-        if self._busy.locked():
-            raise RuntimeError(
-                "the solver is in use: it serves one call, and one thread, at a time"
-            )
-        return self._busy
 
     def _open_workspace(self) -> Local | Merged:
         if self._workspace is None:

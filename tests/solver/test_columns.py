@@ -156,3 +156,20 @@ def test_t_is_a_view():
     np.testing.assert_allclose(A.T.to_scipy().toarray(), A.to_scipy().toarray().T)
     x = ldu.solve(A, np.ones(20), transpose=True).x
     np.testing.assert_allclose(A.T @ x, 1, atol=1e-7)
+
+
+@pytest.mark.parametrize("last", [2, None])
+@pytest.mark.parametrize("columns", [0, 1, 8])
+def test_a_callback_may_raise_stop_iteration(columns, last):
+    A, b, _ = ldu.gallery.poisson((12, 12))
+    solver = ldu.Solver(A)
+    expected = solver.solve(b)
+
+    def cancel(iteration, _):
+        if iteration == (last or expected.iterations):
+            raise StopIteration("enough")
+
+    solve, B = (solver.solve_many, np.tile(b, (columns, 1)).T) if columns else (solver.solve, b)
+    with pytest.raises(StopIteration, match="enough"):
+        solve(B, callback=cancel)
+    np.testing.assert_array_equal(solver.solve(b).x, expected.x)
