@@ -17,6 +17,7 @@ from ldusolve.runtime.errors import BackendError
 
 from .agreement import agreement
 from .bandwidth import bandwidth
+from .columns import columns
 from .graph_speed import graph_kernels
 from .hosts import fipy, openfoam
 from .krylov_peers import krylov_peers
@@ -64,6 +65,7 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "kernels": kernels,
     "graph": graph_kernels,
     "solves": solves,
+    "columns": columns,
     "krylov-peers": krylov_peers,
     "multigrid-peers": multigrid_peers,
     "iterations": iterations,

@@ -15,10 +15,11 @@ from ..backends import Backend, get_backend, open_engine
 from ..krylov import METHODS
 from ..matrix.ldu import LduMatrix
 from ..preconditioners import PRECONDITIONERS
+from ..program.columns import WIDTH
 from ..runtime.ranks import ALONE
 from ..solver.ladder import FACTORS
 from ..solver.solution import Solution
-from ..solver.solver import solve
+from ..solver.solver import Solver, solve
 from . import samples
 from .checks import Bench, Outcome, public_vector_checks
 from .graph_checks import GraphBench, long_reduction_check
@@ -121,6 +122,23 @@ def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Ite
             yield Outcome(f"{method}: {label}", np.float64, True, bits, bits, 1)
 
 
+def columns_check(backend: Backend) -> Iterator[Outcome]:
+    """Columns side by side must follow single solves, whose kernels have gates of their own."""
+    on_gpu = open_engine(backend).queues
+    size = 300 if is_software(backend) else 3000 if on_gpu else samples.THREADED_SIZE // 2
+    for symmetric in True, False:
+        A = samples.tangled(size, symmetric=symmetric)
+        B = np.random.default_rng(0).uniform(-1, 1, (size, WIDTH))
+        for name in "amg", "jacobi" if on_gpu else "dilu":
+            solver = Solver(A, preconditioner=name, backend=backend)
+            many = solver.solve_many(B, rtol=0, max_iter=2, check=False)
+            alone = (solver.solve(b, rtol=0, max_iter=2, check=False) for b in B.T)
+            misses = [abs(each.x - one.x).max() for each, one in zip(many, alone, strict=True)]
+            scale = [abs(each.x).max() for each in many]
+            dtype = np.float32 if name == "amg" else open_engine(backend).dtype
+            yield Outcome("columns", dtype, True, misses, np.zeros(WIDTH), scale)
+
+
 def graph_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
         is_slow = is_software(backend) and A.n_cells > SOFTWARE_CELLS
@@ -131,7 +149,8 @@ def graph_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
 
 def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     long: dict[str, Check] = {"long vector": long_vector_check, "long sum": long_reduction_check}
-    return kernel_checks(matrices) | graph_checks(samples.meshes()) | long | {"solves": solve_check}
+    solves: dict[str, Check] = {"solves": solve_check, "columns": columns_check}
+    return kernel_checks(matrices) | graph_checks(samples.meshes()) | long | solves
 
 
 class Gates:

@@ -1,6 +1,7 @@
 """One tutorial for each kind of coupled patch, in serial and on two ranks."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -49,6 +50,8 @@ addToRunTimeSelectionTable(fvPatchScalarField, leakyFvPatchScalarField, dictiona
 @pytest.mark.parametrize("kind", TUTORIALS)
 def test_fields_agree(plug_in, tmp_path, kind, n_ranks):
     pytest.importorskip("mpi4py", reason="mpi4py is not installed")
+    if kind == "cyclicAMI" and not shutil.which("m4"):
+        pytest.skip("its mesh needs m4")
     case = prepared(TUTORIALS[kind], tmp_path)
     # A limiter turns the rounding noise of a fluid at rest into differences of its own.
     case.substitute("system/fvSchemes", r"limitedLinearV? 1", "upwind")

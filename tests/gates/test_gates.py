@@ -11,7 +11,7 @@ from support import CASES, backend_or_skip, device_of, float64_gpu, gpu_with_lim
 
 from ldusolve.backends import Backend
 from ldusolve.backends.cpu.engine import CpuEngine
-from ldusolve.backends.gpu import shaders
+from ldusolve.backends.gpu import binder, shaders
 from ldusolve.gates import samples
 from ldusolve.gates.parity import Gates, all_checks, graph_checks, kernel_checks, solve_check
 from ldusolve.runtime.team import Team
@@ -99,7 +99,7 @@ def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
                 arrays = re.findall(r"var<storage.*> (\w+): array<[^,]*>;", whole)
                 variants += [shaders.source(file.stem, aliases, {name: 2}) for name in arrays]
                 if "own_column =" in whole:
-                    variants.append(shaders.source(file.stem, aliases, {}, arrays))
+                    variants.append(shaders.source(file.stem, aliases, {}, binder._OWN))
     racy = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) lane: u32) {
         if lane == 0u { workgroupBarrier(); } }"""
     (tmp_path / "shaders.json").write_text(json.dumps([*variants, racy]))

@@ -35,6 +35,7 @@ def grouped(numbers):
         a_lost_device()
         on_ranks.floating_regions("gpu")
         on_ranks.recycling("gpu")
+        on_ranks.columns_and_transposes("gpu")
         on_ranks.the_ladder("gpu")
         on_ranks.a_change_on_one_rank_is_seen("gpu")
 

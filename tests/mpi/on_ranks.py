@@ -322,6 +322,22 @@ def recycling(backend):
     np.testing.assert_allclose(again.x, 3 * first.x, rtol=1e-6)
 
 
+def columns_and_transposes(backend):
+    A = ldu.gallery.convection_diffusion((14, 14)).matrix
+    scattered, M = Scattered(A), A.to_scipy().toarray()
+    B = np.random.default_rng(0).uniform(-1, 1, (A.n_cells, 3)) * [1, 0, 1e-90]
+    solver = ldu.Solver(scattered.matrix, backend=backend, preconditioner="amg")
+    for factor, transpose in (1, False), (1, True), (2, True):
+        scattered.matrix.local.diag[:] *= factor
+        M = M + (factor - 1) * np.diag(np.diag(M))
+        solver.update(scattered.matrix)
+        solutions = solver.solve_many(B[scattered.cells], rtol=1e-11, transpose=transpose)
+        X = np.transpose([scattered.joined(each.x) for each in solutions])
+        np.testing.assert_allclose(X, np.linalg.solve(M.T if transpose else M, B), rtol=1e-6)
+    with pytest.raises(ValueError, match="columns"):
+        solver.solve_many(B[scattered.cells, : 1 + (RANK == LAST)])
+
+
 def a_change_on_one_rank_is_seen(backend):
     local, interfaces = chain(10)
     solver, b = ldu.Solver(A := DistributedMatrix(local, interfaces), backend=backend), np.ones(10)

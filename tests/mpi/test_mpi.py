@@ -31,7 +31,10 @@ def passes(n_ranks, *checks, script="on_ranks.py"):
     return result.stdout.strip() == "all passed"
 
 
-@pytest.mark.parametrize(("n_ranks", "check"), [(1, "real_systems"), (8, "real_systems 3")])
+@pytest.mark.parametrize(
+    ("n_ranks", "check"),
+    [(1, "real_systems"), pytest.param(8, "real_systems 3", marks=pytest.mark.slow)],
+)
 def test_real_systems_reach_the_residual_of_one_process(n_ranks, check):
     assert passes(n_ranks, check)
 
@@ -50,6 +53,7 @@ def test_hard_systems_and_failures_on_three_ranks():
         3, "real_systems", "every_choice_with_every_level_split", "floating_regions",
         "a_face_of_zero_parts_regions", "penalty_rows", "the_ladder serial", "ranks_without_cells",
         "bad_input_raises_everywhere", "an_exception_anywhere_raises_everywhere",
+        "columns_and_transposes serial",
     )  # fmt: skip
 
 
@@ -64,7 +68,7 @@ def test_two_ranks_share_a_gpu():
     ("n_ranks", "checks"),
     [
         (3, ["only_the_leader_opens_the_card", "grouped 000", "too_little_shared_memory"]),
-        (4, ["grouped 0101"]),
+        pytest.param(4, ["grouped 0101"], marks=pytest.mark.slow),
     ],
 )
 def test_merged_ranks(n_ranks, checks):

@@ -1,6 +1,7 @@
 import runpy
 import sys
 
+import pytest
 from support import CASES
 
 
@@ -16,3 +17,10 @@ def test_the_wall_distance_example(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(CASES / "wall_distance.py"), run_name="__main__")
     assert "farthest cell is 11 from" in capsys.readouterr().out
     assert (tmp_path / "walls.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_conductivity_is_recovered(tmp_path, monkeypatch):
+    pytest.importorskip("torch", reason="torch is not installed")
+    monkeypatch.setattr(sys, "argv", ["plate", "--picture", str(tmp_path / "k.png")])
+    assert runpy.run_path(str(CASES / "recover_conductivity.py"))["error"] < 0.2
+    assert (tmp_path / "k.png").read_bytes().startswith(b"\x89PNG")

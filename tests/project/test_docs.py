@@ -31,10 +31,10 @@ def test_the_graph_page():
     assert scope["to_wall"].max() == 19
 
 
-@pytest.mark.parametrize("host", ["scipy", "fipy", "skfem"])
+@pytest.mark.parametrize("host", ["scipy", "fipy", "skfem", "jax"])
 def test_an_integrations_page(host, capsys):
     pytest.importorskip(host, reason=f"{host} is not installed")
-    page = (ROOT / f"docs/{host}.md").read_text(encoding="utf-8")
+    page = (ROOT / f"docs/{host.replace('jax', 'gradients')}.md").read_text(encoding="utf-8")
     code, printed = re.search(r"```python\n(.*?  # ([^\n]*)\n)```", page, re.S).groups()
     exec(code, {})
     assert capsys.readouterr().out.strip() == printed
