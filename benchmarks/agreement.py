@@ -41,9 +41,10 @@ class Agreement(NamedTuple):
 def agreement(run: Run) -> Iterator[Table]:
     table = Table(
         "Agreement with OpenFOAM",
-        f"{_STEPS} steps of each tutorial with tolerances of 1e-12. A difference is the largest in"
-        f" any field, relative to its range, and may be {LIMIT:g}. A case that is more sensitive"
-        " may differ by ten times the scatter between two of OpenFOAM's own solvers.",
+        f"{_STEPS} steps of each tutorial with tolerances of 1e-12, and upwind for limitedLinear."
+        " A difference is the largest in any field, relative to its range, and may be"
+        f" {LIMIT:g}. A case that is more sensitive may differ by ten times the scatter between"
+        " two of OpenFOAM's own solvers.",
     )
     build()
     for name in run.foam_cases or TUTORIALS:
@@ -60,6 +61,8 @@ def agreement(run: Run) -> Iterator[Table]:
 def prepared(name: str, scratch: Path) -> Case:
     case = Case.copy(tutorials() / name, scratch / "original")
     case.prepare()
+    # A limiter turns the rounding noise of a fluid at rest into differences of its own.
+    case.substitute("system/fvSchemes", r"\blimitedLinearV? [\d.]+", "upwind")
     return case
 
 

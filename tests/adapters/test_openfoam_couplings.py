@@ -52,10 +52,7 @@ def test_fields_agree(plug_in, tmp_path, kind, n_ranks):
     pytest.importorskip("mpi4py", reason="mpi4py is not installed")
     if kind == "cyclicAMI" and not shutil.which("m4"):
         pytest.skip("its mesh needs m4")
-    case = prepared(TUTORIALS[kind], tmp_path)
-    # A limiter turns the rounding noise of a fluid at rest into differences of its own.
-    case.substitute("system/fvSchemes", r"limitedLinearV? 1", "upwind")
-    found = compare(case, n_ranks, steps=2 if kind == "fan" else 1)
+    found = compare(prepared(TUTORIALS[kind], tmp_path), n_ranks, steps=2 if kind == "fan" else 1)
     assert found.solvers == {"ldusolve"}
     assert found.difference <= LIMIT, found.field
 
