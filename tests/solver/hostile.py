@@ -80,7 +80,7 @@ def draw(seed, on_gpu=False):
     rows, columns = (scales() if has(name, 0.3) else np.ones(n) for name in ("rows", "columns"))
     x0 = rng.standard_normal(n) * (pick(1, 1e-30, 1e6, 1e30) if has("guess", 0.3) else 0)
 
-    options = {"rtol": pick(1e-8, 1e-8, 1e-5, 1e-12, 0), "max_iter": 300 if on_gpu else 1000}
+    options = {"rtol": pick(1e-8, 1e-8, 1e-5, 1e-12, 0), "max_iter": 1000}
     if has("named", 0.35):
         names = ["none", "jacobi", "amg", "ilu", "lu"] + ["dilu"] * (not on_gpu)
         options |= {"method": pick("auto", "bicgstab", "gmres"), "max_iter": 100}
