@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ldusolve.adapters.openfoam.build import build
-from ldusolve.adapters.openfoam.case import CONTROL, largest_difference, on_ranks
+from ldusolve.adapters.openfoam.case import CONTROL, on_ranks
+from ldusolve.adapters.openfoam.fields import Fields, largest_difference
 from ldusolve.adapters.openfoam.switching import is_linear, solution_files, switch
-from ldusolve.runtime.inputs import Floats
 
 from .foamcase import Case, tutorials
 from .table import Cell, Table
@@ -100,6 +100,6 @@ def _twin(case: Case, name: str) -> Case:
     return Case(Path(shutil.copytree(case.folder, case.folder.with_name(name), symlinks=True)))
 
 
-def _run(case: Case, n_ranks: int) -> tuple[dict[str, Floats], str]:
+def _run(case: Case, n_ranks: int) -> tuple[Fields, str]:
     log = case.run(*on_ranks(n_ranks, case.entry(CONTROL, "application")))
     return case.last_fields(n_ranks), log

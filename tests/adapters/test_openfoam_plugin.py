@@ -64,10 +64,14 @@ def test_fields_agree_with_openfoams_own(prepare, name, backend):
     log = ours.run(TUTORIALS[name][-1])
     assert "trapping enabled" in log
     assert set(re.findall(r"(\w+):  Solving for", log)) - {"diagonal"} == {"ldusolve"}
-    expected, found = theirs.last_fields(), ours.last_fields()
-    assert len(expected) >= 3
-    for field, values in expected.items():
-        assert abs(found[field] - values).max() <= 1e-5 * np.ptp(values), field
+    assert_agree(theirs.last_fields(), ours.last_fields())
+
+
+def assert_agree(expected, found):
+    varying = {field: values for field, (values,) in expected.items() if len(values) > 1}
+    assert len(varying) >= 3
+    for field, values in varying.items():
+        assert abs(found[field][0] - values).max() <= 1e-5 * np.ptp(values), field
 
 
 @pytest.mark.parametrize(
@@ -95,9 +99,7 @@ def test_a_decomposed_case_agrees_with_openfoams_own(prepare, name, n_ranks, bac
     assert set(re.findall(r"(\w+):  Solving for", log)) == {"ldusolve"}
     boundaries = (case.folder / "processor0/constant/polyMesh/boundary").read_text()
     assert ("processorCyclic" in boundaries) == (name != "cavity")
-    assert len(fields[0]) >= 3
-    for field, values in fields[0].items():
-        assert abs(fields[1][field] - values).max() <= 1e-5 * np.ptp(values), field
+    assert_agree(*fields)
 
 
 def test_pitzdaily_converges_in_as_many_steps(prepare):
@@ -151,7 +153,7 @@ def test_logs_and_the_residual_field(prepare):
     log = case.run("simpleFoam")
     assert log.count("it would get multigrid") == 1
     assert log.count("ldusolve:  Iteration 0 residual") == 2
-    assert abs(case.last_fields()["initialResidual:p"]).max() > 0
+    assert abs(case.last_fields()["initialResidual:p"][0]).max() > 0
 
 
 def test_it_solves_gamgs_coarsest_level(prepare):

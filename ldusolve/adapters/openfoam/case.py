@@ -9,10 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-
-from ...runtime.inputs import Floats
 from . import dictionary
+from .fields import Fields, read_fields
 
 CONTROL, SOLUTION = "system/controlDict", "system/fvSolution"
 
@@ -105,17 +103,11 @@ class Case:
         has_regions = any(self.folder.glob("constant/*/polyMesh"))
         self.run("decomposePar", "-latestTime", *(["-allRegions"] if has_regions else []))
 
-    def last_fields(self, n_ranks: int = 1) -> dict[str, Floats]:
-        """The cells' values at the last time, which must have been written as text."""
-        fields: dict[str, Floats] = {}
-        for part in self.parts() if n_ranks > 1 else [self.folder]:
-            last = times(part)[-1]
-            for file in filter(Path.is_file, sorted(last.rglob("*"))):
-                text, name = dictionary.read(file), str(file.relative_to(last))
-                if listed := re.search(r"internalField\s+nonuniform[^;(]*\(([^;]*)", text):
-                    values = np.array(re.sub(r"[()]", " ", listed[1]).split(), float)
-                    fields[name] = np.append(fields.get(name, []), values)
-        return fields
+    def last_fields(self, n_ranks: int = 1) -> Fields:
+        """At the last time, which must have been written as text."""
+        return read_fields(
+            times(part)[-1] for part in (self.parts() if n_ranks > 1 else [self.folder])
+        )
 
     def run(self, *command: str) -> str:
         """Run an application in the case, and return its log."""
@@ -142,15 +134,3 @@ class Case:
             raise ValueError(
                 f"{command[0]} failed: {whole[fatal if fatal >= 0 else -1000 :][:1000]}"
             )
-
-
-def largest_difference(expected: dict[str, Floats], found: dict[str, Floats]) -> tuple[float, str]:
-    """Relative to its field's range, with that field's name. Gradients are often only noise."""
-    differences = [(0.0, "")]
-    for name, values in expected.items():
-        if values.any() and not Path(name).name.startswith("grad") and name in found:
-            spread = max(np.ptp(values), 1e-5 * abs(values).max())
-            is_alike = found[name].shape == values.shape  # or else the meshes refined apart
-            worst = abs(found[name] - values).max() / spread if is_alike else np.inf
-            differences.append((float(np.nan_to_num(worst, nan=np.inf, posinf=np.inf)), name))
-    return max(differences)

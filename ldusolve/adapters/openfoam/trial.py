@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...runtime.inputs import Floats
 from . import dictionary, switching
-from .case import CONTROL, Case, largest_difference, on_ranks, times
+from .case import CONTROL, Case, on_ranks, times
+from .fields import Fields, largest_difference
 
 WARM_UP = 2  # steps, which hold Python's start and the set-up
 
@@ -48,7 +48,7 @@ class Trial:
     def __init__(self, case: Case, copy: Case, steps: int, n_ranks: int | None) -> None:
         self._copy, self._steps = copy, steps
         self.n_ranks = n_ranks or case.n_parts() or 1
-        self._expected: dict[str, Floats] = {}
+        self._expected: Fields = {}
         _copy_inputs(case, copy, self.n_ranks)
         switching.undo(copy)
         if switching.uses_plug_in(copy, {}):
