@@ -53,6 +53,9 @@ class DistributedEngine(Engine):
     def constant(self, indices: Indices) -> Any:
         return self.local.constant(indices)
 
+    def elements(self, vector: Vector) -> Any:
+        return self.local.elements(vector)
+
     def write(self, vector: Vector, array: Floats, *, start: int = 0, scale: float = 1.0) -> None:
         self.local.write(vector, array, start=start, scale=scale)
 

@@ -11,6 +11,7 @@ from ..io import as_system, load_vector, read
 from ..matrix.ldu import System
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
+from ..runtime.team import Team
 from ..solver.choice import choose_method, choose_preconditioner
 from ..solver.regions import floating_regions
 
@@ -103,7 +104,7 @@ def _range(values: Floats) -> str:
 
 def _constraints(snapshot: Snapshot, source: Floats | None) -> Iterator[Fact]:
     yield "Penalty rows", f"{len(snapshot.penalty.rows):,}" if snapshot.penalty else "none"
-    regions = floating_regions(snapshot)
+    regions = floating_regions(snapshot, Team())
     yield "Floating regions", f"{len(regions.sizes):,}" if regions else "none"
     if regions:
         sums = None if source is None else regions.means(source) * regions.sizes

@@ -11,13 +11,14 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from ..backends import Backend, open_engine
 from ..matrix.ldu import LduMatrix
+from ..matrix.pattern import group
 from ..matrix.snapshot import RowScanner
 from ..preconditioners import PRECONDITIONERS
 from ..program.operations import NEGATED, Dense, Precision, Vector, Weigh
 from ..program.recorder import Recorder, Scalar
 from ..runtime.inputs import NOWHERE, Floats
 from ..storage.stored import NarrowCopy, StoredMatrix
-from ..storage.summation import Prolongation, Summation
+from ..storage.summation import Prolongation, Segments, Summation
 
 
 class Outcome(NamedTuple):
@@ -78,6 +79,7 @@ class Bench:
         yield from self.streams()
         for dtype in dict.fromkeys([self.engine.dtype, np.float32]):
             yield from self.transfer(dtype)
+        yield from self.joined()
         yield from self.dense()
         yield from self.scalars()
         if not self.engine.queues and self.n:
@@ -202,7 +204,8 @@ class Bench:
         signs = rng.choice([1, -1], n)
         R = csr_array((signs, (parents, np.arange(n))), shape=(coarse, n))
         indices = R.indices.astype(np.uint32) | (R.data < 0) * np.uint32(NEGATED)
-        summation = Summation(self.engine, R.indptr.astype(np.uint32), indices, n, dtype)
+        segments = Segments.of(R.indptr.astype(np.uint32), indices)
+        summation = Summation(self.engine, segments, n, dtype)
         x, on_x = self.random(0, dtype)
         (w, on_w), (e, on_e), (_, sums), (_, weighted) = (
             self.random(s, dtype, coarse) for s in range(4)
@@ -212,11 +215,45 @@ class Bench:
         yield Outcome("gather", dtype, False, value, [R @ x, w * (R @ x)], [scale, abs(w) * scale])
 
         placed = rng.random(n) < 0.9
-        spread = Prolongation(self.engine, np.where(placed, parents, np.uint32(NOWHERE)), coarse)
+        spread = Prolongation(self.engine, np.where(placed, parents, np.uint32(NOWHERE)), n, coarse)
         self.run(lambda k: spread.apply(k, on_x, 1.5 * on_e - on_w))
         expected, scale = (1.5 * e - w)[parents], (1.5 * abs(e) + abs(w))[parents]
         value = [self.read(on_x)]
         yield Outcome("prolong", dtype, False, value, [x + placed * expected], [abs(x) + scale])
+
+    def joined(self) -> Iterator[Outcome]:
+        """The steps to and from a coarse level, each of which an engine may run as one kernel."""
+        (narrow := NarrowCopy(self.stored)).load(self.snapshot)
+        A, M, n, coarse, dtype = narrow.matrix, self.M, self.n, self.n // 7 + 1, np.float32
+        parents = np.random.default_rng(0).integers(0, coarse, n).astype(np.uint32)
+        R = csr_array((np.ones(n), (parents, np.arange(n))), shape=(coarse, n))
+        summation = Summation(self.engine, Segments.of(*group(parents, coarse)), n, dtype)
+        spread = Prolongation(self.engine, parents, n, coarse)
+        (x, on_x), (b, on_b), (w, on_w), (_, out) = (self.random(s, dtype) for s in range(4))
+        (u, on_u), (v, on_v), (_, sums), (_, weighted) = (
+            self.random(s, dtype, coarse) for s in range(4)
+        )
+
+        def restrict(k: Recorder) -> None:
+            k.residual(out, A, on_x, on_b)
+            k.passes_on()
+            summation.apply(k, sums, out, on_u, weighted)
+
+        self.run(restrict)
+        r, scale = R @ (b - M @ x), R @ (abs(b) + abs(M) @ abs(x))
+        value = [self.read(sums), self.read(weighted)]
+        yield Outcome("residual, restricted", dtype, True, value, [r, u * r], [scale, scale])
+
+        def correct(k: Recorder) -> None:
+            spread.apply(k, on_x, 1.5 * on_u - on_v)
+            k.passes_on()
+            k.relax(out, A, on_x, on_b, on_w)
+
+        y, size = x + (1.5 * u - v)[parents], abs(x) + (1.5 * abs(u) + abs(v))[parents]
+        expected = y + w * (b - M @ y), size + abs(w) * (abs(b) + abs(M) @ size)
+        yield from self.fused(
+            ("relax, corrected", dtype, True), correct, out, expected, [(b, on_b)]
+        )
 
     def dense(self) -> Iterator[Outcome]:
         n = 1 + self.n % 300

@@ -23,6 +23,7 @@ from ..solver.solver import Solver, solve
 from . import samples
 from .checks import Bench, Outcome, public_vector_checks
 from .graph_checks import GraphBench, long_reduction_check
+from .set_up_checks import set_up_check
 
 FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
 SOLVE_TOLERANCE = 1e-9
@@ -147,10 +148,15 @@ def graph_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     return {f"graph of {name}": partial(check, A=A) for name, A in matrices.items()}
 
 
+def set_up_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    return {f"set-up of {name}": partial(set_up_check, A=A) for name, A in matrices.items()}
+
+
 def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     long: dict[str, Check] = {"long vector": long_vector_check, "long sum": long_reduction_check}
     solves: dict[str, Check] = {"solves": solve_check, "columns": columns_check}
-    return kernel_checks(matrices) | graph_checks(samples.meshes()) | long | solves
+    others = graph_checks(samples.meshes()) | set_up_checks(samples.coarsened())
+    return kernel_checks(matrices) | others | long | solves
 
 
 class Gates:

@@ -43,3 +43,19 @@ def meshes() -> dict[str, LduMatrix]:
     """For the graph kernels. The largest has work for two threads."""
     samples = {f"tangled({size})": tangled(size) for size in (0, 1, 257, 17_001)}
     return samples | {"box(43, 9, 7)": boxed((43, 9, 7))}
+
+
+def starry(n_cells: int) -> LduMatrix:
+    """A chain of hubs with 89 leaves each, of which every seventh is dominant."""
+    cells, rng = np.arange(n_cells), np.random.default_rng(0)
+    hubs, leaves = cells[::90], cells[cells % 90 > 0]
+    owner, neighbour = np.r_[leaves // 90 * 90, hubs[:-1]], np.r_[leaves, hubs[1:]]
+    upper = -rng.uniform(0.5, 1, len(owner))
+    reach = np.bincount(np.r_[owner, neighbour], -np.r_[upper, upper])
+    return LduMatrix(owner, neighbour, reach * np.where(cells % 7, 1.01, 9), upper)
+
+
+def coarsened() -> dict[str, LduMatrix]:
+    """For the set-up. The line is longer than one thread walks, and has work for two threads."""
+    boxes = {f"box{shape}": boxed(shape) for shape in ((43, 9, 7), (17_001,))}
+    return boxes | {"tangled(257)": tangled(257), "starry(900)": starry(900)}

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.gpu.device import MAX_GROUPS, Device, groups_for, pack, summing_groups
+from ..backends.gpu.blocks import pack
+from ..backends.gpu.device import MAX_GROUPS, Device, groups_for, summing_groups
 from ..backends.gpu.native import Dispatch
 from ..program.operations import Precision
 from ..runtime.errors import BackendError
@@ -68,7 +69,7 @@ class GpuKernels(Kernels):
 
         dispatches = []
         for piece, size, first in zip(pieces, sizes, firsts, strict=False):
-            rows = device.hold(piece, size * row_bytes)
+            rows = device.hold(piece, size=size * row_bytes)
             device.poke(rows, len(piece), np.full(-len(piece) % 4, identity))
             words = size, fold, first
             dispatches.append(bind(summing_groups(size), words, rows=rows, out=partials))
@@ -201,7 +202,7 @@ class GpuKernels(Kernels):
         aliases = dict.fromkeys(("Real", "Wide", "Scalar"), real)
         if kernel == "peaks":  # it folds keys, and doubles.wgsl still wants a float
             aliases["Real"] = np.float32
-        parameters = self._device.hold(pack(*words))
+        parameters = self._device.block(pack(*words))
         return self._device.bind(kernel, aliases, (groups, 1), parameters=parameters, **buffers)
 
     def _job(
@@ -251,6 +252,6 @@ class _Rows:
             for first in range(0, len(long_rows), MAX_GROUPS)
         ]
         self.deals = [
-            (groups, shared | {"deal": device.hold(pack(self.count, _LONGEST_SHORT, *which))})
+            (groups, shared | {"deal": device.block(pack(self.count, _LONGEST_SHORT, *which))})
             for groups, *which in shares
         ]

@@ -31,7 +31,7 @@ class BiCGStab(Recurrence):
         p, v, z, t = self.p, self.v, self.z, self.t
         self.monitor.count(k)
 
-        M.apply(k, z, p)
+        M.apply_steadily(k, z, p)
         k.apply(v, A, z)
         sigma = k.dot(shadow, v)
         alpha = k.load(self.rho) / sigma
@@ -39,7 +39,7 @@ class BiCGStab(Recurrence):
         k.assign(r, r - alpha * v)
         self.monitor.check(k, norm(k, r))
 
-        M.apply(k, z, r)
+        M.apply_steadily(k, z, r)
         k.apply(t, A, z)
         omega = k.dot(t, r) / k.dot(t, t)
         k.assign(x, x + omega * z)

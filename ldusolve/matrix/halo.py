@@ -68,6 +68,8 @@ class Halo:
 
     def coarsened(self, parents: Indices, count: int) -> tuple["Halo", Indices]:
         """The halo of `count` groups of own cells, and each cell's and each ghost's group."""
+        if not self.is_split:
+            return Halo(count), parents
         parents = self.extend(parents)
         ours, theirs = self.outgoing(parents[self.border]), self.incoming(parents[self.n_cells :])
         return Halo(count, self.ranks, number_ghosts(ours, theirs, count)), parents

@@ -14,6 +14,7 @@ class Pattern:
 
     offsets: Indices
     columns: Indices
+    longest: int  # of the rows
 
     @property
     def n_rows(self) -> int:

@@ -109,7 +109,7 @@ class RowScanner:
 
     def scan(self, A: LduMatrix, *, invertible: bool = True) -> Snapshot:
         """Refuses non-finite values. If `invertible`, also an empty row, and caps penalties."""
-        n, (pattern, sides, _, _) = A.n_cells, self.topology.rows
+        n, (pattern, sides, _, _) = A.n_cells, self.topology.rows_by(self._team)
         with np.errstate(invalid="ignore", over="ignore"):
             coefficients = self.topology.fold(*values_of(A))
         blocks = np.empty((-(-n // _BLOCK), 8))

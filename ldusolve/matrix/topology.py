@@ -1,7 +1,6 @@
 """The connectivity of a mesh, built once and shared by its matrices."""
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -10,24 +9,11 @@ from numpy.typing import ArrayLike
 from ..runtime import inputs
 from ..runtime.inputs import Floats, Indices, frozen
 from ..runtime.jit import kernel
+from ..runtime.team import Team
 from .halo import Halo
-from .pattern import Pattern
+from .rows import Rows, rows_of
 
 T = TypeVar("T")
-
-
-class Rows(NamedTuple):
-    """The faces, seen row by row.
-
-    A side is `2 * face` in the owner's row, where the coefficient is `upper[face]`, and
-    `2 * face + 1` in the neighbour's. Of several faces between two cells, the pattern
-    holds the first.
-    """
-
-    pattern: Pattern
-    sides: Indices  # one for each entry of the pattern
-    repeats: Indices  # pairs: a side of a later face, and the first face's side in that row
-    loops: Indices  # faces that join a cell to itself
 
 
 class Coefficients(NamedTuple):
@@ -88,19 +74,13 @@ class Topology:
             self._derived[key] = build()
         return cast(T, self._derived[key])
 
-    @cached_property
+    @property
     def rows(self) -> Rows:
-        loops = np.flatnonzero(self.owner == self.neighbour).astype(np.uint32)
-        offsets = np.zeros(self.n_cells + self.halo.n_ghosts + 2, np.uint32)
-        columns = np.empty(2 * (self.n_faces - len(loops)), np.uint32)
-        sides = np.empty_like(columns)
-        ascending = _fill_rows(self.owner, self.neighbour, offsets, columns, sides)
-        pattern, repeats = Pattern(offsets[:-1], columns), np.empty((0, 2), np.uint32)
-        if not ascending:
-            pattern, sides, repeats = _sort_and_merge(pattern, sides)
-        offsets = pattern.offsets[: self.n_cells + 1]  # ghosts have no rows
-        own = slice(offsets[-1])
-        return Rows(Pattern(offsets, pattern.columns[own]), sides[own], repeats, loops)
+        return self.rows_by(Team())
+
+    def rows_by(self, team: Team) -> Rows:
+        """The rows, which the team builds if nobody has yet."""
+        return self.derived("rows", lambda: rows_of(self.owner, self.neighbour, self.n_cells, team))
 
     def fold(self, diag: Floats, upper: Floats, lower: Floats) -> Coefficients:
         """The coefficients for `rows`. They are copied only where there is something to fold."""
@@ -123,20 +103,6 @@ class Topology:
             side[loops] = side[repeats[:, 0] // 2] = 0
 
 
-def _sort_and_merge(pattern: Pattern, sides: Indices) -> tuple[Pattern, Indices, Indices]:
-    """Sort each row by transposing the symmetric pattern, then keep each column once."""
-    columns, sorted_sides = np.empty_like(sides), np.empty_like(sides)
-    offsets = pattern.offsets.copy()
-    _transpose(pattern.offsets, pattern.columns, sides, offsets.copy(), columns, sorted_sides)
-    repeats = np.empty((len(sides), 2), np.uint32)
-    kept = _merge(offsets, columns, sorted_sides, repeats)
-    return (
-        Pattern(offsets, columns[:kept]),
-        sorted_sides[:kept],
-        repeats[: len(sides) - kept].copy(),
-    )
-
-
 @kernel
 def _add_repeats(repeats: Indices, upper: Floats, lower: Floats) -> None:
     for later, first in repeats:
@@ -149,59 +115,3 @@ def _are_equal(owner: Indices, other_owner: Indices, neighbour: Indices, other: 
     for face in range(len(owner)):
         difference |= (owner[face] ^ other_owner[face]) | (neighbour[face] ^ other[face])
     return difference == 0
-
-
-@kernel
-def _fill_rows(
-    owner: Indices, neighbour: Indices, offsets: Indices, columns: Indices, sides: Indices
-) -> bool:
-    """Fill the rows in face order. Returns whether they ascend, as OpenFOAM's order gives."""
-    for face in range(len(owner)):
-        if owner[face] != neighbour[face]:
-            offsets[owner[face] + 2] += 1
-            offsets[neighbour[face] + 2] += 1
-    for row in range(2, len(offsets)):
-        offsets[row] += offsets[row - 1]
-    for face in range(len(owner)):
-        i, j = owner[face], neighbour[face]
-        if i != j:
-            columns[offsets[i + 1]], sides[offsets[i + 1]] = j, 2 * face
-            columns[offsets[j + 1]], sides[offsets[j + 1]] = i, 2 * face + 1
-            offsets[i + 1] += 1
-            offsets[j + 1] += 1
-    for row in range(len(offsets) - 2):
-        for k in range(offsets[row] + 1, offsets[row + 1]):
-            if columns[k] <= columns[k - 1]:
-                return False
-    return True
-
-
-@kernel
-def _transpose(
-    offsets: Indices,
-    columns: Indices,
-    sides: Indices,
-    cursors: Indices,
-    new_columns: Indices,
-    new_sides: Indices,
-) -> None:
-    for row in range(len(offsets) - 1):
-        for k in range(offsets[row], offsets[row + 1]):
-            place = cursors[columns[k]]
-            new_columns[place], new_sides[place] = row, sides[k] ^ 1
-            cursors[columns[k]] += 1
-
-
-@kernel
-def _merge(offsets: Indices, columns: Indices, sides: Indices, repeats: Indices) -> int:
-    kept = start = 0
-    for row in range(len(offsets) - 1):
-        end = offsets[row + 1]
-        for k in range(start, end):
-            if k > start and columns[k] == columns[kept - 1]:
-                repeats[k - kept, 0], repeats[k - kept, 1] = sides[k], sides[kept - 1]
-            else:
-                columns[kept], sides[kept] = columns[k], sides[k]
-                kept += 1
-        start, offsets[row + 1] = end, kept
-    return kept

@@ -4,16 +4,14 @@ METIS divides multigrid's aggregates, not the cells. That is quicker, and no cut
 strongly coupled cells, so the ranks find much the same aggregates as one process does.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from ..matrix.halo import Halo
+from ..backends import get_backend, open_engine
 from ..matrix.ldu import LduMatrix
-from ..matrix.pattern import group
 from ..matrix.snapshot import RowScanner
 from ..multigrid.aggregation import aggregate
-from ..multigrid.graph import Graph, Groups, contract, graph_of
+from ..multigrid.graph import Graph, symmetric_part
+from ..program.engine import Engine
 from ..runtime.errors import BackendError
 from ..runtime.inputs import NOWHERE, Indices
 from ..runtime.team import Team
@@ -24,8 +22,7 @@ _PLENTY = 4000  # vertices for each part, which may be coarsened and still balan
 
 def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     """It also refuses a bad matrix, while its rows still have the user's numbers."""
-    team = Team()
-    snapshot = RowScanner(A.topology, team).scan(A)
+    snapshot = RowScanner(A.topology, Team()).scan(A)
     n_parts = min(n_parts, A.n_cells // _FEWEST)
     if n_parts < 2:
         return np.zeros(A.n_cells, np.uint32)
@@ -34,27 +31,31 @@ def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     except ImportError:
         raise BackendError("partitioning needs pymetis: install ldusolve's extra 'mpi'") from None
 
-    fine = graph_of(snapshot, team)
-    vertices, count = _coarsen(fine, _PLENTY * n_parts, team)
-    faces = replace(fine, strengths=np.ones_like(fine.strengths))
-    firsts, members = group(vertices, count)
-    room = np.append(0, np.cumsum((fine.ends - fine.starts)[members])).astype(np.uint32)
-    groups = Groups(firsts, members, room[firsts])
-    coarse, pattern = contract(faces, vertices, groups, Halo(count), team).packed(team)
+    from scipy.sparse import csr_array
+
+    engine, (pattern, sides, _, _) = open_engine(get_backend("serial")), A.topology.rows
+    faces = snapshot.scale * np.concatenate(snapshot.coefficients)
+    fine = symmetric_part(pattern, sides, faces, A.n_faces, A.topology.halo, engine)
+    vertices, count = _coarsen(fine, _PLENTY * n_parts, engine)
+    ends = np.repeat(vertices, fine.lengths), vertices[pattern.columns]
+    crosses = ends[0] != ends[1]
+    coarse = csr_array(
+        (np.ones(crosses.sum()), (ends[0][crosses], ends[1][crosses])), (count, count)
+    )
     offsets, columns, cells, links = (
         array.astype(pymetis.zero_copy_dtype())
-        for array in (pattern.offsets, pattern.columns, np.bincount(vertices), coarse.strengths)
+        for array in (coarse.indptr, coarse.indices, np.bincount(vertices), coarse.data)
     )
     adjacency = pymetis.CSRAdjacency(offsets, columns)
     parts = pymetis.part_graph(n_parts, adjacency, vweights=cells, eweights=links).vertex_part
     return np.asarray(parts).astype(np.uint32)[vertices]
 
 
-def _coarsen(graph: Graph, enough: int, team: Team) -> tuple[Indices, int]:
+def _coarsen(graph: Graph, enough: int, engine: Engine) -> tuple[Indices, int]:
     """Each cell's aggregate on some level, and their number. Here every cell gets one."""
     vertices, count = np.arange(graph.n_cells, dtype=np.uint32), graph.n_cells
     while count > enough:
-        parents, graph = aggregate(graph, 3, 0, team)
+        (parents, _), graph = aggregate(graph, 3, 0, engine)
         left_out = np.flatnonzero(parents == NOWHERE)
         parents[left_out] = graph.n_cells + np.arange(len(left_out))
         vertices, count, before = parents[vertices], graph.n_cells + len(left_out), count

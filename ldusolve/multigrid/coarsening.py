@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from ..matrix.halo import Halo
-from ..matrix.pattern import Pattern
-from ..matrix.snapshot import Snapshot
-from ..runtime.inputs import NOWHERE, Indices
-from ..runtime.team import Team
-from .aggregation import aggregate
-from .graph import graph_of
+from ..matrix.pattern import Pattern, group
+from ..program.engine import Engine
+from ..runtime.inputs import NOWHERE
+from ..storage.summation import Segments
+from .aggregation import Aggregates, aggregate
+from .graph import Graph
 
 MAX_COARSEST = 160  # cells
 
@@ -24,24 +24,32 @@ def coarsest_size(n_cells: int) -> int:
     return min(MAX_COARSEST, round(float((20 * n_cells) ** (1 / 3))))
 
 
-def coarsen(snapshot: Snapshot, team: Team) -> Iterator[tuple[Indices, Pattern, Halo]]:
-    """For each coarse level, the parents of the cells above it, its pattern and its halo."""
-    graph, pairings = graph_of(snapshot, team), _PAIRINGS[snapshot.is_nearly_symmetric]
+def coarsen(
+    graph: Graph, engine: Engine, *, symmetric: bool
+) -> Iterator[tuple[Aggregates, Pattern, Halo]]:
+    """For each coarse level, the aggregates that are its cells, its pattern and its halo."""
     enough = coarsest_size(graph.halo.total)
     while True:
-        parents, coarse = aggregate(graph, pairings, enough, team)
+        aggregates, coarse = aggregate(graph, _PAIRINGS[symmetric], enough, engine)
         stalls = coarse.halo.total > _STALLED * graph.halo.total
         gathers = _should_gather(coarse.halo, stalls=stalls)
         if not coarse.halo.total or (stalls and not gathers):
             return
         if gathers:
-            has_parent = parents != NOWHERE
-            parents[has_parent] = coarse.halo.numbers(parents[has_parent])
-            coarse = coarse.gathered(team)
-        graph, pattern = coarse.packed(team)
-        yield parents, pattern, graph.halo
+            aggregates = _renumbered(aggregates, graph.n_cells, coarse.halo)
+            coarse = coarse.gathered(engine)
+        graph, pattern = coarse.packed(engine)
+        yield aggregates, pattern, graph.halo
         if graph.halo.total <= enough:
             return
+
+
+def _renumbered(aggregates: Aggregates, n_cells: int, halo: Halo) -> Aggregates:
+    """By their numbers among the aggregates of all ranks."""
+    parents = aggregates.parents
+    has_parent = parents != NOWHERE
+    parents[has_parent] = halo.numbers(parents[has_parent])
+    return Aggregates(parents, Segments.of(*group(parents[:n_cells], halo.total)))
 
 
 def _should_gather(halo: Halo, *, stalls: bool) -> bool:

@@ -14,8 +14,9 @@ _CANCELLED = 1e-6  # of its terms: a pivot below this is float32's rounding
 
 class DirectSolver:
     def __init__(self, engine: Engine, matrix: Matrix, placed: Placed) -> None:
-        self._engine, self._matrix, self._placed = engine, matrix, placed
-        self._rows = np.repeat(np.arange(matrix.size), np.diff(placed.pattern.offsets))
+        self._engine, self._matrix, self._places = engine, matrix, np.asarray(placed.places)
+        rows = np.repeat(np.arange(matrix.size), np.diff(placed.pattern.offsets))
+        self._entries = rows, np.asarray(placed.pattern.columns)
         self._inverse = engine.vector(matrix.size**2)
 
     def transpose(self, other: "DirectSolver") -> None:
@@ -25,7 +26,7 @@ class DirectSolver:
     def refresh(self) -> None:
         n, values = self._matrix.size, self._engine.read(self._matrix.values)
         self._dense = dense = np.zeros((n, n))
-        dense[self._rows, self._placed.pattern.columns] = values[self._placed.places]
+        dense[self._entries] = values[self._places]
         _invert(dense, values[:n])
         self._engine.write(self._inverse, dense.T.ravel())
 

@@ -1,151 +1,151 @@
 """The weighted graph that aggregation works on, and its contraction."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern
-from ..matrix.snapshot import Snapshot
+from ..program.builder import Array, Builder
+from ..program.engine import Engine
 from ..runtime.inputs import NOWHERE, Floats, Indices
 from ..runtime.jit import Ranged
-from ..runtime.team import Team
+from ..storage.slices import Placed
+from ..storage.stored import StoredMatrix
 
 _SHORT = 256  # entries in a row, up to which counting is quicker than sorting
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
+class Graph(NamedTuple):
     """A matrix's symmetric part, with the sign of a positive definite one.
 
-    A row's entries lie in `starts[i]:ends[i]`, in any order. There may be gaps between rows.
-    Columns may be ghosts.
+    A row's entries lie in any order, and there may be gaps between rows. Columns may be ghosts.
     """
 
-    starts: Indices
-    ends: Indices
-    columns: Indices
-    strengths: Floats  # −(aᵢⱼ + aⱼᵢ)/2
-    excess: Floats  # the diagonal, less the strengths
+    starts: Array
+    lengths: Array
+    columns: Array
+    strengths: Array  # −(aᵢⱼ + aⱼᵢ)/2
+    excess: Array  # the diagonal, less the strengths
+    longest: int  # no row has more entries
     halo: Halo
 
     @property
     def n_cells(self) -> int:
-        return len(self.starts)
+        return len(self.lengths)
 
-    @property
-    def arrays(self) -> tuple[Indices, Indices, Indices, Floats, Floats]:
-        return self.starts, self.ends, self.columns, self.strengths, self.excess
+    def on(self, builder: Builder) -> "Graph":
+        starts, lengths, columns, strengths, excess = map(builder.hold, self[:5])
+        return Graph(starts, lengths, columns, strengths, excess, self.longest, self.halo)
 
-    def packed(self, team: Team) -> tuple["Graph", Pattern]:
+    def packed(self, engine: Engine) -> tuple["Graph", Pattern]:
         """The same graph sorted and without gaps, and its pattern."""
-        offsets = np.zeros(self.n_cells + 1, np.uint32)
-        np.cumsum(self.ends - self.starts, out=offsets[1:])
-        columns, strengths = np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], np.float32)
+        n, room = self.n_cells, len(self.columns)
+        ((offsets, total, longest),) = engine.builder(n, room, 0).scan(self.lengths)
+        builder = engine.builder(n, room, longest**2)
+        columns, strengths = builder.empty(total), builder.empty(total, np.float32)
         arrays = self.starts, self.columns, self.strengths, offsets, columns, strengths
-        team.run(_pack, self.n_cells, *arrays)
-        graph = Graph(offsets[:-1], offsets[1:], columns, strengths, self.excess, self.halo)
-        return graph, Pattern(offsets, columns)
+        builder.run(_pack, n, *arrays, rows=total // 2)
+        graph = Graph(offsets, self.lengths, columns, strengths, self.excess, longest, self.halo)
+        return graph, Pattern(offsets, columns, longest)
 
-    def gathered(self, team: Team) -> "Graph":
+    def gathered(self, engine: Engine) -> "Graph":
         """The graph of all ranks' cells, whole on each of them."""
-        own, pattern = self.packed(team)
+        own, _ = self.packed(engine)
         columns = self.halo.numbers(own.columns).astype(np.uint32)
-        parts = self.halo.ranks.gather((np.diff(pattern.offsets), columns, *own.arrays[3:]))
+        parts = self.halo.ranks.gather((own.lengths, columns, own.strengths, own.excess))
         lengths, columns, strengths, excess = map(np.concatenate, zip(*parts, strict=True))
-        ends = np.cumsum(lengths, dtype=np.uint32)
-        return Graph(ends - lengths, ends, columns, strengths, excess, Halo(len(ends)))
+        ((starts, _, longest),) = Builder(engine.team).scan(lengths)
+        return Graph(starts, lengths, columns, strengths, excess, longest, Halo(len(lengths)))
 
 
-def table_size(offsets: Indices) -> int:
+def table_size(longest: int) -> int:
     """For a hash table of any one row's columns: a power of two that leaves it half empty."""
-    return max(1024, 2 << int(np.diff(offsets).max(initial=0)).bit_length())
+    return max(1024, 2 << longest.bit_length())
 
 
-def graph_of(snapshot: Snapshot, team: Team) -> Graph:
-    pattern, sides, _, _ = snapshot.topology.rows
-    strengths = np.empty(pattern.n_entries, np.float32)
-    excess = np.empty(pattern.n_rows, np.float32)
-    arrays = pattern.offsets, sides, *snapshot.coefficients, snapshot.scale, strengths, excess
-    team.run(_symmetrise, pattern.n_rows, *arrays)
-    rows = pattern.offsets[:-1], pattern.offsets[1:], pattern.columns
-    return Graph(*rows, strengths, excess, snapshot.topology.halo)
+def graph_of(stored: StoredMatrix) -> tuple[Graph, Placed]:
+    """The graph of the coefficients that were last loaded, and where those lie."""
+    engine, (placed, sides) = stored.engine, stored.take_arrangement()
+    faces, halo = engine.elements(stored.faces), stored.topology.halo
+    return symmetric_part(placed.pattern, sides, faces, stored.lower_gap, halo, engine), placed
+
+
+def symmetric_part(
+    pattern: Pattern, sides: Array, faces: Array, gap: int, halo: Halo, engine: Engine
+) -> Graph:
+    """`faces` holds the diagonal or the row sums, then `upper`, and `lower` a `gap` further on."""
+    n, offsets, n_entries = pattern.n_rows, pattern.offsets, pattern.n_entries
+    builder = engine.builder(n, n_entries, pattern.longest)
+    lengths, excess = builder.empty(n), builder.empty(n, np.float32)
+    strengths, holds_sums = builder.empty(n_entries, np.float32), engine.dtype is np.float32
+    arrays = faces, offsets, sides, lengths, strengths, excess
+    builder.run(_symmetrise, n, n, gap, holds_sums, *arrays)
+    rows = offsets, lengths, pattern.columns
+    return Graph(*rows, strengths, excess, pattern.longest, halo)
 
 
 class Groups(NamedTuple):
-    """Each aggregate's cells, and where its row starts if it has room for all their entries."""
+    """Groups of cells. Each is a chain, which runs from its leader through the successors."""
 
-    offsets: Indices
-    members: Indices
-    room: Indices
+    parents: Array  # each cell's and each ghost's group, or NOWHERE
+    leaders: Array
+    successors: Array
+    starts: Array  # of the groups' rows, if each has room for all its cells' entries
+    room: int  # for all rows
+    longest: int
+    halo: Halo
 
 
-def contract(graph: Graph, parents: Indices, groups: Groups, halo: Halo, team: Team) -> Graph:
-    """The graph of the aggregates, whose halo is given. A link to a cell without one is excess."""
-    count, (offsets, members, room) = halo.n_cells, groups
+def contract(graph: Graph, groups: Groups, builder: Builder) -> Graph:
+    """The graph of the groups. A link to a cell without one is excess."""
+    count, room = groups.halo.n_cells, groups.room
     coarse = Graph(
-        room[:count], np.empty(count, np.uint32), np.empty(room[count], np.uint32),
-        np.empty(room[count], np.float32), np.empty(count, np.float32), halo,
+        groups.starts, builder.empty(count), builder.empty(room), builder.empty(room, np.float32),
+        builder.empty(count, np.float32), groups.longest, groups.halo,
     )  # fmt: skip
-    arrays = parents, offsets, members, *graph.arrays, *coarse.arrays
-    team.run(_contract, count, table_size(room[: count + 1]), *arrays, rows=graph.n_cells)
+    arrays = *groups[:3], *graph[:5], *coarse[:5]
+    builder.run(_contract, count, table_size(groups.longest), *arrays, rows=room // 4)
     return coarse
 
 
 @Ranged
 def _symmetrise(
-    first: int,
-    last: int,
-    offsets: Indices,
-    sides: Indices,
-    diag: Floats,
-    upper: Floats,
-    lower: Floats,
-    scale: float,
-    strengths: Floats,
-    excess: Floats,
-) -> None:
+    first: int, last: int, upper: int, gap: int, holds_sums: bool, faces: Floats,
+    offsets: Indices, sides: Indices, lengths: Indices, strengths: Floats, excess: Floats,
+) -> None:  # fmt: skip
     for row in range(first, last):
-        half = -0.5 * scale if diag[row] > 0 else 0.5 * scale
-        rest = abs(scale * diag[row])
-        for k in range(offsets[row], offsets[row + 1]):
-            face = np.uint32(sides[k] >> 1)
-            strengths[k] = strength = half * upper[face] + half * lower[face]
-            rest -= strength
-        excess[row] = max(rest, 0.0)
+        start, end, diagonal = offsets[row], offsets[row + 1], np.float64(faces[row])
+        for k in range(start, end if holds_sums else start):
+            diagonal -= faces[upper + (sides[k] >> 1) + gap * (sides[k] & 1)]
+        sign = 1.0 if diagonal > 0 else -1.0
+        rest = np.float64(faces[row])
+        for k in range(start, end):
+            face, shift = upper + np.int64(sides[k] >> 1), gap * np.int64(sides[k] & 1)
+            ours, theirs = faces[np.uint64(face + shift)], faces[np.uint64(face + gap - shift)]
+            strengths[k] = -0.5 * sign * (ours + theirs)
+            rest += 0.5 * (theirs - ours if holds_sums else theirs + ours)
+        lengths[row], excess[row] = end - start, max(sign * rest, 0.0)
 
 
 @Ranged
 def _contract(
-    first: int,
-    last: int,
-    n_slots: int,
-    parents: Indices,
-    offsets: Indices,
-    members: Indices,
-    starts: Indices,
-    ends: Indices,
-    columns: Indices,
-    strengths: Floats,
-    excess: Floats,
-    new_starts: Indices,
-    new_ends: Indices,
-    new_columns: Indices,
-    new_strengths: Floats,
+    first: int, last: int, n_slots: int, parents: Indices, leaders: Indices, successors: Indices,
+    starts: Indices, lengths: Indices, columns: Indices, strengths: Floats, excess: Floats,
+    new_starts: Indices, new_lengths: Indices, new_columns: Indices, new_strengths: Floats,
     new_excess: Floats,
-) -> None:
+) -> None:  # fmt: skip
+    """A new row lists its columns as they first appear."""
     # A hash table from a column to its place. A place outside the present row is a free slot.
     places, mask = np.full(n_slots, NOWHERE, np.uint32), np.uint32(n_slots - 1)
-    for aggregate in range(first, last):
-        start = end = np.uint64(new_starts[aggregate])
-        rest = np.float32(0)
-        for member in range(offsets[aggregate], offsets[aggregate + 1]):
-            cell = members[member]
+    for group in range(first, last):
+        start = end = np.uint64(new_starts[group])
+        rest, cell = np.float32(0), leaders[group]
+        while cell != NOWHERE:
             rest += excess[cell]
-            for k in range(starts[cell], ends[cell]):
+            for k in range(np.uint64(starts[cell]), starts[cell] + lengths[cell]):
                 other = parents[columns[k]]
-                if other == aggregate:
+                if other == group:
                     continue
                 if other == NOWHERE:
                     rest += strengths[k]
@@ -158,20 +158,15 @@ def _contract(
                 else:
                     places[slot], new_columns[end], new_strengths[end] = end, other, strengths[k]
                     end += np.uint64(1)
-        new_ends[aggregate], new_excess[aggregate] = end, max(rest, np.float32(0))
+            cell = successors[cell]
+        new_lengths[group], new_excess[group] = end - start, max(rest, np.float32(0))
 
 
 @Ranged
 def _pack(
-    first: int,
-    last: int,
-    starts: Indices,
-    columns: Indices,
-    strengths: Floats,
-    offsets: Indices,
-    new_columns: Indices,
-    new_strengths: Floats,
-) -> None:
+    first: int, last: int, starts: Indices, columns: Indices, strengths: Floats, offsets: Indices,
+    new_columns: Indices, new_strengths: Floats,
+) -> None:  # fmt: skip
     for row in range(first, last):
         start, length = starts[row], offsets[row + 1] - offsets[row]
         own = columns[start : start + length]

@@ -1,29 +1,30 @@
-"""The levels: built on the host, held and refreshed on the engine."""
+"""The levels: how they are built, held and refreshed."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..matrix.snapshot import Snapshot
 from ..program.engine import Engine
 from ..program.operations import Matrix
 from ..program.recorder import Recorder
 from ..storage.slices import Placed, lay_out
+from ..storage.stored import StoredMatrix
 from .coarsening import coarsen, coarsest_size
 from .coarsest import DirectSolver
+from .graph import graph_of
 from .level import CoarseLevel, Level
 from .smoother import weigh
 from .transfer import Transfer
 
 
-def build_hierarchy(
-    engine: Engine, finest: Level, placed: Placed, snapshot: Snapshot
-) -> "Hierarchy":
-    coarse = []
-    for parents, pattern, halo in coarsen(snapshot, engine.team):
+def build_hierarchy(stored: StoredMatrix, finest: Level, *, symmetric: bool) -> "Hierarchy":
+    engine, (graph, placed), coarse = stored.engine, graph_of(stored), []
+    levels = coarsen(graph, engine, symmetric=symmetric)
+    del graph  # as large as the matrix, and not needed beyond the first level
+    for aggregates, pattern, halo in levels:
         fine, placed = placed, lay_out(pattern, halo, engine)
         matrix = engine.matrix(placed.layout, np.float32)
-        coarse.append(CoarseLevel(engine, matrix, Transfer(engine, fine, placed, parents)))
+        coarse.append(CoarseLevel(engine, matrix, Transfer(engine, fine, placed, aggregates)))
     is_small = coarse and coarse[-1].n_cells <= coarsest_size(finest.n_cells)
     return Hierarchy(engine, finest, coarse, placed if is_small else None)
 

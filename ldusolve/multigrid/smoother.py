@@ -23,18 +23,25 @@ class Smoother:
 
     def before(self, k: Recorder, level: Level, b: Vector) -> tuple[Vector, Vector]:
         """The sweeps after the first. Returns the iterate, and the vector that is spare."""
-        return self._sweep(k, level, level.x, level.spare, b)
+        return _sweep(k, level, level.x, level.spare, b, self._sweeps - 1)
+
+    def between(
+        self, k: Recorder, level: Level, x: Vector, spare: Vector, b: Vector
+    ) -> tuple[Vector, Vector]:
+        """The sweeps after one coarse correction, and those before the next."""
+        return _sweep(k, level, x, spare, b, 2 * self._sweeps)
 
     def after(
         self, k: Recorder, level: Level, out: Vector, x: Vector, spare: Vector, b: Vector
     ) -> None:
-        x, _ = self._sweep(k, level, x, spare, b)
+        x, _ = _sweep(k, level, x, spare, b, self._sweeps - 1)
         k.relax(out, level.matrix, x, b, level.weight)
 
-    def _sweep(
-        self, k: Recorder, level: Level, x: Vector, spare: Vector, b: Vector
-    ) -> tuple[Vector, Vector]:
-        for _ in range(self._sweeps - 1):
-            k.relax(spare, level.matrix, x, b, level.weight)
-            x, spare = spare, x
-        return x, spare
+
+def _sweep(
+    k: Recorder, level: Level, x: Vector, spare: Vector, b: Vector, times: int
+) -> tuple[Vector, Vector]:
+    for _ in range(times):
+        k.relax(spare, level.matrix, x, b, level.weight)
+        x, spare = spare, x
+    return x, spare

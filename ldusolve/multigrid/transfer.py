@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from ..matrix.pattern import group
 from ..program.engine import Engine
-from ..runtime.inputs import Indices
 from ..storage.slices import Placed
 from ..storage.summation import Prolongation, Summation
+from .aggregation import Aggregates
 from .galerkin import plan_product
 
 
 class Transfer:
     """`P`, `Pᵀ` and `PᵀAP`, where `P` gives each fine cell its parent's value."""
 
-    def __init__(self, engine: Engine, fine: Placed, coarse: Placed, parents: Indices) -> None:
+    def __init__(
+        self, engine: Engine, fine: Placed, coarse: Placed, aggregates: Aggregates
+    ) -> None:
         gathers = fine.layout.halo.is_split and not coarse.layout.halo.is_split
         n, count = fine.layout.n_rows, coarse.layout.n_rows
-        groups = group(parents[:n], count)
-        plan = plan_product(fine, coarse, parents, groups, engine.team)
-        self.prolongation = Prolongation(engine, parents[:n], count)
-        self.restriction = Summation(engine, *groups, n, np.float32, shared=gathers)
-        self.product = Summation(engine, *plan, fine.layout.n_values, np.float32, shared=gathers)
+        plan = plan_product(fine, coarse, aggregates, engine)
+        self.prolongation = Prolongation(engine, aggregates.parents, n, count)
+        self.restriction = Summation(engine, aggregates.members, n, np.float32, shared=gathers)
+        self.product = Summation(engine, plan, fine.layout.n_values, np.float32, shared=gathers)

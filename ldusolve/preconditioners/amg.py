@@ -19,13 +19,29 @@ _RECORDING_COST = 50_000  # cells, an iteration on which takes as long as any se
 _WEAKENED = 0.5  # of the rows: once dominant, they may have no aggregate, which they now need
 
 
-class Multigrid(Preconditioner):
+class _Cycling(Preconditioner):
+    """A cycle on the stored matrix in float32."""
+
     def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
         super().__init__(stored)
-        self.dtype, self.varies = np.float32, not linear
-        self._narrow = NarrowCopy(stored)
-        self._finest = Level(self.engine, self._narrow.matrix)
+        self.dtype, self.varies, self._narrow = np.float32, not linear, NarrowCopy(stored)
         self._cycle: Cycle | None = None
+
+    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+        self._record(k, z, r, steady=False)
+
+    def apply_steadily(self, k: Recorder, z: Vector, r: Vector) -> None:
+        self._record(k, z, r, steady=True)
+
+    def _record(self, k: Recorder, z: Vector, r: Vector, *, steady: bool) -> None:
+        assert self._cycle
+        self._cycle.apply(k, z, r, steady=steady)
+
+
+class Multigrid(_Cycling):
+    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
+        super().__init__(stored, linear=linear)
+        self._finest = Level(self.engine, self._narrow.matrix)
         self._symmetric, self._weak_share = True, 0.0
         self._fresh_pace: float | None = None  # iterations for each e-fold fall of the residual
         self._surplus = 0.0
@@ -37,7 +53,7 @@ class Multigrid(Preconditioner):
         if cycle and suits and not self.is_stale:
             cycle.hierarchy.refresh()
             return False
-        hierarchy = build_hierarchy(self.engine, self._finest, self.stored.placed, snapshot)
+        hierarchy = build_hierarchy(self.stored, self._finest, symmetric=symmetric)
         hierarchy.refresh()
         self._cycle = Cycle(hierarchy, symmetric=symmetric, linear=not self.varies)
         self._symmetric, self._weak_share = symmetric, snapshot.weak_share
@@ -57,10 +73,6 @@ class Multigrid(Preconditioner):
         surplus = iterations - 1 - _TOLERATED * self._fresh_pace * gain
         self._surplus = max(0.0, self._surplus + surplus)
 
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        assert self._cycle
-        self._cycle.apply(k, z, r)
-
     def transposed(self, stored: StoredMatrix) -> Preconditioner:
         return _Transposed(stored, self)
 
@@ -69,13 +81,12 @@ class Multigrid(Preconditioner):
         return self._cycle.hierarchy.describe()
 
 
-class BorrowedMultigrid(Preconditioner):
+class BorrowedMultigrid(_Cycling):
     """It has another's aggregates, and is refreshed after that one."""
 
     def __init__(self, stored: StoredMatrix, lender: Multigrid) -> None:
         super().__init__(stored)
-        self.dtype, self.varies, self._lender = np.float32, True, lender
-        self._narrow = NarrowCopy(stored)
+        self._lender = lender
         self._finest = Level(self.engine, self._narrow.matrix)
         self._followed: Cycle | None = None
 
@@ -90,19 +101,17 @@ class BorrowedMultigrid(Preconditioner):
             hierarchy = self._lender._cycle.hierarchy.lend(self._finest)
             self._cycle = Cycle(hierarchy, symmetric=self._lender._symmetric, linear=False)
             self._followed = self._lender._cycle
+        assert self._cycle
         self._cycle.hierarchy.refresh()
         return is_new
 
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        self._cycle.apply(k, z, r)
 
-
-class _Transposed(Preconditioner):
+class _Transposed(_Cycling):
     """The transpose of a V-cycle is the one on `Aᵀ` with the same aggregates and weights."""
 
     def __init__(self, stored: StoredMatrix, original: Multigrid) -> None:
-        super().__init__(stored)
-        self.dtype, self._original, self._narrow = np.float32, original, NarrowCopy(stored)
+        super().__init__(stored, linear=True)
+        self._original = original
         self._followed: Cycle | None = None
 
     def refresh(self, snapshot: Snapshot) -> bool:
@@ -113,8 +122,6 @@ class _Transposed(Preconditioner):
             hierarchy = original._cycle.hierarchy.transposed(self._narrow.matrix)
             self._cycle = Cycle(hierarchy, symmetric=original._symmetric, linear=True)
             self._followed = original._cycle
+        assert self._cycle
         self._cycle.hierarchy.refresh()
         return is_new
-
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        self._cycle.apply(k, z, r)

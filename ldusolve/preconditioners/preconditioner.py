@@ -33,6 +33,10 @@ class Preconditioner(ABC):
     def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
         """Record `z = M⁻¹r`."""
 
+    def apply_steadily(self, k: Recorder, z: Vector, r: Vector) -> None:
+        """The same for a method that is not flexible, and so suffers where `M` varies."""
+        self.apply(k, z, r)
+
     def transposed(self, stored: StoredMatrix) -> "Preconditioner":
         """The transpose of a linear one. `stored` is for `Aᵀ`, and is refreshed after this."""
         return type(self)(stored, linear=True)

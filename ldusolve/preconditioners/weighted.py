@@ -32,9 +32,9 @@ class WeightedMultigrid(Multigrid):
         )
         return super().refresh(weighted)
 
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
+    def _record(self, k: Recorder, z: Vector, r: Vector, *, steady: bool) -> None:
         k.assign(self._weighted, r, weight=self._weights)
-        super().apply(k, z, self._weighted)
+        super()._record(k, z, self._weighted, steady=steady)
 
 
 def weigh_rows(A: LduMatrix, coefficients: Coefficients, own_weights: Floats) -> LduMatrix:

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..runtime.inputs import Floats, Indices
+from ..runtime.inputs import Floats
 from ..runtime.ranks import ALONE, Ranks
 from ..runtime.team import Team
+from .builder import Array, Builder
 from .columns import Columns
 from .layout import Layout, first_ghost
 from .operations import FIRST_TEMPORARY, ONE, Matrix, Operation, Precision, Vector, require
@@ -39,7 +40,7 @@ class Engine(ABC):
         """Memory for `size` zeros."""
 
     @abstractmethod
-    def constant(self, indices: Indices) -> Any:
+    def constant(self, indices: Array) -> Any:
         """Indices that never change, where kernels can read them."""
 
     @abstractmethod
@@ -72,6 +73,14 @@ class Engine(ABC):
 
     def require_room(self, size: int) -> None:  # noqa: B027
         """Raise `BackendError` if there is clearly no room for a matrix of `size` entries."""
+
+    def builder(self, rows: int, entries: int, turns: int) -> Builder:
+        """For a step of a set-up of that size, in which no item loops more than `turns` times."""
+        return Builder(self.team)
+
+    def elements(self, vector: Vector) -> Array:
+        """The vector as an input of a builder's kernels."""
+        return vector.data
 
     def columns(self, size: int) -> Columns | None:
         """A new way to run programs on several columns, if there is one for vectors this long."""

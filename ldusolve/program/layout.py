@@ -12,6 +12,7 @@ import numpy as np
 
 from ..matrix.halo import Halo
 from ..runtime.inputs import Indices
+from .builder import Array
 
 HEADER = 4  # words for each slice: first row, first value, first column, 2 * width + banded
 
@@ -31,7 +32,8 @@ class Layout:
     n_entries: int  # off-diagonal, without padding
     height: int
     n_values: int  # with the diagonal and the padding
-    pattern: Indices  # the slices' headers, then their columns
+    widest: int  # of the slices
+    pattern: Array  # the slices' headers, then their columns
     halo: Halo
     n_interior: int  # slices, first among the headers, that may run before the ghosts arrive
 
@@ -41,4 +43,5 @@ class Layout:
 
     @property
     def widths(self) -> Indices:
-        return self.pattern[3 : HEADER * self.n_slices : HEADER] >> np.uint32(1)
+        words: Indices = np.asarray(self.pattern)
+        return words[3 : HEADER * self.n_slices : HEADER] >> np.uint32(1)

@@ -164,6 +164,7 @@ class Apply:
     weight: Vector | None = None
     sums: Sums | None = None
     part: range | None = None  # only these slices
+    passes_on: bool = False  # only the next operation reads `out`, so an engine need not store it
 
     def __post_init__(self) -> None:
         _require_product(self.out, self.matrix, self.x)
@@ -233,6 +234,7 @@ class Prolong:
     out: Vector
     parents: Any
     terms: tuple[Term, ...]
+    passes_on: bool = False  # as in `Apply`
 
     def __post_init__(self) -> None:
         _require_terms(sources := [term.vector for term in self.terms])
@@ -326,7 +328,7 @@ class Code(IntEnum):
     MULTIPLY = 2
     DIVIDE = 3  # gives 0 where b is 0, so that an exact answer ends an iteration quietly
     ROOT = 4
-    PUT = 5  # registers[target + a] = b
+    PUT = 5  # registers[target + a] = b, which the same `Calculate` must not read
     HALT = 6  # if a <= b: target = 1, and nothing more of this run happens
 
 

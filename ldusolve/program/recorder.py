@@ -117,6 +117,12 @@ class Recorder:
         """`out = x + weight (b − Ax)`."""
         self.emit(Apply(out, A, x, b, weight))
 
+    def passes_on(self) -> None:
+        """Promise that the last product or prolongation is for the next operation alone."""
+        last = self._operations[-1]
+        assert isinstance(last, Apply | Prolong)
+        last.passes_on = True
+
     def true_residual(
         self, out: Vector, A: Matrix, x: Vector, b: Vector, keep: Vector | None, mean: Scalar
     ) -> list[Scalar]:

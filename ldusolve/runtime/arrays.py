@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .inputs import Floats, Words, frozen
+from .inputs import Floats, Indices, Words, frozen
 from .jit import Ranged
 from .team import Team
 
@@ -26,6 +26,10 @@ def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> Non
     else:
         with np.errstate(over="ignore", invalid="ignore"):
             np.multiply(source, np.float64(scale), out=target, casting="same_kind")
+
+
+def copy_words(team: Team, target: Indices, source: Indices) -> None:
+    team.run(_copy_words, len(source), target, frozen(source), rows=len(source) // 16 + 1)
 
 
 def largest_magnitude(team: Team, array: Floats) -> float:
@@ -62,6 +66,38 @@ def _add_up(first: int, last: int, array: Floats, blocks: Floats) -> None:
         blocks[block] = a + b + c + d
 
 
+def running_totals(team: Team, lengths: Indices) -> tuple[Indices, int, int]:
+    """The sum before each length and after the last, the total, and the largest length."""
+    count, rows = -(-len(lengths) // _BLOCK), len(lengths) // 4 + 1
+    sums, largest = np.zeros((2, count + 1), np.int64)
+    team.run(_measure_blocks, count, lengths, sums[1:], largest, rows=rows)
+    offsets = np.empty(len(lengths) + 1, np.uint32)
+    team.run(_accumulate, count, lengths, sums.cumsum(out=sums), offsets, rows=rows)
+    offsets[-1:] = sums[-1:]
+    return offsets, int(sums[-1]), int(largest.max())
+
+
+@Ranged
+def _measure_blocks(first: int, last: int, lengths: Indices, sums: Words, largest: Words) -> None:
+    for block in range(first, last):
+        part, total, most = lengths[block * _BLOCK : (block + 1) * _BLOCK], 0, np.uint32(0)
+        for i in range(len(part)):
+            total, most = total + part[i], max(most, part[i])
+        sums[block], largest[block] = total, most
+
+
+@Ranged
+def _accumulate(first: int, last: int, lengths: Indices, sums: Words, offsets: Indices) -> None:
+    part, out, total = (
+        lengths[first * _BLOCK : last * _BLOCK],
+        offsets[first * _BLOCK :],
+        sums[first],
+    )
+    for i in range(len(part)):
+        out[i] = total
+        total += part[i]
+
+
 def copy_changed(team: Team, target: Floats, source: Floats) -> bool:
     """`target[:] = source`, both float64. Returns whether any bit changed."""
     changed = np.zeros(-(-len(source) // _BLOCK), np.bool_)
@@ -82,6 +118,13 @@ def _copy_changed(
         changed[block] = difference != 0
         for i in range(len(new) if difference else 0):
             old[i] = new[i]
+
+
+@Ranged
+def _copy_words(first: int, last: int, target: Indices, source: Indices) -> None:
+    target, source = target[first:last], source[first:last]
+    for i in range(len(target)):
+        target[i] = source[i]
 
 
 @Ranged

@@ -22,10 +22,21 @@ _TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
 _PIECES = 8  # in each thread's share
 SPACING = 16  # words between two shares' counters, so that no cache line holds both
 
+_array_types: dict[tuple[Any, int, int], Any] = {}
+
 
 def address_of(dispatcher: Any, *args: Any) -> int:
     """The machine code for arguments of these types, compiled now if need be."""
-    return address_for(dispatcher, tuple(map(numba.typeof, args)))
+    return address_for(dispatcher, tuple(map(_type_of, args)))
+
+
+def _type_of(value: Any) -> Any:
+    """`numba.typeof` takes longer than many a kernel, so remember what it says of arrays."""
+    if type(value) is not np.ndarray:
+        return types.int64 if type(value) is int else numba.typeof(value)
+    if (kind := (value.dtype, value.ndim, value.flags.num)) not in _array_types:
+        _array_types[kind] = numba.typeof(value)
+    return _array_types[kind]
 
 
 @cache

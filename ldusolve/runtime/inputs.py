@@ -1,6 +1,8 @@
 """Turns what callers pass into what kernels take, or says what is wrong with it."""
 
+import os
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -15,6 +17,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 EPSILON_32 = float(np.finfo(np.float32).eps)
 NOWHERE = 2**32 - 1  # an index that points at nothing
 MAX_ENTRIES = 2**31 - 64  # indices have 31 bits, and arrays are padded
+
+_PIECE, _SHARED = 1 << 18, 8  # indices that stay in a cache, and such pieces that are worth threads
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -72,13 +76,27 @@ def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -
     array = numeric(name, values, size)
     if len(array) and array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers, not {array.dtype.name}")
-    if len(array) and (array.min() < 0 or array.max() >= limit):
+    copy = np.empty(len(array), np.uint32)
+
+    def take(start: int) -> bool:
+        part = array[start : start + _PIECE]
+        copy[start : start + _PIECE] = part
+        return bool(part.min() >= 0 and part.max() < limit)
+
+    # A matrix has no backend, so this must not start Numba's threads.
+    starts = range(0, len(array), _PIECE)
+    if len(starts) < _SHARED:
+        fits = all(map(take, starts))
+    else:
+        with ThreadPoolExecutor(min(len(starts) // 2, os.cpu_count() or 1, 8)) as pool:
+            fits = all(pool.map(take, starts))
+    if not fits:
         first = np.argmax((array < 0) | (array >= limit))
         raise ValueError(
             f"{name}[{first}] = {array[first]} is out of range: it must be at least 0"
             f" and below {limit}"
         )
-    return array.astype(np.uint32)
+    return copy
 
 
 def require_output(out: object, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> None:

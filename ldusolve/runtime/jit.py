@@ -73,4 +73,5 @@ class Ranged:
     """A kernel `f(first, last, ...)` over independent items, which a `Team` can share out."""
 
     def __init__(self, function: Callable[..., bool | None]) -> None:
-        self.compiled = compile_lazily(function)
+        self.compiled, self.name = compile_lazily(function), function.__name__.lstrip("_")
+        self.arguments = function.__code__.co_varnames[2 : function.__code__.co_argcount]

@@ -105,7 +105,10 @@ class Equation:
         self.scaling, self.epsilon = Scaling.for_matrix(snapshot), epsilon_of(snapshot.matrix)
         before = self._projector, self._settler
 
-        regions, is_doubtful = floating_regions(snapshot), snapshot.any_flags & DOUBTFUL
+        regions, is_doubtful = (
+            floating_regions(snapshot, self.engine.team),
+            snapshot.any_flags & DOUBTFUL,
+        )
         if regions and regions.leak(snapshot):
             weights = left_null_vector(snapshot, regions.labels, self._solve)
             regions = None if weights is None else replace(regions, weights=weights)

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..matrix.components import components_of
 from ..matrix.halo import Halo
 from ..matrix.pattern import group
 from ..matrix.snapshot import BALANCED, CUT, LEAKING, Snapshot
-from ..matrix.topology import Coefficients, Topology
+from ..matrix.topology import Topology
 from ..program.engine import Engine
 from ..program.operations import Vector
 from ..program.recorder import Recorder
-from ..runtime.inputs import NOWHERE, Floats, Indices, frozen
-from ..runtime.jit import inline, kernel
-from ..storage.summation import Prolongation, Summation
+from ..runtime.inputs import NOWHERE, Floats, Indices
+from ..runtime.team import Team
+from ..storage.summation import Prolongation, Segments, Summation
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +71,15 @@ class Regions:
         return np.append(means, 0)[np.minimum(self.labels, len(means))]
 
 
-def floating_regions(snapshot: Snapshot) -> Regions | None:
+def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
     """The regions whose rows all sum to zero, if there are any."""
     topology, halo = snapshot.topology, snapshot.topology.halo
     if not snapshot.any_flags & BALANCED:
         return None
     if snapshot.any_flags & CUT:  # faces of zero may part what the mesh joins
-        components, count = _components(topology, snapshot.coefficients)
+        components, count = components_of(topology, team, snapshot.coefficients)
     else:
-        components, count = topology.derived("components", lambda: _components(topology))
+        components, count = topology.derived("components", lambda: components_of(topology, team))
     floats = np.ones(count, np.bool_)
     if count == 1:
         floats[0] = np.bitwise_and.reduce(snapshot.flags) & BALANCED
@@ -103,10 +104,9 @@ class Projector:
 
     def __init__(self, engine: Engine, regions: Regions) -> None:
         labels, count, shared = regions.labels, len(regions.sizes), regions.halo.is_split
-        self._sum = Summation(
-            engine, *group(labels, count), len(labels), engine.dtype, shared=shared
-        )
-        self._engine, self._spread = engine, Prolongation(engine, labels, count)
+        members = Segments.of(*group(labels, count))
+        self._sum = Summation(engine, members, len(labels), engine.dtype, shared=shared)
+        self._engine, self._spread = engine, Prolongation(engine, labels, len(labels), count)
         self._sums, self._means, self._shares = (engine.vector(count) for _ in range(3))
         engine.write(self._shares, 1 / regions.sizes)
         sizes = () if regions.is_even else (*[len(labels)] * 3, count)
@@ -162,59 +162,6 @@ def _join(
     faces = faces[(upper[faces] != 0) | (lower[faces] != 0)]
     edges = np.unique([nodes[topology.owner[faces]], nodes[topology.neighbour[faces]]], axis=1)
     ours, theirs = np.hstack(halo.ranks.gather(edges))
-    joined, count = _components(Topology(ours, theirs, int(firsts[-1]) + 1))
+    joined, count = components_of(Topology(ours, theirs, int(firsts[-1]) + 1), Team())
     numbers = np.where(joined > 0, joined - 1, np.uint32(NOWHERE))
     return numbers[nodes[: topology.n_cells]], count - 1
-
-
-def _components(topology: Topology, cut_by: Coefficients | None = None) -> tuple[Indices, int]:
-    """Those among one rank's own cells, numbered in the order of their first cells."""
-    pattern, sides, _, _ = topology.rows
-    if cut_by is None and _all_reach_back(pattern.offsets, pattern.columns):
-        return np.zeros(pattern.n_rows, np.uint32), min(pattern.n_rows, 1)
-    upper, lower = cut_by[1:] if cut_by else [frozen(np.empty(0))] * 2
-    labels = np.arange(pattern.n_rows, dtype=np.uint32)
-    return labels, _label(pattern.offsets, pattern.columns, sides, upper, lower, labels)
-
-
-@kernel
-def _all_reach_back(offsets: Indices, columns: Indices) -> bool:
-    """Whether each cell but the first has an earlier neighbour, which proves one component."""
-    for row in range(1, len(offsets) - 1):
-        if offsets[row] == offsets[row + 1] or columns[offsets[row]] > row:
-            return False
-    return True
-
-
-@inline
-def _root(parents: Indices, cell: int) -> int:
-    while parents[cell] != cell:
-        parents[cell] = parents[parents[cell]]
-        cell = parents[cell]
-    return cell
-
-
-@kernel
-def _label(
-    offsets: Indices,
-    columns: Indices,
-    sides: Indices,
-    upper: Floats,
-    lower: Floats,
-    parents: Indices,
-) -> int:
-    """Union-find, in which a parent precedes its children. `parents` ends as the labels."""
-    for row in range(len(parents)):
-        for k in range(offsets[row], offsets[row + 1]):
-            if columns[k] > row:
-                break
-            if not len(upper) or upper[sides[k] >> 1] != 0 or lower[sides[k] >> 1] != 0:
-                ours, theirs = _root(parents, parents[row]), _root(parents, columns[k])
-                parents[max(ours, theirs)] = min(ours, theirs)
-    count = 0
-    for cell in range(len(parents)):
-        if parents[cell] == cell:
-            parents[cell], count = count, count + 1
-        else:
-            parents[cell] = parents[parents[cell]]
-    return count

@@ -73,6 +73,7 @@ class SetUp:
                 "set up %s for %d cells in %.1f ms",
                 name, snapshot.topology.halo.total, 1e3 * (time.perf_counter() - started),
             )  # fmt: skip
+        self.stored.drop_arrangement()
         return has_changed
 
     def _lent(self) -> Multigrid | None:

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern
+from ..program.builder import Array
 from ..program.engine import Engine
 from ..program.layout import HEADER, Layout, padded
-from ..runtime.inputs import Indices, require_size
+from ..runtime.inputs import NOWHERE, Indices, require_size
 from ..runtime.jit import Ranged
 
 
@@ -18,31 +18,28 @@ class Placed(NamedTuple):
 
     pattern: Pattern
     layout: Layout
-    places: Indices
+    places: Array
 
 
 def lay_out(pattern: Pattern, halo: Halo, engine: Engine) -> Placed:
-    n, height, team = pattern.n_rows, engine.height, engine.team
-    n_slices = -(-n // height)
-    widths, templates = np.empty(n_slices, np.int64), np.empty(n_slices, np.int64)
-    rows = pattern.offsets, pattern.columns
-    team.run(_measure, n_slices, *rows, height, widths, templates, rows=n)
+    n, height, n_entries = pattern.n_rows, engine.height, pattern.n_entries
+    builder = engine.builder(n, n_entries, 2 * height * pattern.longest)
+    rows, n_slices = (builder.hold(pattern.offsets), builder.hold(pattern.columns)), -(-n // height)
+    widths, sizes, templates = (builder.empty(n_slices) for _ in range(3))
+    builder.run(_measure_slices, n_slices, n, height, *rows, widths, sizes, templates, rows=n)
+    steps, columns = builder.scan(widths, sizes)
 
-    banded = templates >= 0
-    values = np.cumsum(np.append(padded(n, height), widths * height))
-    columns = np.cumsum(np.append(HEADER * n_slices, np.where(banded, widths, widths * height)))
-    require_size(max(values[-1], columns[-1]))
-    words = np.empty(columns[-1], np.uint32)
-    headers = np.arange(n_slices) * height, values[:-1], columns[:-1], 2 * widths + banded
-    for word, header in enumerate(headers):
-        words[word : HEADER * n_slices : HEADER] = header
-
-    places = np.empty(pattern.n_entries, np.uint32)
-    team.run(_fill, n_slices, *rows, height, templates, words, places, rows=n)
+    n_values, n_words = padded(n, height) + height * steps.total, HEADER * n_slices + columns.total
+    require_size(max(n_values, n_words))
+    words, places = builder.empty(n_words), builder.empty(n_entries)
+    starts = steps.offsets, columns.offsets
+    builder.run(
+        _fill_slices, height * n_slices, n, height, *rows, *starts, templates, words, places
+    )
     # On a CPU, slices out of order cost more than the messages that they would hide.
     n_interior = _interior_first(pattern, height, words) if halo.n_ghosts and engine.queues else 0
-    layout = Layout(n, pattern.n_entries, height, int(values[-1]), words, halo, n_interior)
-    return Placed(pattern, layout, places)
+    layout = Layout(n, n_entries, height, n_values, steps.longest, words, halo, n_interior)
+    return Placed(Pattern(*rows, pattern.longest), layout, places)
 
 
 def _interior_first(pattern: Pattern, height: int, words: Indices) -> int:
@@ -56,17 +53,11 @@ def _interior_first(pattern: Pattern, height: int, words: Indices) -> int:
 
 
 @Ranged
-def _measure(
-    first: int,
-    last: int,
-    offsets: Indices,
-    columns: Indices,
-    height: int,
-    widths: NDArray[np.int64],
-    templates: NDArray[np.int64],
-) -> None:
-    """Find each slice's width, and its longest row if the slice is banded, else -1."""
-    n = len(offsets) - 1
+def _measure_slices(
+    first: int, last: int, n: int, height: int, offsets: Indices, columns: Indices,
+    widths: Indices, sizes: Indices, templates: Indices,
+) -> None:  # fmt: skip
+    """Find each slice's width, the columns that it stores, and its longest row if it is banded."""
     for index in range(first, last):
         top = longest = index * height
         width = 0
@@ -88,39 +79,37 @@ def _measure(
                     diagonal += 1
                 banded &= columns[diagonal] == wanted
             row += 1
-        widths[index], templates[index] = width, longest if banded else -1
+        widths[index], sizes[index] = width, width if banded else min(width * height, NOWHERE)
+        templates[index] = longest if banded else NOWHERE
 
 
 @Ranged
-def _fill(
-    first: int,
-    last: int,
-    offsets: Indices,
-    columns: Indices,
-    height: int,
-    templates: NDArray[np.int64],
-    words: Indices,
-    places: Indices,
-) -> None:
-    n = len(offsets) - 1
-    gap = height + -n % height  # between the last cell and the first ghost
-    for index in range(first, last):
-        top, template = index * height, templates[index]
-        value, column = np.int64(words[HEADER * index + 1]), np.int64(words[HEADER * index + 2])
-        width = words[HEADER * index + 3] >> 1
+def _fill_slices(
+    first: int, last: int, n: int, height: int, offsets: Indices, columns: Indices,
+    steps: Indices, column_starts: Indices, templates: Indices, words: Indices, places: Indices,
+) -> None:  # fmt: skip
+    """Each row writes its lane. The first of a slice also writes what the lanes share."""
+    n_slices, gap = len(templates), height + -n % height  # between the last cell and a ghost
+    index, lane = divmod(first, height)
+    for row in range(first, last):
+        template, width = templates[index], np.int64(steps[index + 1]) - steps[index]
+        value, column = height * (n_slices + steps[index]), HEADER * n_slices + column_starts[index]
+        if lane == 0:
+            header = row, value, column, 2 * width + (template != NOWHERE)
+            for word in range(HEADER):
+                words[HEADER * index + word] = header[word]
+            for step in range(width if template != NOWHERE else 0):
+                words[column + step] = columns[offsets[template] + step] - (template - row)
+        k, end = np.int64(offsets[min(row, n)]), np.int64(offsets[min(row + 1, n)])
         for step in range(width):
-            if template >= 0:
-                words[column + step] = columns[offsets[template] + step] - (template - top)
-            else:  # padding reads the lane's own row
-                for lane in range(height):
-                    words[column + step * height + lane] = top + lane
-        for lane in range(min(height, n - top)):
-            step = 0
-            for k in range(offsets[top + lane], offsets[top + lane + 1]):
-                if template >= 0:
-                    while words[column + step] + lane != columns[k]:
-                        step += 1
-                else:
-                    words[column + step * height + lane] = columns[k] + gap * (columns[k] >= n)
-                places[k] = value + step * height + lane
-                step += 1
+            other = np.int64(columns[np.uint64(k)]) if k < end else row  # padding reads its own row
+            if template == NOWHERE:
+                words[np.uint64(column + step * height + lane)] = other + gap * (
+                    k < end and other >= n
+                )
+            elif columns[np.uint64(offsets[template] + step)] + row != other + template:
+                continue
+            if k < end:
+                places[np.uint64(k)] = value + step * height + lane
+                k += 1
+        index, lane = (index + 1, 0) if lane + 1 == height else (index, lane + 1)

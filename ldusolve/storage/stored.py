@@ -5,7 +5,7 @@ import numpy as np
 from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix, on_topology
 from ..matrix.snapshot import Snapshot
-from ..matrix.topology import Topology
+from ..program.builder import Array
 from ..program.engine import Engine
 from ..program.operations import Gather, Plan
 from ..runtime.inputs import Indices
@@ -20,16 +20,42 @@ class StoredMatrix:
         topology, shares_lower = A.topology, A.lower is A.upper
         self.engine, self.topology, self.shares_lower = engine, topology, shares_lower
         engine.require_room(topology.n_cells + 2 * topology.n_faces)
-        self.placed, picks = topology.derived(
-            ("layout", engine.height, shares_lower),
-            lambda: _arrange(topology, engine, shares_lower),
-        )
-        self.matrix = engine.matrix(self.placed.layout, engine.dtype)
+        self.lower_gap = 0 if shares_lower else topology.n_faces
         # diag, upper, lower unless it is shared, and a zero for the padding
-        self._faces = engine.vector(_packed_size(topology, shares_lower) + 1)
-        self._scale: float = 0.0  # of what `_faces` holds
+        self.faces = engine.vector(topology.n_cells + topology.n_faces + self.lower_gap + 1)
+        self._scale: float = 0.0  # of what `faces` holds
+        placed, sides, picks = self._arrange()
+        self._arrangement: tuple[Placed, Array] | None = placed, sides
+        self.matrix = engine.matrix(placed.layout, engine.dtype)
         plan = Plan(None, engine.constant(picks))
-        self._assemble = engine.compile([Gather(self.matrix.values, plan, self._faces)])
+        self._assemble = engine.compile([Gather(self.matrix.values, plan, self.faces)])
+
+    def _arrange(self) -> tuple[Placed, Array, Array]:
+        """The layout, the rows' sides, and where each value lies among the faces' coefficients.
+
+        A topology keeps them for its other solvers, unless they lie on a device.
+        """
+        engine, topology, gap = self.engine, self.topology, self.lower_gap
+        (pattern, sides, _, _), n = topology.rows_by(engine.team), topology.n_cells
+        builder = engine.builder(n, pattern.n_entries, 0)
+
+        def arrange() -> tuple[Placed, Array, Array]:
+            placed, held = lay_out(pattern, topology.halo, engine), builder.hold(sides)
+            picks = builder.full(placed.layout.n_values, self.faces.size - 1)
+            count = max(n, len(sides))
+            builder.run(_pick_sides, count, n, len(sides), gap, held, placed.places, picks)
+            return placed, held, picks
+
+        key = "layout", engine.height, gap
+        return topology.derived(key, arrange) if builder.is_host else arrange()
+
+    def take_arrangement(self) -> tuple[Placed, Array]:
+        """The layout and the sides, which a set-up needs and a solve does not."""
+        taken, self._arrangement = self._arrangement or self._arrange()[:2], None
+        return taken
+
+    def drop_arrangement(self) -> None:
+        self._arrangement = None
 
     def fits(self, A: LduMatrix) -> bool:
         return self.shares_lower == (A.lower is A.upper) and self.topology.matches(A.topology)
@@ -39,18 +65,18 @@ class StoredMatrix:
         engine, (diag, upper, lower) = self.engine, snapshot.coefficients
         if engine.dtype is np.float32:
             diag = snapshot.row_sums
-        engine.write(self._faces, diag, scale=scale)
+        engine.write(self.faces, diag, scale=scale)
         if Changes.FACES in changes or scale != self._scale:
-            engine.write(self._faces, upper, start=len(diag), scale=scale)
+            engine.write(self.faces, upper, start=len(diag), scale=scale)
             if not self.shares_lower:
-                engine.write(self._faces, lower, start=len(diag) + len(upper), scale=scale)
+                engine.write(self.faces, lower, start=len(diag) + len(upper), scale=scale)
         self._scale = scale
         engine.run(self._assemble)
 
     def read(self, epsilon: float) -> LduMatrix:
         """What a float64 engine last took, at the caller's scale."""
         n, n_faces = self.topology.n_cells, self.topology.n_faces
-        values = self.engine.read(self._faces)[:-1] / self._scale
+        values = self.engine.read(self.faces)[:-1] / self._scale
         upper = values[n : n + n_faces]
         lower = upper if self.shares_lower else values[n + n_faces :]
         self.topology.unfold(upper, lower)
@@ -74,26 +100,12 @@ class NarrowCopy:
             self._engine.write(self.matrix.values, snapshot.row_sums, scale=snapshot.scale)
 
 
-def _packed_size(topology: Topology, shares_lower: bool) -> int:
-    return topology.n_cells + topology.n_faces * (1 if shares_lower else 2)
-
-
-def _arrange(topology: Topology, engine: Engine, shares_lower: bool) -> tuple[Placed, Indices]:
-    """The layout, and where each of its values lies among the packed coefficients."""
-    pattern, sides, _, _ = topology.rows
-    _, layout, places = placed = lay_out(pattern, topology.halo, engine)
-    n = topology.n_cells
-    picks = np.full(layout.n_values, _packed_size(topology, shares_lower), np.uint32)
-    picks[:n] = np.arange(n, dtype=np.uint32)
-    engine.team.run(
-        _pick_sides, len(sides), sides, places, n, 0 if shares_lower else topology.n_faces, picks
-    )
-    return placed, picks
-
-
 @Ranged
 def _pick_sides(
-    first: int, last: int, sides: Indices, places: Indices, upper: int, gap: int, picks: Indices
-) -> None:
-    for k in range(first, last):
-        picks[places[k]] = upper + (sides[k] >> 1) + (sides[k] & 1) * gap
+    first: int, last: int, n: int, n_sides: int, gap: int, sides: Indices, places: Indices,
+    picks: Indices,
+) -> None:  # fmt: skip
+    for cell in range(first, min(last, n)):
+        picks[cell] = cell
+    for k in range(np.uint64(first), np.uint64(min(last, n_sides))):
+        picks[places[k]] = n + (sides[k] >> 1) + (sides[k] & 1) * gap

@@ -1,20 +1,38 @@
 """Segmented sums of any length, and their transpose."""
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
+import numpy as np
+
+from ..program.builder import Array
 from ..program.engine import Engine
 from ..program.layout import padded
 from ..program.operations import Combination, Gather, Plan, Precision, Share, Vector
 from ..program.recorder import Recorder
-from ..runtime.inputs import Indices, require_size
+from ..runtime.inputs import Indices
 from ..runtime.jit import Ranged
 
 _LONGEST = 64  # terms for one thread; a longer segment is summed in stages
 
 
+class Segments(NamedTuple):
+    """Segment i is `indices[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: Array
+    indices: Array
+    longest: int
+
+    @classmethod
+    def of(cls, offsets: Indices, indices: Indices) -> "Segments":
+        return cls(offsets, indices, int(np.diff(offsets).max(initial=0)))
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+
 class Summation:
-    """`out[i] = Σ ±source[indices[offsets[i]:offsets[i + 1]]]`, in a fixed order.
+    """`out[i] = Σ ±source[segment i]`, in a fixed order.
 
     If `shared`, every rank holds all of `out`, and their sums add up.
     """
@@ -22,8 +40,7 @@ class Summation:
     def __init__(
         self,
         engine: Engine,
-        offsets: Indices,
-        indices: Indices,
+        segments: Segments,
         n_sources: int,
         dtype: Precision,
         *,
@@ -31,17 +48,13 @@ class Summation:
     ) -> None:
         self._shared = shared
         self._stages: list[tuple[Plan, Vector]] = []
-        while (lengths := np.diff(offsets)).max(initial=0) > _LONGEST:
-            parts = -(-lengths.astype(np.int64) // _LONGEST)
-            firsts = np.append(0, np.cumsum(parts))
-            numbers = np.arange(firsts[-1])
-            starts = np.repeat(offsets[:-1] - _LONGEST * firsts[:-1], parts) + _LONGEST * numbers
-            cuts = np.append(starts, offsets[-1]).astype(np.uint32)
-            plan = _sliced(engine, cuts, indices, n_sources)
-            n_sources = len(numbers)
-            self._stages.append((plan, engine.vector(n_sources, dtype)))
-            offsets, indices = firsts.astype(np.uint32), numbers.astype(np.uint32)
-        self._plan = _sliced(engine, offsets, indices, n_sources)
+        while segments.longest > _LONGEST:
+            parts, segments = _cut(engine, segments)
+            self._stages.append(
+                (_sliced(engine, parts, n_sources), engine.vector(parts.size, dtype))
+            )
+            n_sources = parts.size
+        self._plan = _sliced(engine, segments, n_sources)
 
     def apply(
         self,
@@ -65,56 +78,88 @@ class Summation:
 
 
 class Prolongation:
-    """`out[i] += value[parents[i]]`, unless the parent is NOWHERE."""
+    """`out[i] += value[parents[i]]`, unless the parent is NOWHERE. Ghosts may follow the `size`."""
 
-    def __init__(self, engine: Engine, parents: Indices, n_sources: int) -> None:
-        zero = padded(n_sources, engine.height)
-        indices = np.full(padded(len(parents), engine.height), zero, np.uint32)
-        np.minimum(parents, zero, out=indices[: len(parents)])
+    def __init__(self, engine: Engine, parents: Array, size: int, n_sources: int) -> None:
+        builder, zero = engine.builder(size, size, 0), padded(n_sources, engine.height)
+        indices = builder.empty(count := padded(size, engine.height))
+        builder.run(_pad_parents, count, size, zero, parents, indices, rows=count // 8 + 1)
         self._parents = engine.constant(indices)
 
     def apply(self, k: Recorder, out: Vector, value: Combination) -> None:
         k.prolong(out, self._parents, value)
 
 
-def _sliced(engine: Engine, offsets: Indices, indices: Indices, n_sources: int) -> Plan:
-    height, count = engine.height, len(offsets) - 1
-    starts = np.zeros(padded(count, height) // height + 1, np.int64)
-    engine.team.run(_measure, len(starts) - 1, offsets, height, starts[1:], rows=count)
-    require_size(np.cumsum(starts, out=starts)[-1])
-    sliced = np.empty(starts[-1], np.uint32)
-    arguments = offsets, indices, height, padded(n_sources, height), starts, sliced
-    engine.team.run(_interleave, len(starts) - 1, *arguments, rows=count)
-    return Plan(engine.constant(starts.astype(np.uint32)), engine.constant(sliced))
+def _cut(engine: Engine, segments: Segments) -> tuple[Segments, Segments]:
+    """Short parts of the segments, and the segments of those parts."""
+    count, (offsets, indices, longest) = segments.size, segments
+    builder = engine.builder(len(indices), len(indices), longest // _LONGEST)
+    offsets, counts = builder.hold(offsets), builder.empty(count)
+    builder.run(_count_parts, count, _LONGEST, offsets, counts)
+    (parts,) = builder.scan(counts)
+    cuts, numbers = builder.full(parts.total + 1, len(indices)), builder.empty(parts.total)
+    builder.run(_cut_parts, count, _LONGEST, offsets, parts.offsets, cuts, numbers)
+    return Segments(cuts, indices, _LONGEST), Segments(parts.offsets, numbers, parts.longest)
+
+
+def _sliced(engine: Engine, segments: Segments, n_sources: int) -> Plan:
+    height, count, terms = engine.height, segments.size, len(segments.indices)
+    builder = engine.builder(terms, terms, height + segments.longest)
+    offsets, sizes = builder.hold(segments.offsets), builder.empty(-(-count // height))
+    builder.run(_measure_segments, len(sizes), count, height, offsets, sizes, rows=count)
+    (slices,) = builder.scan(sizes)
+    sliced, zero = builder.empty(slices.total), padded(n_sources, height)
+    arrays = offsets, segments.indices, slices.offsets, sliced
+    builder.run(_interleave, height * len(sizes), count, height, zero, *arrays, rows=terms // 4 + 1)
+    return Plan(engine.constant(slices.offsets), engine.constant(sliced))
 
 
 @Ranged
-def _measure(
-    first: int, last: int, offsets: Indices, height: int, sizes: NDArray[np.int64]
+def _pad_parents(
+    first: int, last: int, size: int, zero: int, parents: Indices, indices: Indices
+) -> None:
+    for cell in range(np.uint64(first), np.uint64(last)):
+        indices[cell] = min(parents[cell], zero) if cell < size else zero
+
+
+@Ranged
+def _count_parts(first: int, last: int, longest: int, offsets: Indices, counts: Indices) -> None:
+    for i in range(first, last):
+        counts[i] = (offsets[i + 1] + longest - 1 - offsets[i]) // longest
+
+
+@Ranged
+def _cut_parts(
+    first: int, last: int, longest: int, offsets: Indices, firsts: Indices, cuts: Indices,
+    numbers: Indices,
+) -> None:  # fmt: skip
+    for i in range(first, last):
+        for part in range(firsts[i], firsts[i + 1]):
+            cuts[part], numbers[part] = offsets[i] + longest * np.int64(part - firsts[i]), part
+
+
+@Ranged
+def _measure_segments(
+    first: int, last: int, size: int, height: int, offsets: Indices, sizes: Indices
 ) -> None:
     for index in range(first, last):
-        width = 0
-        for i in range(index * height, min((index + 1) * height, len(offsets) - 1)):
-            width = max(width, int(offsets[i + 1]) - int(offsets[i]))
+        width = np.uint32(0)
+        for i in range(np.uint64(index * height), np.uint64(min((index + 1) * height, size))):
+            width = max(width, np.uint32(offsets[i + np.uint64(1)] - offsets[i]))
         sizes[index] = width * height
 
 
 @Ranged
 def _interleave(
-    first: int,
-    last: int,
-    offsets: Indices,
-    indices: Indices,
-    height: int,
-    zero: int,
-    starts: NDArray[np.int64],
-    sliced: Indices,
-) -> None:
-    for place in range(starts[first], starts[last]):
-        sliced[np.uint64(place)] = zero
-    for index in range(first, last):
-        for i in range(index * height, min((index + 1) * height, len(offsets) - 1)):
-            place = starts[index] + i - index * height
-            for k in range(offsets[i], offsets[i + 1]):
-                sliced[np.uint64(place)] = indices[k]
-                place += height
+    first: int, last: int, size: int, height: int, zero: int, offsets: Indices, indices: Indices,
+    starts: Indices, sliced: Indices,
+) -> None:  # fmt: skip
+    index, lane = divmod(first, height)
+    for i in range(first, last):
+        k, end = np.int64(offsets[min(i, size)]), np.int64(offsets[min(i + 1, size)])
+        place = starts[index] + lane
+        while place < starts[index + 1]:  # as many turns as the last lane had, which a CPU foresees
+            term = indices[np.uint64(k if k < end else 0)]
+            sliced[np.uint64(place)] = term if k < end else zero
+            place, k = place + height, k + 1
+        index, lane = (index + 1, 0) if lane + 1 == height else (index, lane + 1)

@@ -164,12 +164,12 @@ def test_a_matrix_too_large_for_the_device_is_refused_before_any_set_up(monkeypa
         raise wgpu.GPUValidationError("out of memory")
 
     device = device_of(backend := gpu_with_limits())
-    monkeypatch.setattr(memory, "MAX_KEPT", 2**20)
+    monkeypatch.setattr(memory, "_PROBED", 2**20)
     engine = open_engine(backend)
     monkeypatch.setattr(device._device, "create_buffer", refuse)
     with pytest.raises(ldu.BackendError, match="out of memory: no room for"):
         StoredMatrix(engine, A)
-    assert "rows" not in vars(A.topology)
+    assert "rows" not in A.topology._derived
 
 
 def test_a_new_solver_takes_the_last_ones_buffers_as_if_they_were_new(monkeypatch):

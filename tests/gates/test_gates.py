@@ -13,7 +13,14 @@ from ldusolve.backends import Backend
 from ldusolve.backends.cpu.engine import CpuEngine
 from ldusolve.backends.gpu import binder, shaders
 from ldusolve.gates import samples
-from ldusolve.gates.parity import Gates, all_checks, graph_checks, kernel_checks, solve_check
+from ldusolve.gates.parity import (
+    Gates,
+    all_checks,
+    graph_checks,
+    kernel_checks,
+    set_up_checks,
+    solve_check,
+)
 from ldusolve.runtime.team import Team
 
 REALS = {  # of the kernels that compute in another type than float32
@@ -24,6 +31,11 @@ REALS = {  # of the kernels that compute in another type than float32
 }
 SMALL = kernel_checks({"tangled": samples.tangled(300)})
 SMALL_GRAPH = graph_checks({"tangled": samples.tangled(300)})
+SMALL_SET_UP = set_up_checks({"starry": samples.starry(900), "box": samples.boxed((43, 9, 7))})
+SHADERS = {
+    file.relative_to(shaders.FOLDER).with_suffix("").as_posix(): file
+    for file in shaders.FOLDER.rglob("*.wgsl")
+}
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +85,8 @@ def test_every_shader_is_gated_within_webgpus_least_limits(monkeypatch):
         "max-compute-invocations-per-workgroup": 256,
     }
     assert not failures(Gates(SMALL | SMALL_GRAPH), gpu_with_limits(limits))
-    assert used == {file.stem for file in shaders.FOLDER.glob("*.wgsl")}
+    assert not failures(Gates(SMALL | SMALL_SET_UP), gpu_with_limits())  # these need more arrays
+    assert used == set(SHADERS)
 
 
 def test_arrays_in_several_bindings_pass():
@@ -90,16 +103,16 @@ def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
     if not importlib.util.find_spec("wgpudawn"):
         pytest.skip("wgpudawn is not installed")
     variants = []
-    for file in shaders.FOLDER.glob("*.wgsl"):
+    for kernel, file in SHADERS.items():
         if "// uses:" in file.read_text():
-            for real in REALS.get(file.stem, [np.float32]):
+            for real in REALS.get(kernel, [np.float32]):
                 aliases = dict.fromkeys(["Real", "Wide", "Out", "Scalar"], real)
-                aliases |= {"Real": np.float32} if file.stem == "peaks" else {}
-                variants.append(whole := shaders.source(file.stem, aliases, {}))
+                aliases |= {"Real": np.float32} if kernel == "peaks" else {}
+                variants.append(whole := shaders.source(kernel, aliases, {}))
                 arrays = re.findall(r"var<storage.*> (\w+): array<[^,]*>;", whole)
-                variants += [shaders.source(file.stem, aliases, {name: 2}) for name in arrays]
+                variants += [shaders.source(kernel, aliases, {name: 2}) for name in arrays]
                 if "own_column =" in whole:
-                    variants.append(shaders.source(file.stem, aliases, {}, binder._OWN))
+                    variants.append(shaders.source(kernel, aliases, {}, binder._OWN))
     racy = """@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) lane: u32) {
         if lane == 0u { workgroupBarrier(); } }"""
     (tmp_path / "shaders.json").write_text(json.dumps([*variants, racy]))
@@ -129,6 +142,20 @@ def test_a_planted_error_in_a_shader_fails(monkeypatch, right, wrong, kernel):
     read = shaders._read
     monkeypatch.setattr(shaders, "_read", lambda name: read(name).replace(right, wrong))
     assert kernel in {gate.kernel for gate in failures(Gates(SMALL), gpu_with_limits())}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "kernel"),
+    [
+        ("higher = min(higher, other);", "higher = other;", "set-up: choose"),
+        ("strength += new_strengths[place];", "", "set-up: contract"),
+        ("offsets[end] = before.x;", "offsets[end] = before.y;", "set-up: scan"),
+    ],
+)
+def test_a_planted_error_in_the_set_up_fails(monkeypatch, right, wrong, kernel):
+    read = shaders._read
+    monkeypatch.setattr(shaders, "_read", lambda name: read(name).replace(right, wrong))
+    assert kernel in {gate.kernel for gate in failures(Gates(SMALL_SET_UP), gpu_with_limits())}
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,14 @@ from support import CASES, GPU_BACKENDS, device_of, relative_residual
 
 import ldusolve as ldu
 from ldusolve import gallery
+from ldusolve.backends import open_engine
+from ldusolve.backends.gpu import builder
 from ldusolve.matrix.snapshot import RowScanner
 from ldusolve.multigrid.coarsening import coarsen
+from ldusolve.multigrid.graph import graph_of
 from ldusolve.preconditioners import amg
 from ldusolve.runtime.team import Team
+from ldusolve.storage.stored import StoredMatrix
 
 
 def periodic():
@@ -45,7 +49,7 @@ def level_sizes(solver):
 def set_ups(monkeypatch):
     """Grows by one for each hierarchy that is built."""
     built, build = [], amg.build_hierarchy
-    monkeypatch.setattr(amg, "build_hierarchy", lambda *args: built.append(1) or build(*args))
+    monkeypatch.setattr(amg, "build_hierarchy", lambda *a, **k: built.append(1) or build(*a, **k))
     return built
 
 
@@ -182,8 +186,40 @@ def test_a_cell_joined_to_all_others_keeps_its_coarse_rows_sorted():
     n, cells = A.n_cells, np.random.default_rng(0).permutation(A.n_cells)
     faces = np.r_[A.owner, np.full(n, n)], np.r_[A.neighbour, cells]
     A = ldu.LduMatrix(*faces, np.r_[A.diag + 0.01, 0.01 * n], np.r_[A.upper, np.full(n, -0.01)])
-    _, pattern, _ = next(coarsen(RowScanner(A.topology, Team()).scan(A), Team()))
+    stored = StoredMatrix(open_engine(ldu.get_backend("serial")), A)
+    stored.load(RowScanner(A.topology, Team()).scan(A), 1.0)
+    _, pattern, _ = next(coarsen(graph_of(stored)[0], stored.engine, symmetric=True))
     longest = max(np.split(pattern.columns, pattern.offsets[1:-1]), key=len)
     assert len(longest) > 500
     assert np.all(longest[1:] > longest[:-1])
     assert ldu.solve(A, np.ones(n + 1), preconditioner="amg").iterations < 25
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_set_up_on_the_device_repeats_and_matches_the_hosts(name, gpu, monkeypatch):
+    A = PROBLEMS[name]()
+    b, solutions = np.ones(A.shape[0]), []
+    for least in np.inf, 0, 0:
+        monkeypatch.setattr(builder, "LEAST_ROWS", least)
+        solver = ldu.Solver(A, preconditioner="amg", backend=gpu)
+        solutions.append(solver.solve(b, rtol=1e-5))
+    host, first, again = solutions
+    assert np.array_equal(first.x, again.x)
+    assert abs(first.iterations - host.iterations) <= 2
+
+
+def test_only_small_levels_leave_the_device(gpu):
+    A, device = gallery.poisson(40).matrix, device_of(gpu)
+    before = device.bytes_down
+    ldu.Solver(A, preconditioner="amg", backend=gpu)
+    assert device.bytes_down - before < 4 * A.n_faces
+
+
+def test_a_line_longer_than_one_walk_coarsens():
+    sizes = level_sizes(ldu.Solver(gallery.poisson((30_000,)).matrix, preconditioner="amg"))
+    assert sizes[1] < 1.01 * 30_000 / 4
+
+
+def test_bicgstab_gets_a_cycle_that_closed_streamlines_do_not_upset():
+    systems = (gallery.convection_diffusion((m, m), vortex=True) for m in (250, 301, 400))
+    assert max(ldu.solve(*system, method="bicgstab").iterations for system in systems) <= 32

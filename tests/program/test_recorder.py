@@ -31,7 +31,7 @@ def test_a_long_sum(backend, count):
     engine.run(engine.record(lambda k: k.assign(y, total)))
     assert np.array_equal(engine.read(y), exact)
 
-    reverse = Prolongation(engine, np.arange(40, dtype=np.uint32)[::-1], 40)
+    reverse = Prolongation(engine, np.arange(40, dtype=np.uint32)[::-1], 40, 40)
     engine.run(engine.record(lambda k: reverse.apply(k, y, total)))
     assert np.array_equal(engine.read(y), exact + exact[::-1])
 

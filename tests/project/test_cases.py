@@ -2,7 +2,7 @@ import runpy
 import sys
 
 import pytest
-from support import CASES
+from support import CASES, run_python
 
 
 def test_the_cavity_matches_ghia(tmp_path, monkeypatch, capsys):
@@ -19,8 +19,14 @@ def test_the_wall_distance_example(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "walls.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_conductivity_is_recovered(tmp_path, monkeypatch):
+def test_the_conductivity_is_recovered(tmp_path):
+    """In its own process: torch's optimisers import Triton, which crashes once Mesa is loaded."""
     pytest.importorskip("torch", reason="torch is not installed")
-    monkeypatch.setattr(sys, "argv", ["plate", "--picture", str(tmp_path / "k.png")])
-    assert runpy.run_path(str(CASES / "recover_conductivity.py"))["error"] < 0.2
+    code = """
+        import os, runpy, sys
+        sys.argv = ["plate", "--picture", os.environ["PICTURE"]]
+        print(float(runpy.run_path(os.environ["CASE"])["error"]))
+    """
+    paths = {"PICTURE": str(tmp_path / "k.png"), "CASE": str(CASES / "recover_conductivity.py")}
+    assert float(run_python(code, **paths).split()[-1]) < 0.2
     assert (tmp_path / "k.png").read_bytes().startswith(b"\x89PNG")

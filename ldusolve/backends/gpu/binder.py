@@ -1,7 +1,7 @@
 """Binds operations to the WGSL kernels."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, assert_never
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -19,12 +19,16 @@ from ...program.operations import (
     Vector,
 )
 from ...runtime.errors import BackendError
-from .device import GROUP, RESIDENT, Device, groups_for, pack, summing_groups
+from .blocks import pack
+from .device import GROUP, RESIDENT, Device, groups_for, summing_groups
+from .fusion import BINDINGS, Corrected, Restricted, Step, fused
 from .native import Dispatch
 
 HEIGHT = 32
 MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
 
+_MEMBERS = 8  # as in restrict_residual.wgsl
+_BATCH, _FORWARDED = 64, 0x10000  # as in calculate.wgsl
 _SINGLE = "true_residual", "weigh"  # kernels that know no columns
 _OWN = (  # the arrays that each column has
     "x", "y", "b", "u", "v", "partner", "source", "out", "weighted", "registers", "partials", "halt"
@@ -33,7 +37,7 @@ _OWN = (  # the arrays that each column has
 
 def _parts(matrix: Matrix) -> int:
     """Threads for each row: as many as the device has room for and the rows have work for."""
-    parts, width = 1, int(matrix.layout.widths.max(initial=0))
+    parts, width = 1, matrix.layout.widest
     while parts < GROUP // HEIGHT and 2 * parts * matrix.size <= RESIDENT and 8 * parts < width:
         parts *= 2
     return parts
@@ -47,6 +51,17 @@ def _factor(term: Term | None) -> tuple[float, int, int, int]:
     return (float(term.constant), term.register, 0, 0) if term else (0.0, 0, 0, 0)
 
 
+def _forwarded(op: ops.Calculate) -> Iterator[tuple[int, int, int, int]]:
+    """The instructions, with operands that their batch computes named by their producers."""
+    producers: dict[int, int] = {}
+    for place, (code, target, a, b) in enumerate(op.instructions):
+        if place % _BATCH == 0:
+            producers = {}
+        yield code, target, producers.get(a, a), producers.get(b, b)
+        if code < ops.Code.PUT:
+            producers[target] = _FORWARDED + place % _BATCH
+
+
 class Binder:
     def __init__(self, device: Device, dtype: Precision, columns: int = 1) -> None:
         self._device, self._dtype, self._columns = device, dtype, columns
@@ -56,11 +71,23 @@ class Binder:
         self.halted = device.buffer(16 * WIDTH)
         for column in range(columns):
             device.poke(self.registers, column * REGISTERS + ONE, np.ones(1, dtype))
-        self._blocks = WeakValueDictionary[bytes, Any]()  # of parameters, which many ops share
+        self._bound: dict[tuple[Any, ...], Dispatch] = {}
         self._counts = [0] * SLOTS  # partials that the last bound operation leaves in each slot
 
-    def bind(self, op: ops.Operation) -> Dispatch:
+    def bind(self, operations: Sequence[ops.Operation]) -> list[Dispatch]:
+        """Equal steps share a dispatch, as a cycle's visits of one level do."""
+        steps = fused(operations) if self._device.memory.bindings >= BINDINGS else operations
+        try:
+            return [self._bind(step) for step in steps]
+        finally:
+            self._bound = {}
+
+    def _bind(self, op: Step) -> Dispatch:
         match op:
+            case Corrected(prolong, sweep):
+                return self._apply(sweep, prolong)
+            case Restricted(residual, gather):
+                return self._restrict(residual, gather)
             case ops.Apply():
                 return self._apply(op)
             case ops.Combine():
@@ -85,15 +112,26 @@ class Binder:
 
     def _kernel(
         self, name: str, groups: int, words: tuple[float, ...], real: Precision,
-        types: dict[str, Precision] | None = None, **buffers: Any,
+        types: dict[str, Precision] | None = None, factors: tuple[float, ...] = (),
+        **buffers: Any,
     ) -> Dispatch:  # fmt: skip
-        aliases = {"Real": real, "Wide": real, "Out": real, "Scalar": self._dtype} | (types or {})
-        block = pack(*words)
-        parameters = self._blocks.get(block.tobytes()) or self._device.hold(block)
-        self._blocks[block.tobytes()] = parameters
-        buffers |= {"halted": self.halted, "registers": self.registers, "partials": self.partials}
-        grid = (groups, 1) if name in _SINGLE else (self._columns, groups)
-        return self._device.bind(name, aliases, grid, self._wide, parameters=parameters, **buffers)
+        if (key := (name, groups, words, factors, *buffers.values())) not in self._bound:
+            device, aliases = (
+                self._device,
+                {"Real": real, "Wide": real, "Out": real, "Scalar": self._dtype},
+            )
+            buffers |= {
+                "halted": self.halted,
+                "registers": self.registers,
+                "partials": self.partials,
+            }
+            buffers["parameters"] = device.block(pack(*words))
+            buffers["factors"] = device.block(pack(*factors)) if factors else None
+            grid = (groups, 1) if name in _SINGLE else (self._columns, groups)
+            self._bound[key] = device.bind(
+                name, aliases | (types or {}), grid, self._wide, **buffers
+            )
+        return self._bound[key]
 
     @property
     def _wide(self) -> tuple[str, ...]:
@@ -110,18 +148,14 @@ class Binder:
         layout = matrix.layout
         threads = layout.n_slices * HEIGHT
         turns = -(-(rows or threads) // (groups * GROUP))  # rows for each thread
-        widths = layout.widths
-        if (
-            turns * int(widths.max(initial=0)) > MAX_ROW
-            and np.sort(widths)[-turns:].sum() > MAX_ROW
-        ):
+        if turns * layout.widest > MAX_ROW and np.sort(layout.widths)[-turns:].sum() > MAX_ROW:
             raise BackendError(
-                f"a row has {widths.max():,} entries, but on a GPU the limit for the longest"
+                f"a row has {layout.widest:,} entries, but on a GPU the limit for the longest"
                 f" {turns} together is {MAX_ROW:,}. Use a CPU backend"
             )
         return threads, {"pattern": matrix.pattern, "values": matrix.values.data}
 
-    def _apply(self, op: ops.Apply) -> Dispatch:
+    def _apply(self, op: ops.Apply, prolong: ops.Prolong | None = None) -> Dispatch:
         parts = _parts(op.matrix)
         groups = (summing_groups if op.sums else groups_for)(parts * HEIGHT * len(op.slices))
         _, matrix = self._rows(op.matrix, groups, HEIGHT * max(1, len(op.slices)))
@@ -130,10 +164,25 @@ class Binder:
         real = op.matrix.dtype
         flags = (given is not None for given in (op.b, op.weight, op.sums, b, partner))
         words = *rows, parts, real is np.float32, *flags, self._first_partial(op.sums, groups)
+        name, factors = "apply", tuple[float, ...]()
+        if prolong:
+            u, v = prolong.terms[0], [*prolong.terms, None][1]
+            name, factors = "apply_corrected", (*_factor(u), *_factor(v))
+            matrix |= {"parents": prolong.parents, "u": u.vector.data, "v": (v or u).vector.data}
         return self._kernel(
-            "apply", groups, words, real, {"Wide": (op.b or op.x).dtype, "Out": op.out.dtype},
+            name, groups, words, real, {"Wide": (op.b or op.x).dtype, "Out": op.out.dtype}, factors,
             x=op.x.data, b=_data(b), weight=_data(op.weight), partner=_data(partner),
             out=op.out.data, **matrix,
+        )  # fmt: skip
+
+    def _restrict(self, residual: ops.Apply, op: ops.Gather) -> Dispatch:
+        A, parts = residual.matrix, _parts(residual.matrix)
+        words = op.out.size, A.size, parts, A.dtype is np.float32
+        return self._kernel(
+            "restrict_residual", groups_for(_MEMBERS * parts * op.out.size), words, A.dtype,
+            pattern=A.pattern, values=A.values.data, x=residual.x.data, b=_data(residual.b),
+            offsets=op.plan.offsets, indices=op.plan.indices, weight=_data(op.weight),
+            out=op.out.data, weighted=_data(op.weighted),
         )  # fmt: skip
 
     def _combine(self, op: ops.Combine) -> Dispatch:
@@ -184,8 +233,9 @@ class Binder:
 
     def _calculate(self, op: ops.Calculate) -> Dispatch:
         totals = [(s.slot * MAX_PARTIALS, self._counts[s.slot], s.register, 0) for s in op.totals]
-        counts = len(totals), len(op.instructions), 0, 0
-        script = self._device.hold(np.array([counts, *totals, *op.instructions], np.uint32))
+        threads = GROUP >> max(len(totals) - 1, 0).bit_length() if totals else 1
+        words = [(len(totals), len(op.instructions), threads, 0), *totals, *_forwarded(op)]
+        script = self._device.block(np.array(words, np.uint32).tobytes())
         return self._device.bind(
             "calculate", {"Wide": self._dtype, "Scalar": self._dtype}, (self._columns, 1),
             self._wide, script=script, partials=self.partials, registers=self.registers,

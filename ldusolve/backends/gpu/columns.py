@@ -48,7 +48,7 @@ class GpuColumns(Columns):
         return own.astype(np.float64)
 
     def compile(self, operations: Sequence[Operation]) -> list[Dispatch]:
-        return [self._binder.bind(op) for op in operations]
+        return self._binder.bind(operations)
 
     def run(self, program: list[Dispatch], active: Sequence[int], times: int = 1) -> None:
         halted = np.ones((WIDTH, 4), np.uint32)

@@ -13,8 +13,11 @@ import numpy as np
 import wgpu
 from numpy.typing import DTypeLike, NDArray
 
+from ...runtime.arrays import copy_words
 from ...runtime.errors import BackendError
+from ...runtime.team import Team
 from . import native, shaders
+from .blocks import Blocks
 from .memory import MIN_BYTES, Buffer, Memory
 from .native import Copy, Dispatch
 
@@ -23,6 +26,7 @@ MAX_GROUPS = 65535
 RESIDENT = 1024 * GROUP  # threads, about what a large GPU holds at once
 
 _STAGED = 8 << 20  # bytes that cross the bus at a time, while the host fills the next ones
+_SPIN = 0.01  # seconds of polling before a wait sleeps
 _POKED = 65536  # bytes, up to which wgpu's own staging is quicker
 _Usage = wgpu.BufferUsage
 _lock = threading.RLock()
@@ -76,6 +80,8 @@ class Device:
         except RuntimeError as error:
             raise BackendError(f"{self.name} did not open; check its driver: {error}") from None
         self.memory = Memory(self._device, self.name)
+        self._blocks = Blocks(self.memory)
+        self._spin = 0.0 if adapter.info["adapter_type"] == "CPU" else _SPIN
         self.bytes_up = self.bytes_down = 0
         self._process, self._lost = os.getpid(), False
         self._pipelines: dict[tuple[Any, ...], tuple[Any, Any, dict[int, tuple[str, int]]]] = {}
@@ -103,23 +109,30 @@ class Device:
         with self._using():
             self.memory.require_room(total)
 
-    def buffer(self, size: int) -> Buffer:
+    def buffer(self, size: int, *, cleared: bool = True) -> Buffer:
         """`size` bytes of zeros, for kernels to bind as storage or as uniforms."""
         with self._using():
-            return self.memory.buffer(size)
+            return self.memory.buffer(size, cleared=cleared)
 
-    def hold(self, array: NDArray[Any], size: int = 0) -> Buffer:
+    def block(self, data: bytes) -> Buffer:
+        """A few bytes that kernels only read."""
+        with self._using():
+            return self._blocks.add(data)
+
+    def hold(self, array: NDArray[Any], team: Team = Team(), size: int = 0) -> Buffer:  # noqa: B008
         """A new buffer with a copy of a contiguous array, and at least `size` bytes."""
         flat = array.ravel()
         if flat.nbytes < MIN_BYTES:
             flat = np.frombuffer(flat.tobytes().ljust(MIN_BYTES, b"\0"), flat.dtype)
-        with self._using():
-            buffer = self.memory.buffer(max(size, flat.nbytes), cleared=size > flat.nbytes)
+        buffer, words = (
+            self.buffer(max(size, flat.nbytes), cleared=size > flat.nbytes),
+            flat.view(np.uint32),
+        )
         if flat.nbytes <= _POKED:
             self.poke(buffer, 0, flat)
         else:
             self.upload(
-                buffer, 0, len(flat), flat.dtype, lambda to, part: np.copyto(to, flat[part])
+                buffer, 0, len(words), np.uint32, lambda to, part: copy_words(team, to, words[part])
             )
         return buffer
 
@@ -145,14 +158,16 @@ class Device:
                 self.bytes_up += size
 
     def download(
-        self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, drain: Mover
-    ) -> None:
+        self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, drain: Mover,
+        after: Sequence[Dispatch] = (),
+    ) -> None:  # fmt: skip
         """Read `count` elements from element `start` on. `drain` receives each run of them."""
         width = np.dtype(dtype).itemsize
 
         def request(memory: Any, offset: int, part: slice) -> tuple[slice, int, _Staging]:
             size, staging = (part.stop - part.start) * width, self._borrow(write=False)
-            staging.ticket = self._submit(copy=Copy(memory, offset, staging.buffer, 0, size))
+            copy = Copy(memory, offset, staging.buffer, 0, size)
+            staging.ticket = self._submit(() if part.start else after, copy)
             return part, size, staging
 
         with self._using():
@@ -167,14 +182,21 @@ class Device:
 
     def copy(self, source: Buffer, start: int, target: Buffer, place: int, size: int) -> None:
         """Between buffers of one piece, in bytes."""
-        ((giver, _),), ((taker, _),) = source.pieces, target.pieces
+        ((giver, *_),), ((taker, *_),) = source.pieces, target.pieces
         with self._using():
             self._submit(copy=Copy(giver, start, taker, place, size))
 
-    def fetch(self, buffer: Buffer, start: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
+    def fetch(
+        self,
+        buffer: Buffer,
+        start: int,
+        count: int,
+        dtype: DTypeLike,
+        after: Sequence[Dispatch] = (),
+    ) -> NDArray[Any]:
         array = np.empty(count, dtype)
         self.download(
-            buffer, start, count, dtype, lambda piece, part: np.copyto(array[part], piece)
+            buffer, start, count, dtype, lambda piece, part: np.copyto(array[part], piece), after
         )
         return array
 
@@ -188,7 +210,9 @@ class Device:
         return _Staging(buffer, self._submit())
 
     def _map(self, staging: _Staging, size: int, dtype: DTypeLike, *, write: bool) -> NDArray[Any]:
-        memory = native.map_buffer(self._device, staging.buffer, size, staging.ticket, write=write)
+        memory = native.map_buffer(
+            self._device, staging.buffer, size, staging.ticket, write=write, spin=self._spin
+        )
         if memory is None:
             self._lost = True
             raise BackendError(f"{self.name} was lost; restart the process")
@@ -239,12 +263,8 @@ class Device:
             native.wait(device)
 
     def _submit(self, dispatches: Sequence[Dispatch] = (), copy: Copy | None = None) -> int:
+        for (memory, _, start), data in self._blocks.writes():
+            native.write(self._device, memory, start, data)
         ticket = native.submit(self._device, dispatches, copy, self.memory.uncleared)
         self.memory.uncleared = []
         return ticket
-
-
-def pack(*words: float) -> NDArray[np.uint32]:
-    """A uniform block: floats become f32, and the rest u32."""
-    bits = [np.float32(word).view(np.uint32) if isinstance(word, float) else word for word in words]
-    return np.array(bits, np.uint32)

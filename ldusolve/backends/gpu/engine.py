@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...program.builder import Array, Builder
 from ...program.columns import WIDTH, Columns
 from ...program.engine import Engine
 from ...program.layout import first_ghost
@@ -21,9 +22,10 @@ from ...program.operations import (
 )
 from ...program.registers import Variables
 from ...runtime.arrays import copy_scaled
-from ...runtime.inputs import Floats, Indices
+from ...runtime.inputs import Floats
 from ...runtime.team import Team
 from .binder import HEIGHT, Binder
+from .builder import DeviceArray, GpuBuilder
 from .clock import keep_awake
 from .columns import GpuColumns
 from .device import Device, summing_groups
@@ -46,6 +48,7 @@ class GpuEngine(Engine):
         super().__init__()
         self.device, self.dtype, self.team = device, dtype, team
         self._binder = Binder(device, dtype)
+        self._builder = GpuBuilder(device, team)
         self._registers = self._binder.registers
         self._may_be_halted = False
         keep_awake(*device.card)
@@ -64,8 +67,15 @@ class GpuEngine(Engine):
         fits = WIDTH * largest * np.dtype(self.dtype).itemsize <= self.device.memory.piece_bytes
         return GpuColumns(self.device, self.dtype) if fits else None
 
-    def constant(self, indices: Indices) -> Any:
-        return self.device.hold(indices)
+    def builder(self, rows: int, entries: int, turns: int) -> Builder:
+        return self._builder if self._builder.suits(rows, entries, turns) else Builder(self.team)
+
+    def elements(self, vector: Vector) -> Array:
+        return DeviceArray(self._builder, vector.data, vector.size, vector.dtype)
+
+    def constant(self, indices: Array) -> Any:
+        self._builder.flush()
+        return self._builder.hold(indices).buffer
 
     def write(self, vector: Vector, array: Floats, *, start: int = 0, scale: float = 1.0) -> None:
         def fill(piece: Floats, part: slice) -> None:
@@ -96,9 +106,12 @@ class GpuEngine(Engine):
     def compile(self, operations: Sequence[Operation]) -> Program:
         calculations = (op for op in operations if isinstance(op, Calculate))
         can_halt = any(code is Code.HALT for op in calculations for code, *_ in op.instructions)
-        calls = {place: op for place, op in enumerate(operations) if isinstance(op, Call)}
-        dispatches = [self._binder.bind(op) for op in operations if not isinstance(op, Call)]
-        stops = [(place - before, call) for before, (place, call) in enumerate(calls.items())]
+        dispatches, stops = list[Dispatch](), list[tuple[int, Call]]()
+        for is_call, run in itertools.groupby(operations, lambda op: isinstance(op, Call)):
+            if is_call:
+                stops += [(len(dispatches), op) for op in run if isinstance(op, Call)]
+            else:
+                dispatches += self._binder.bind(list(run))
         return Program(dispatches, can_halt, stops)
 
     def run(self, program: Program, times: int = 1) -> None:

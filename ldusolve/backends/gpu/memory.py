@@ -16,8 +16,9 @@ from .native import Piece, wait
 
 MAX_KEPT = 512 << 20  # bytes
 MIN_BYTES = 64  # a binding must hold one element at least
+ALIGNMENT = 256  # of a binding
 
-_ALIGNMENT = 256
+_PROBED = 2 << 30  # bytes; with less, running out of memory is quick enough
 _Usage = wgpu.BufferUsage
 _USAGE = _Usage.STORAGE | _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 
@@ -25,6 +26,7 @@ _USAGE = _Usage.STORAGE | _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 @dataclass(frozen=True, eq=False)
 class Buffer:
     pieces: tuple[Piece, ...]  # of equal size, but for the last
+    page: "Buffer | None" = None  # that it is a part of
 
     def spans(
         self, start: int, count: int, width: int, most: int
@@ -47,7 +49,7 @@ class Memory:
     def __init__(self, device: Any, name: str) -> None:
         self._device, self._name, limits = device, name, device.limits
         most = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
-        self.piece_bytes: int = most - most % _ALIGNMENT
+        self.piece_bytes: int = most - most % ALIGNMENT
         self.bindings = limits["max-storage-buffers-per-shader-stage"]
         self.held = self.peak = self.kept = self.made = 0  # bytes
         self.uncleared: list[Piece] = []  # to be zeroed before anything else is queued
@@ -65,8 +67,8 @@ class Memory:
             )
 
     def require_room(self, size: int) -> None:
-        """No driver tells what is free, so ask for it. Memory that is never used costs no time."""
-        if size > MAX_KEPT:
+        """No driver tells what is free, so ask for it."""
+        if size > _PROBED:
             asked = [
                 self._make(min(self.piece_bytes, size - start), size)
                 for start in range(0, size, self.piece_bytes)
@@ -92,6 +94,8 @@ class Memory:
         except (KeyError, IndexError):
             return Piece(self._make(capacity, whole), size)
         self.kept -= capacity
+        # A clearing for its last owner would come after a write for this one.
+        self.uncleared = [each for each in self.uncleared if each.memory is not piece.memory]
         if cleared:
             self.uncleared.append(piece)
         return piece
@@ -112,7 +116,7 @@ class Memory:
         return memory
 
     def _keep(self, pieces: tuple[Piece, ...]) -> None:
-        for memory, size in pieces:
+        for memory, size, _ in pieces:
             self.held -= size
             if memory.size <= MAX_KEPT // 4:
                 self._kept[memory.size] = [*self._kept.pop(memory.size, ()), memory]

@@ -6,6 +6,7 @@ hands every readback to another thread. Only this module depends on wgpu's inter
 
 import ctypes
 import os
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,10 +23,11 @@ class Dispatch(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The first `size` bytes of one of wgpu's buffers."""
+    """`size` bytes of one of wgpu's buffers."""
 
     memory: Any
     size: int
+    start: int = 0
 
 
 class Copy(NamedTuple):
@@ -45,13 +47,9 @@ def dispatch(
     owners: Any,
 ) -> Dispatch:
     """`pieces` go by their binding numbers. `owners` live as long as the dispatch."""
-    entries = ffi.new(
-        "WGPUBindGroupEntry[]",
-        [
-            {"binding": at, "buffer": memory._internal, "size": size}
-            for at, (memory, size) in pieces.items()
-        ],
-    )
+    entries = ffi.new("WGPUBindGroupEntry[]", len(pieces))
+    for entry, (at, (memory, size, start)) in zip(entries, pieces.items(), strict=True):
+        entry.binding, entry.buffer, entry.offset, entry.size = at, memory._internal, start, size
     fields = {"layout": layout._internal, "entryCount": len(pieces), "entries": entries}
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
     bindings = checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
@@ -69,21 +67,21 @@ def submit(
     copy: Copy | None = None,
     cleared: Iterable[Piece] = (),
 ) -> int:
-    """Queue the clearing, the copy, then the dispatches. Returns a ticket for `map_buffer`.
+    """Queue the clearing, the dispatches, then the copy. Returns a ticket for `map_buffer`.
 
     wgpu aborts the process on an invalid submission. Finishing the encoder raises first.
     """
     encoder = lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
     try:
-        for memory, size in cleared:
+        for memory, size, _ in cleared:
             lib.wgpuCommandEncoderClearBuffer(encoder, memory._internal, 0, size)
+        if dispatches:
+            _encode(encoder, dispatches)
         if copy:
             source, start, target, *place = copy
             lib.wgpuCommandEncoderCopyBufferToBuffer(
                 encoder, source._internal, start, target._internal, *place
             )
-        if dispatches:
-            _encode(encoder, dispatches)
         commands = checked.wgpuCommandEncoderFinish(encoder, ffi.NULL)
     finally:
         lib.wgpuCommandEncoderRelease(encoder)
@@ -112,7 +110,7 @@ def _encode(encoder: Any, dispatches: Iterable[Dispatch]) -> None:
 def write(device: Any, memory: Any, offset: int, array: Any) -> None:
     """Copy a contiguous array, ahead of the next submission."""
     queue, data = device.queue._internal, ffi.from_buffer(array)
-    checked.wgpuQueueWriteBuffer(queue, memory._internal, offset, data, array.nbytes)
+    checked.wgpuQueueWriteBuffer(queue, memory._internal, offset, data, len(data))
 
 
 _statuses: list[int] = []
@@ -132,15 +130,22 @@ _callback = ffi.callback(
 _on_mapped.mode, _on_mapped.callback = lib.WGPUCallbackMode_AllowProcessEvents, _callback
 
 
-def map_buffer(device: Any, buffer: Any, size: int, ticket: int, *, write: bool) -> Any | None:
+def map_buffer(
+    device: Any, buffer: Any, size: int, ticket: int, *, write: bool, spin: float
+) -> Any | None:
     """Wait for the buffer's last submission and map it. None means that the device is lost.
 
+    It polls for `spin` seconds before it sleeps, because waking takes longer than many a wait.
     Callers hold one lock for the whole process, and `unmap` before they submit the buffer.
     """
     _statuses.clear()
     mode = lib.WGPUMapMode_Write if write else lib.WGPUMapMode_Read
     lib.wgpuBufferMapAsync(buffer._internal, mode, 0, size, _on_mapped[0])
-    lib.wgpuDevicePoll(device._internal, True, [ticket])
+    until = time.perf_counter() + spin
+    while not _statuses and not _interrupts and time.perf_counter() < until:
+        lib.wgpuDevicePoll(device._internal, False, ffi.NULL)
+    if not _statuses:
+        lib.wgpuDevicePoll(device._internal, True, [ticket])
     if _interrupts:
         raise _interrupts.pop()
     if _statuses[-1:] != [lib.WGPUMapAsyncStatus_Success]:

@@ -1,0 +1,39 @@
+// A row of a matrix's symmetric part, with the sign of a positive definite one.
+// uses: threads set_up/items
+
+struct Parameters {
+    count: u32,
+    upper: u32,
+    gap: u32,
+    holds_sums: u32,
+}
+
+@group(0) @binding(1) var<storage, read> faces: array<Real>;
+@group(0) @binding(2) var<storage, read> offsets: array<u32>;
+@group(0) @binding(3) var<storage, read> sides: array<u32>;
+@group(0) @binding(4) var<storage, read_write> lengths: array<u32>;
+@group(0) @binding(5) var<storage, read_write> strengths: array<f32>;
+@group(0) @binding(6) var<storage, read_write> excess: array<f32>;
+
+// The coefficient of a face in one of its two rows.
+fn coefficient(side: u32) -> Real {
+    return faces[parameters.upper + (side >> 1u) + (side & 1u) * parameters.gap];
+}
+
+fn item(row: u32) {
+    let start = offsets[row];
+    let end = offsets[row + 1u];
+    let holds_sums = parameters.holds_sums != 0u;
+    var diagonal = faces[row];
+    for (var k = start; holds_sums && k < end; k++) { diagonal -= coefficient(sides[k]); }
+    let unit = select(Real(-1), Real(1), diagonal > Real(0));
+    var rest = faces[row];
+    for (var k = start; k < end; k++) {
+        let ours = coefficient(sides[k]);
+        let theirs = coefficient(sides[k] ^ 1u);
+        strengths[k] = f32(Real(-0.5) * unit * (ours + theirs));
+        rest += Real(0.5) * select(theirs + ours, theirs - ours, holds_sums);
+    }
+    lengths[row] = end - start;
+    excess[row] = max(f32(unit * rest), 0f);
+}

@@ -1,0 +1,113 @@
+"""Runs a set-up's kernels on a GPU."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ...program.builder import Builder, Scan
+from ...runtime.inputs import require_size
+from ...runtime.jit import Ranged
+from ...runtime.team import Team
+from .blocks import pack
+from .device import GROUP, Device, groups_for
+from .memory import Buffer
+from .native import Dispatch
+
+LEAST_ROWS = 4000  # below this, the host is done before a GPU's totals have come back
+
+_MOST_TURNS = 50_000  # of one thread's loops; Mesa silently ends a shader after 65,535
+_BINDINGS = 14  # the most arrays that a kernel has
+_SHARES, _SCANS = 1024, 4  # workgroups of a scan, and scans at a time
+_BATCH = 1 << 21  # items, from which the device should start while the host binds more
+
+
+class DeviceArray:
+    def __init__(self, builder: "GpuBuilder", buffer: Buffer, size: int, dtype: DTypeLike) -> None:
+        self._builder, self.buffer, self._size, self.dtype = builder, buffer, size, np.dtype(dtype)
+        self._copy: NDArray[Any] | None = None
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def nbytes(self) -> int:
+        return self._size * self.dtype.itemsize
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._copy is None:
+            self._builder.flush()
+            self._copy = self._builder.device.fetch(self.buffer, 0, self._size, self.dtype)
+        return np.array(self._copy, dtype, copy=copy)
+
+
+class GpuBuilder(Builder):
+    is_host = False
+
+    def __init__(self, device: Device, team: Team) -> None:
+        super().__init__(team)
+        self.device = device
+        self._waiting: list[Dispatch] = []
+        self._items = 0  # of those
+
+    def suits(self, rows: int, entries: int, turns: int) -> bool:
+        memory = self.device.memory
+        # Padding can double an array of entries.
+        has_bindings = _BINDINGS * memory.count_pieces(8 * (rows + entries)) <= memory.bindings
+        return rows >= LEAST_ROWS and turns <= _MOST_TURNS and has_bindings
+
+    def empty(self, size: int, dtype: type[np.number] = np.uint32) -> DeviceArray:
+        buffer = self.device.buffer(size * np.dtype(dtype).itemsize, cleared=False)
+        return DeviceArray(self, buffer, size, dtype)
+
+    def hold(self, array: Any) -> DeviceArray:
+        if isinstance(array, DeviceArray):
+            return array
+        return DeviceArray(self, self.device.hold(array, self.team), len(array), array.dtype)
+
+    def run(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> None:
+        named = zip(kernel.arguments, args, strict=True)
+        arrays = {name: self.hold(each) for name, each in named if hasattr(each, "__len__")}
+        words = count, *(each for each in args if not hasattr(each, "__len__"))
+        is_wide = any(array.dtype == np.float64 for array in arrays.values())
+        buffers = {name: array.buffer for name, array in arrays.items()}
+        real = np.float64 if is_wide else np.float32
+        self._dispatch(kernel.name, real, groups_for(count), words, buffers)
+
+    def scan(self, *lengths: Any) -> list[Scan]:
+        shares, scanned = self.empty(2 * (_SHARES + _SCANS)), []
+        for result, array in enumerate(lengths, _SHARES):
+            count, tile = len(array), 4 * GROUP
+            share = tile * max(1, -(-count // (tile * _SHARES)))
+            scanned.append(offsets := self.empty(count + 1))
+            arrays = {"lengths": self.hold(array), "shares": shares, "offsets": offsets}
+            buffers = {name: each.buffer for name, each in arrays.items()}
+            for writes in False, True:
+                words = count, share, writes, result
+                self._dispatch("scan", np.float32, max(1, -(-count // share)), words, buffers)
+        waiting, self._waiting, self._items = self._waiting, [], 0
+        results = self.device.fetch(
+            shares.buffer, 2 * _SHARES, 2 * len(lengths), np.uint32, waiting
+        )
+        totals, longest = results[::2].tolist(), results[1::2].tolist()
+        require_size(max(totals))
+        return list(map(Scan, scanned, totals, longest))
+
+    def _dispatch(
+        self, name: str, real: type[np.number], groups: int, words: tuple[float, ...],
+        buffers: dict[str, Buffer],
+    ) -> None:  # fmt: skip
+        device, kernel = self.device, f"set_up/{name}"
+        block = device.block(pack(*words))
+        self._waiting.append(
+            device.bind(kernel, {"Real": real}, (groups, 1), parameters=block, **buffers)
+        )
+        self._items += int(words[0])
+        if self._items >= _BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        """Queue the kernels that wait, before anything else reads what they write."""
+        waiting, self._waiting, self._items = self._waiting, [], 0
+        if waiting:
+            self.device.submit(waiting)
