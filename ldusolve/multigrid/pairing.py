@@ -64,17 +64,18 @@ def _choose(
             for k in range(start, end):
                 theirs = lightness[columns[k]]
                 merit = strengths[k] * (own + abs(theirs))
-                best = max(best, merit if theirs != 0 else zero)
-                best_free = max(best_free, merit if theirs > 0 else zero)
+                any_kind, free = merit * np.float32(theirs != 0), merit * np.float32(theirs > 0)
+                best = any_kind if any_kind > best else best
+                best_free = free if free > best_free else best_free
             least = max(np.float32(tie) * best_free, np.float32(weak) * best)
             for k in range(start, end if best_free >= least > 0 else start):
                 other = columns[k]
-                is_good = (lightness[other] > 0) & (
-                    strengths[k] * (own + lightness[other]) >= least
-                )
+                theirs = lightness[other]
+                is_good = (theirs > 0) & (strengths[k] * (own + theirs) >= least)
                 # Unsigned strides wrap, so that those on the wrong side are never the least.
-                up = min(up, np.uint32(other - cell) if is_good else nowhere)
-                down = min(down, np.uint32(cell - other) if is_good else nowhere)
+                veto = np.uint32(is_good - 1)
+                up = min(up, np.uint32(other - cell) | veto)
+                down = min(down, np.uint32(cell - other) | veto)
         higher, lower = np.uint32(cell + up), np.uint32(cell - down)
         is_cut = span > 0 and (cell ^ higher) >= span * np.int64(up)
         above[cell] = higher if up < 1 << 31 and not is_cut else nowhere
@@ -112,12 +113,8 @@ def _name_hubs(
         if lightness[cell] > 0:
             for k in range(np.uint64(starts[cell]), starts[cell] + lengths[cell]):
                 hub = columns[k]
-                is_tied = strengths[k] * lightness[cell] >= np.float32(tied)
-                if (
-                    hub < n
-                    and lengths[hub] >= ratio * lengths[cell]
-                    and is_tied
-                    and lightness[hub] < 0
-                ):
+                if hub >= n or lengths[hub] < ratio * lengths[cell]:
+                    continue
+                if strengths[k] * lightness[cell] >= np.float32(tied) and lightness[hub] < 0:
                     hubs[cell], hubs[hub], leaders[cell] = hub, hub, leaders[hub]
                     break

@@ -49,6 +49,9 @@ class GpuBuilder(Builder):
         self.device = device
         self._waiting: list[Dispatch] = []
         self._items = 0  # of those
+        self._bound: dict[
+            tuple[Any, ...], Dispatch
+        ] = {}  # the same, so that a repeat binds nothing
 
     def suits(self, rows: int, entries: int, turns: int) -> bool:
         memory = self.device.memory
@@ -57,8 +60,7 @@ class GpuBuilder(Builder):
         return rows >= LEAST_ROWS and turns <= _MOST_TURNS and has_bindings
 
     def empty(self, size: int, dtype: type[np.number] = np.uint32) -> DeviceArray:
-        buffer = self.device.buffer(size * np.dtype(dtype).itemsize, cleared=False)
-        return DeviceArray(self, buffer, size, dtype)
+        return DeviceArray(self, self.device.buffer(4 * size, cleared=False), size, dtype)
 
     def hold(self, array: Any) -> DeviceArray:
         if isinstance(array, DeviceArray):
@@ -66,26 +68,28 @@ class GpuBuilder(Builder):
         return DeviceArray(self, self.device.hold(array, self.team), len(array), array.dtype)
 
     def run(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> None:
-        named = zip(kernel.arguments, args, strict=True)
-        arrays = {name: self.hold(each) for name, each in named if hasattr(each, "__len__")}
-        words = count, *(each for each in args if not hasattr(each, "__len__"))
-        is_wide = any(array.dtype == np.float64 for array in arrays.values())
-        buffers = {name: array.buffer for name, array in arrays.items()}
-        real = np.float64 if is_wide else np.float32
-        self._dispatch(kernel.name, real, groups_for(count), words, buffers)
+        words, buffers = [count], {}
+        real: type[np.number] = np.float32
+        for name, each in zip(kernel.arguments, args, strict=True):
+            if hasattr(each, "__len__"):
+                buffers[name] = self.hold(each).buffer
+                real = np.float64 if each.dtype.itemsize == 8 else real
+            else:
+                words.append(each)
+        self._dispatch(kernel.name, real, groups_for(count), tuple(words), buffers)
 
     def scan(self, *lengths: Any) -> list[Scan]:
         shares, scanned = self.empty(2 * (_SHARES + _SCANS)), []
         for result, array in enumerate(lengths, _SHARES):
             count, tile = len(array), 4 * GROUP
-            share = tile * max(1, -(-count // (tile * _SHARES)))
+            share = tile * max(4, -(-count // (tile * _SHARES)))
             scanned.append(offsets := self.empty(count + 1))
             arrays = {"lengths": self.hold(array), "shares": shares, "offsets": offsets}
             buffers = {name: each.buffer for name, each in arrays.items()}
-            for writes in False, True:
+            for writes in (False, True) if count > share else (True,):
                 words = count, share, writes, result
                 self._dispatch("scan", np.float32, max(1, -(-count // share)), words, buffers)
-        waiting, self._waiting, self._items = self._waiting, [], 0
+        waiting = self._take()
         results = self.device.fetch(
             shares.buffer, 2 * _SHARES, 2 * len(lengths), np.uint32, waiting
         )
@@ -98,16 +102,19 @@ class GpuBuilder(Builder):
         buffers: dict[str, Buffer],
     ) -> None:  # fmt: skip
         device, kernel = self.device, f"set_up/{name}"
-        block = device.block(pack(*words))
-        self._waiting.append(
-            device.bind(kernel, {"Real": real}, (groups, 1), parameters=block, **buffers)
-        )
+        if (key := (name, words, *buffers.values())) not in self._bound:
+            buffers = buffers | {"parameters": device.block(pack(*words))}
+            self._bound[key] = device.bind(kernel, {"Real": real}, (groups, 1), **buffers)
+        self._waiting.append(self._bound[key])
         self._items += int(words[0])
         if self._items >= _BATCH:
             self.flush()
 
     def flush(self) -> None:
         """Queue the kernels that wait, before anything else reads what they write."""
-        waiting, self._waiting, self._items = self._waiting, [], 0
-        if waiting:
-            self.device.submit(waiting)
+        if self._waiting:
+            self.device.submit(self._take())
+
+    def _take(self) -> list[Dispatch]:
+        waiting, self._waiting, self._items, self._bound = self._waiting, [], 0, {}
+        return waiting

@@ -4,8 +4,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +58,25 @@ def require_process(process: int) -> None:
         )
 
 
+class _Turn:
+    """Gives wgpu's device to one thread at a time, and turns its errors into ours."""
+
+    def __init__(self, device: Any, name: str) -> None:
+        self._device, self._name, self._process, self.is_lost = device, name, os.getpid(), False
+
+    def __enter__(self) -> Any:
+        require_process(self._process)
+        if self.is_lost:
+            raise BackendError(f"{self._name} was lost; restart the process")
+        _lock.acquire()
+        return self._device
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        _lock.release()
+        if isinstance(error, wgpu.GPUError):
+            raise BackendError(f"{self._name} refused: {' '.join(str(error).split())}") from None
+
+
 @dataclass
 class _Staging:
     buffer: Any
@@ -83,40 +101,28 @@ class Device:
         self._blocks = Blocks(self.memory)
         self._spin = 0.0 if adapter.info["adapter_type"] == "CPU" else _SPIN
         self.bytes_up = self.bytes_down = 0
-        self._process, self._lost = os.getpid(), False
+        self._using = _Turn(self._device, self.name)
         self._pipelines: dict[tuple[Any, ...], tuple[Any, Any, dict[int, tuple[str, int]]]] = {}
         self._staging: dict[bool, deque[_Staging]] = {True: deque(), False: deque()}
         self._unread = self.buffer(0)
         self._unwritten = self.buffer(0)  # wgpu refuses one buffer for reading and writing
-
-    @contextmanager
-    def _using(self) -> Iterator[Any]:
-        require_process(self._process)
-        with _lock:
-            if self._lost:
-                raise BackendError(f"{self.name} was lost; restart the process")
-            try:
-                yield self._device
-            except wgpu.GPUError as error:
-                cause = " ".join(str(error).split())
-                raise BackendError(f"{self.name} refused: {cause}") from None
 
     # Memory
 
     def require_room(self, arrays: Sequence[int], total: int) -> None:
         """For `total` bytes, and for a kernel that binds arrays of these sizes."""
         self.memory.require_bindings(sum(max(self.memory.count_pieces(n), 1) for n in arrays))
-        with self._using():
+        with self._using:
             self.memory.require_room(total)
 
     def buffer(self, size: int, *, cleared: bool = True) -> Buffer:
         """`size` bytes of zeros, for kernels to bind as storage or as uniforms."""
-        with self._using():
+        with self._using:
             return self.memory.buffer(size, cleared=cleared)
 
     def block(self, data: bytes) -> Buffer:
         """A few bytes that kernels only read."""
-        with self._using():
+        with self._using:
             return self._blocks.add(data)
 
     def hold(self, array: NDArray[Any], team: Team = Team(), size: int = 0) -> Buffer:  # noqa: B008
@@ -138,9 +144,9 @@ class Device:
 
     def poke(self, buffer: Buffer, start: int, array: NDArray[Any]) -> None:
         """Write a small array from element `start` on, ahead of the next submission."""
-        with self._using() as device:
+        with self._using as device:
             for memory, offset, part in buffer.spans(start, len(array), array.itemsize, _STAGED):
-                if any(memory is piece.memory for piece in self.memory.uncleared):
+                if memory in self.memory.uncleared:
                     self._submit()
                 native.write(device, memory, offset, array[part])
             self.bytes_up += array.nbytes
@@ -148,7 +154,7 @@ class Device:
     def upload(self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, fill: Mover) -> None:
         """Write `count` elements from element `start` on. `fill` provides each run of them."""
         width = np.dtype(dtype).itemsize
-        with self._using():
+        with self._using:
             for memory, offset, part in buffer.spans(start, count, width, _STAGED):
                 size, staging = (part.stop - part.start) * width, self._borrow(write=True)
                 fill(self._map(staging, size, dtype, write=True), part)
@@ -170,7 +176,7 @@ class Device:
             staging.ticket = self._submit(() if part.start else after, copy)
             return part, size, staging
 
-        with self._using():
+        with self._using:
             requests = itertools.starmap(request, buffer.spans(start, count, width, _STAGED))
             current = next(requests, None)
             while current:
@@ -183,7 +189,7 @@ class Device:
     def copy(self, source: Buffer, start: int, target: Buffer, place: int, size: int) -> None:
         """Between buffers of one piece, in bytes."""
         ((giver, *_),), ((taker, *_),) = source.pieces, target.pieces
-        with self._using():
+        with self._using:
             self._submit(copy=Copy(giver, start, taker, place, size))
 
     def fetch(
@@ -214,7 +220,7 @@ class Device:
             self._device, staging.buffer, size, staging.ticket, write=write, spin=self._spin
         )
         if memory is None:
-            self._lost = True
+            self._using.is_lost = True
             raise BackendError(f"{self.name} was lost; restart the process")
         return np.frombuffer(memory, dtype)
 
@@ -231,7 +237,7 @@ class Device:
         bound = {name: buffer or self._unread for name, buffer in buffers.items()}
         split = {name: len(each.pieces) for name, each in bound.items() if len(each.pieces) > 1}
         key = kernel, wide, *aliases.items(), *split.items()
-        with self._using() as device:
+        with self._using as device:
             if key not in self._pipelines:
                 code = shaders.source(kernel, aliases, split, wide)
                 self.memory.require_bindings(code.count("var<storage"))
@@ -253,18 +259,19 @@ class Device:
 
     def submit(self, dispatches: Sequence[Dispatch], clear: Buffer | None = None) -> None:
         """Queue the dispatches, after zeroing the buffer `clear`."""
-        with self._using():
-            self.memory.uncleared += clear.pieces if clear else ()
+        with self._using:
+            if clear:
+                self.memory.uncleared[clear.pieces[0].memory] = clear.pieces[0]
             self._submit(dispatches)
 
     def wait(self) -> None:
-        with self._using() as device:
+        with self._using as device:
             self._submit()
             native.wait(device)
 
     def _submit(self, dispatches: Sequence[Dispatch] = (), copy: Copy | None = None) -> int:
         for (memory, _, start), data in self._blocks.writes():
             native.write(self._device, memory, start, data)
-        ticket = native.submit(self._device, dispatches, copy, self.memory.uncleared)
-        self.memory.uncleared = []
+        ticket = native.submit(self._device, dispatches, copy, self.memory.uncleared.values())
+        self.memory.uncleared = {}
         return ticket

@@ -4,9 +4,7 @@ Buffers are never destroyed, only dropped, so none can be submitted after its en
 dropped are kept for the next solver, because a driver is slow to make them.
 """
 
-import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import wgpu
@@ -23,10 +21,18 @@ _Usage = wgpu.BufferUsage
 _USAGE = _Usage.STORAGE | _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 
 
-@dataclass(frozen=True, eq=False)
 class Buffer:
-    pieces: tuple[Piece, ...]  # of equal size, but for the last
-    page: "Buffer | None" = None  # that it is a part of
+    __slots__ = "_home", "pieces"
+
+    def __init__(self, pieces: tuple[Piece, ...], home: "Memory | Buffer") -> None:
+        """The pieces are of equal size, but for the last. `home` lent them, or has them as parts."""
+        self.pieces, self._home = pieces, home
+
+    def __del__(self) -> None:
+        self._home.take_back(self.pieces)
+
+    def take_back(self, parts: tuple[Piece, ...]) -> None:
+        """A part is not used again."""
 
     def spans(
         self, start: int, count: int, width: int, most: int
@@ -52,7 +58,7 @@ class Memory:
         self.piece_bytes: int = most - most % ALIGNMENT
         self.bindings = limits["max-storage-buffers-per-shader-stage"]
         self.held = self.peak = self.kept = self.made = 0  # bytes
-        self.uncleared: list[Piece] = []  # to be zeroed before anything else is queued
+        self.uncleared: dict[Any, Piece] = {}  # to be zeroed before anything else is queued
         self._kept: dict[int, list[Any]] = {}  # by their sizes, the longest unused first
 
     def count_pieces(self, size: int) -> int:
@@ -76,14 +82,17 @@ class Memory:
             del asked
 
     def buffer(self, size: int, *, cleared: bool = True) -> Buffer:
-        self.require_bindings(self.count_pieces(size := max(size, MIN_BYTES)))
-        starts = range(0, size, self.piece_bytes)
-        sizes = (max(min(self.piece_bytes, size - start), MIN_BYTES) for start in starts)
-        buffer = Buffer(tuple(self._piece(each, size, cleared) for each in sizes))
-        self.held += sum(piece.size for piece in buffer.pieces)
+        if size <= self.piece_bytes:
+            pieces = [self._piece(max(size, MIN_BYTES), size, cleared)]
+        else:
+            self.require_bindings(self.count_pieces(size))
+            starts = range(0, size, self.piece_bytes)
+            sizes = (max(min(self.piece_bytes, size - start), MIN_BYTES) for start in starts)
+            pieces = [self._piece(each, size, cleared) for each in sizes]
+        for piece in pieces:
+            self.held += piece.size
         self.peak = max(self.peak, self.held)
-        weakref.finalize(buffer, self._keep, buffer.pieces).atexit = False
-        return buffer
+        return Buffer(tuple(pieces), self)
 
     def _piece(self, size: int, whole: int, cleared: bool) -> Piece:
         # Sizes go in steps of a sixteenth or less, so that a slightly changed mesh fits the last's.
@@ -95,9 +104,9 @@ class Memory:
             return Piece(self._make(capacity, whole), size)
         self.kept -= capacity
         # A clearing for its last owner would come after a write for this one.
-        self.uncleared = [each for each in self.uncleared if each.memory is not piece.memory]
+        self.uncleared.pop(piece.memory, None)
         if cleared:
-            self.uncleared.append(piece)
+            self.uncleared[piece.memory] = piece
         return piece
 
     def _make(self, size: int, whole: int) -> Any:
@@ -115,7 +124,7 @@ class Memory:
         self.made += size
         return memory
 
-    def _keep(self, pieces: tuple[Piece, ...]) -> None:
+    def take_back(self, pieces: tuple[Piece, ...]) -> None:
         for memory, size, _ in pieces:
             self.held -= size
             if memory.size <= MAX_KEPT // 4:
