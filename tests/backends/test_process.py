@@ -1,7 +1,9 @@
 """The ways in which Numba and wgpu can abort or hang a process are out of reach."""
 
+import gc
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -181,7 +183,13 @@ def test_a_new_solver_takes_the_last_ones_buffers_as_if_they_were_new(monkeypatc
     assert buffers.made == made
 
     monkeypatch.setattr(memory, "MAX_KEPT", 100_000)
+    monkeypatch.setattr(memory, "_LINGERING", 0.01)
+    before = set(threading.enumerate())
     ldu.solve(A, b, backend=backend)
+    assert buffers.kept <= buffers.peak
+    for watcher in set(threading.enumerate()) - before:
+        gc.collect()
+        watcher.join(60)
     assert 0 < buffers.kept <= 100_000
 
 

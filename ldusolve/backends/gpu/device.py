@@ -97,7 +97,7 @@ class Device:
             )
         except RuntimeError as error:
             raise BackendError(f"{self.name} did not open; check its driver: {error}") from None
-        self.memory = Memory(self._device, self.name)
+        self.memory = Memory(self._device, self.name, _lock)
         self._blocks = Blocks(self.memory)
         self._spin = 0.0 if adapter.info["adapter_type"] == "CPU" else _SPIN
         self.bytes_up = self.bytes_down = 0

@@ -1,10 +1,14 @@
 """A device's buffers. One that no binding could hold lies in several pieces.
 
 Buffers are never destroyed, only dropped, so none can be submitted after its end. Some that were
-dropped are kept for the next solver, because a driver is slow to make them.
+dropped are kept for the next solver, because a driver is slow to make them: `MAX_KEPT` bytes for
+good, and for a few seconds as many as were ever in use at once.
 """
 
+import threading
+import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import wgpu
@@ -17,6 +21,7 @@ MIN_BYTES = 64  # a binding must hold one element at least
 ALIGNMENT = 256  # of a binding
 
 _PROBED = 2 << 30  # bytes; with less, running out of memory is quick enough
+_LINGERING = 2.5  # seconds without a new buffer, after which only MAX_KEPT bytes are kept
 _Usage = wgpu.BufferUsage
 _USAGE = _Usage.STORAGE | _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 
@@ -25,7 +30,7 @@ class Buffer:
     __slots__ = "_home", "pieces"
 
     def __init__(self, pieces: tuple[Piece, ...], home: "Memory | Buffer") -> None:
-        """The pieces are of equal size, but for the last. `home` lent them, or has them as parts."""
+        """The pieces are of equal size, but for the last. `home` lent them, or contains them."""
         self.pieces, self._home = pieces, home
 
     def __del__(self) -> None:
@@ -52,13 +57,16 @@ class Buffer:
 class Memory:
     """Its callers hold the device's lock. Dropping a buffer takes none."""
 
-    def __init__(self, device: Any, name: str) -> None:
+    def __init__(self, device: Any, name: str, lock: AbstractContextManager[object]) -> None:
+        self._lock, self._last_use, self._is_watched = lock, 0.0, False
         self._device, self._name, limits = device, name, device.limits
         most = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
         self.piece_bytes: int = most - most % ALIGNMENT
         self.bindings = limits["max-storage-buffers-per-shader-stage"]
         self.held = self.peak = self.kept = self.made = 0  # bytes
         self.uncleared: dict[Any, Piece] = {}  # to be zeroed before anything else is queued
+        # Held here too, or the collector could end wgpu's buffer together with a cycle of ours.
+        self._lent: set[Any] = set()
         self._kept: dict[int, list[Any]] = {}  # by their sizes, the longest unused first
 
     def count_pieces(self, size: int) -> int:
@@ -91,7 +99,12 @@ class Memory:
             pieces = [self._piece(each, size, cleared) for each in sizes]
         for piece in pieces:
             self.held += piece.size
+            self._lent.add(piece.memory)
         self.peak = max(self.peak, self.held)
+        self._last_use = time.monotonic()
+        if self.held + self.kept > MAX_KEPT and not self._is_watched:
+            self._is_watched = True
+            threading.Thread(target=self._watch, name="ldusolve memory", daemon=True).start()
         return Buffer(tuple(pieces), self)
 
     def _piece(self, size: int, whole: int, cleared: bool) -> Piece:
@@ -127,9 +140,22 @@ class Memory:
     def take_back(self, pieces: tuple[Piece, ...]) -> None:
         for memory, size, _ in pieces:
             self.held -= size
-            if memory.size <= MAX_KEPT // 4:
-                self._kept[memory.size] = [*self._kept.pop(memory.size, ()), memory]
-                self.kept += memory.size
-        for size in list(self._kept) if self.kept > MAX_KEPT else ():
-            if self.kept > MAX_KEPT:
+            self._lent.remove(memory)
+            self._kept[memory.size] = [*self._kept.pop(memory.size, ()), memory]
+            self.kept += memory.size
+        self._trim(max(MAX_KEPT, self.peak))
+
+    def _trim(self, most: int) -> None:
+        for size in list(self._kept) if self.kept > most else ():
+            if self.kept > most:
                 self.kept -= size * len(self._kept.pop(size, ()))
+
+    def _watch(self) -> None:
+        """Runs for as long as more than `MAX_KEPT` bytes are kept, or could come to be."""
+        while self._is_watched:
+            time.sleep(_LINGERING)
+            with self._lock:
+                if self.kept > MAX_KEPT and time.monotonic() - self._last_use >= _LINGERING:
+                    self._trim(MAX_KEPT)
+                    wait(self._device)
+                self._is_watched = self.held + self.kept > MAX_KEPT
