@@ -23,6 +23,10 @@ struct Parameters {
 
 var<workgroup> products: array<Real, GROUP>;
 
+fn four_operands(j: vec4<u32>) -> vec4<Real> {
+    return vec4(operand(j.x), operand(j.y), operand(j.z), operand(j.w));
+}
+
 @compute @workgroup_size(GROUP)
 fn main(
     @builtin(local_invocation_index) lane: u32,
@@ -51,10 +55,12 @@ fn main(
 
         let shift = select(Real(0), centre, parameters.differences != 0u);
         var product = Real(0);
-        for (var k = 4u * part; k < row.width; k += 4u * parameters.parts) {
-            let j = four_columns(row, k);
-            let others = vec4(operand(j.x), operand(j.y), operand(j.z), operand(j.w));
-            product += sum_of(four_values(row, k) * (others - shift));
+        for (var k = 8u * part; k < row.width; k += 8u * parameters.parts) {
+            // Eight at a time, so that a hexahedron's loads all overlap.
+            let near = four_columns(row, k);
+            let far = four_columns(row, k + 4u);
+            product += sum_of(four_values(row, k) * (four_operands(near) - shift))
+                + sum_of(four_values(row, k + 4u) * (four_operands(far) - shift));
         }
         if parameters.parts > 1u {
             products[lane] = product;

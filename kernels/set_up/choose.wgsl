@@ -6,6 +6,7 @@ struct Parameters {
     tie: f32,
     weak: f32,
     span: u32,
+    longest: u32,
 }
 
 @group(0) @binding(1) var<storage, read> starts: array<u32>;

@@ -26,14 +26,13 @@ fn item(row: u32) {
     let holds_sums = parameters.holds_sums != 0u;
     var diagonal = faces[row];
     for (var k = start; holds_sums && k < end; k++) { diagonal -= coefficient(sides[k]); }
-    let unit = select(Real(-1), Real(1), diagonal > Real(0));
-    var rest = faces[row];
+    let half = select(Real(0.5), Real(-0.5), diagonal > Real(0));
+    var rest = abs(diagonal);
     for (var k = start; k < end; k++) {
-        let ours = coefficient(sides[k]);
-        let theirs = coefficient(sides[k] ^ 1u);
-        strengths[k] = f32(Real(-0.5) * unit * (ours + theirs));
-        rest += Real(0.5) * select(theirs + ours, theirs - ours, holds_sums);
+        let strength = half * (coefficient(sides[k]) + coefficient(sides[k] ^ 1u));
+        strengths[k] = f32(strength);
+        rest -= strength;
     }
     lengths[row] = end - start;
-    excess[row] = max(f32(unit * rest), 0f);
+    excess[row] = max(f32(rest), 0f);
 }

@@ -213,17 +213,21 @@ def _scan(
         least = least_dominant = softest = np.inf
         most = most_dominant = most_contrast = 0.0
         weak = seen = 0
-        for row in range(block * _BLOCK, min((block + 1) * _BLOCK, len(diag))):
+        for row in range(
+            np.uint32(block * _BLOCK), np.uint32(min((block + 1) * _BLOCK, len(diag)))
+        ):
             row_sum = column_sum = diag[row]
             reach, faintest, strongest = 0.0, np.inf, 0.0
-            for k in range(offsets[row], offsets[row + 1]):
+            start, end = offsets[row], offsets[row + np.uint32(1)]
+            for k in range(start, end):
                 ours, theirs = _sides(sides[k], upper, lower, symmetric)
                 row_sum += ours
                 column_sum += theirs
                 reach += abs(ours)
-                faintest, strongest = min(faintest, abs(ours)), max(strongest, abs(ours))
+                faintest = faintest if faintest < abs(ours) else abs(ours)
+                strongest = strongest if strongest > abs(ours) else abs(ours)
 
-            size, length = abs(diag[row]), np.float64(offsets[row + 1]) - offsets[row]
+            size, length = abs(diag[row]), np.float64(np.uint32(end - start))
             flag = POSITIVE if diag[row] > 0 else NEGATIVE
             # The rounding of the caller's sums, and of ours.
             rounding = epsilon * (1 + math.sqrt(length)) / 2 + EPSILON * (2 + length / 4)
@@ -237,7 +241,7 @@ def _scan(
             if not 0 < size + reach < np.inf:
                 flag |= UNUSABLE
             if _STIFF * faintest <= abs(diag[row]) or 0 < 0.999 * abs(diag[row]) < strongest:
-                flag |= _zero_faces(offsets[row], offsets[row + 1], sides, upper, lower, row_sum)
+                flag |= _zero_faces(start, end, sides, upper, lower, row_sum)
                 contrast = _contrast(row, offsets, columns, sides, diag, upper, lower)
                 is_floating_pair = row_sum == 0 and strongest == reach
                 if contrast > _STIFF and size <= PENALTY_RATIO * reach and not is_floating_pair:

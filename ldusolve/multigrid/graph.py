@@ -114,18 +114,17 @@ def _symmetrise(
     first: int, last: int, upper: int, gap: int, holds_sums: bool, faces: Floats,
     offsets: Indices, sides: Indices, lengths: Indices, strengths: Floats, excess: Floats,
 ) -> None:  # fmt: skip
+    uppers, lowers = faces[upper:], faces[upper + gap :]
     for row in range(first, last):
         start, end, diagonal = offsets[row], offsets[row + 1], np.float64(faces[row])
         for k in range(start, end if holds_sums else start):
             diagonal -= faces[upper + (sides[k] >> 1) + gap * (sides[k] & 1)]
-        sign = 1.0 if diagonal > 0 else -1.0
-        rest = np.float64(faces[row])
+        half, rest = -0.5 if diagonal > 0 else 0.5, abs(diagonal)
         for k in range(start, end):
-            face, shift = upper + np.int64(sides[k] >> 1), gap * np.int64(sides[k] & 1)
-            ours, theirs = faces[np.uint64(face + shift)], faces[np.uint64(face + gap - shift)]
-            strengths[k] = -0.5 * sign * (ours + theirs)
-            rest += 0.5 * (theirs - ours if holds_sums else theirs + ours)
-        lengths[row], excess[row] = end - start, max(sign * rest, 0.0)
+            face = sides[k] >> np.uint32(1)
+            strengths[k] = strength = half * (uppers[face] + lowers[face])
+            rest -= strength
+        lengths[row], excess[row] = end - start, max(rest, 0.0)
 
 
 @Ranged

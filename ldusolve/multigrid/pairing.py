@@ -43,7 +43,7 @@ def pair(graph: Graph, cells: Cells, builder: Builder) -> None:
         # Where a path was too long for one walk, later rounds cut the rest of it short.
         span = _WALK if done else 0
         arrays = *graph[:4], cells.lightness, above, below
-        builder.run(_choose, n, _TIE, _WEAK, span, *arrays, rows=rows)
+        builder.run(_choose, n, _TIE, _WEAK, span, graph.longest, *arrays, rows=rows)
         builder.run(_walk, n, _WALK, above, below, *cells[:3], rows=n // 2)
     arrays = *graph[:4], cells.lightness, cells.leaders, cells.hubs
     builder.run(_name_hubs, n, n, _HUB, _TIED, *arrays, rows=n // 2)
@@ -51,35 +51,39 @@ def pair(graph: Graph, cells: Cells, builder: Builder) -> None:
 
 @Ranged
 def _choose(
-    first: int, last: int, tie: float, weak: float, span: int, starts: Indices, lengths: Indices,
-    columns: Indices, strengths: Floats, lightness: Floats, above: Indices, below: Indices,
+    first: int, last: int, tie: float, weak: float, span: int, longest: int, starts: Indices,
+    lengths: Indices, columns: Indices, strengths: Floats, lightness: Floats, above: Indices,
+    below: Indices,
 ) -> None:  # fmt: skip
     """With a `span`, no link crosses a multiple of about that many times its own stride."""
-    zero, nowhere = np.float32(0), np.uint32(NOWHERE)
+    merits = np.empty(longest, np.float32)  # of one row, negated where the neighbour is not free
+    zero, nowhere, neither = np.float32(0), np.uint32(NOWHERE), np.uint32(1 << 31)
     for cell in range(np.uint32(first), np.uint32(last)):
-        own, up, down = lightness[cell], nowhere, nowhere
-        if own > 0:
-            start, end = np.uint64(starts[cell]), starts[cell] + lengths[cell]
-            best = best_free = zero
-            for k in range(start, end):
-                theirs = lightness[columns[k]]
-                merit = strengths[k] * (own + abs(theirs))
-                any_kind, free = merit * np.float32(theirs != 0), merit * np.float32(theirs > 0)
-                best = any_kind if any_kind > best else best
-                best_free = free if free > best_free else best_free
-            least = max(np.float32(tie) * best_free, np.float32(weak) * best)
-            for k in range(start, end if best_free >= least > 0 else start):
-                other = columns[k]
-                theirs = lightness[other]
-                is_good = (theirs > 0) & (strengths[k] * (own + theirs) >= least)
-                # Unsigned strides wrap, so that those on the wrong side are never the least.
-                veto = np.uint32(is_good - 1)
-                up = min(up, np.uint32(other - cell) | veto)
-                down = min(down, np.uint32(cell - other) | veto)
-        higher, lower = np.uint32(cell + up), np.uint32(cell - down)
+        above[cell] = below[cell] = nowhere
+        own = lightness[cell]
+        if not own > 0:
+            continue
+        start, end = np.uint64(starts[cell]), starts[cell] + lengths[cell]
+        best_free = best_taken = zero
+        for k in range(start, end):
+            theirs, strength = lightness[columns[k]], strengths[k]
+            link = strength if (strength > 0) & (theirs != 0) else zero
+            merits[k - start] = merit = link * (theirs + np.copysign(own, theirs))
+            best_free = merit if merit > best_free else best_free
+            best_taken = merit if merit < best_taken else best_taken
+        least = max(np.float32(tie) * best_free, np.float32(-weak) * best_taken)
+        if not best_free >= least > 0:
+            continue
+        up = down = neither
+        for k in range(start, end):
+            # Unsigned strides wrap, so that those on the wrong side are never the least.
+            stride = np.uint32(columns[k] - cell)
+            stride = stride if merits[k - start] >= least else neither
+            up, down = min(up, stride), min(down, np.uint32(0 - stride))
+        higher = np.uint32(cell + up)
         is_cut = span > 0 and (cell ^ higher) >= span * np.int64(up)
-        above[cell] = higher if up < 1 << 31 and not is_cut else nowhere
-        below[cell] = lower if down < 1 << 31 else nowhere
+        above[cell] = higher if up < neither and not is_cut else nowhere
+        below[cell] = np.uint32(cell - down) if down < neither else nowhere
 
 
 @Ranged

@@ -72,12 +72,14 @@ def _measure_slices(
             banded = columns[start] >= lane and columns[end - 1] - lane + height <= n
         row = top
         while banded and row < top + height:
-            diagonal = start
-            for k in range(offsets[row], offsets[row + 1]):
-                wanted = columns[k] + longest - row
-                while diagonal < end - 1 and columns[diagonal] < wanted:
-                    diagonal += 1
-                banded &= columns[diagonal] == wanted
+            k, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
+            for diagonal in range(start, end):
+                if (
+                    k < stop
+                    and columns[np.uint64(k)] + longest == columns[np.uint64(diagonal)] + row
+                ):
+                    k += 1
+            banded = k == stop
             row += 1
         widths[index], sizes[index] = width, width if banded else min(width * height, NOWHERE)
         templates[index] = longest if banded else NOWHERE
@@ -88,28 +90,28 @@ def _fill_slices(
     first: int, last: int, n: int, height: int, offsets: Indices, columns: Indices,
     steps: Indices, column_starts: Indices, templates: Indices, words: Indices, places: Indices,
 ) -> None:  # fmt: skip
-    """Each row writes its lane. The first of a slice also writes what the lanes share."""
+    """Its items are the rows. Here the first of each slice does the work of all."""
     n_slices, gap = len(templates), height + -n % height  # between the last cell and a ghost
-    index, lane = divmod(first, height)
-    for row in range(first, last):
-        template, width = templates[index], np.int64(steps[index + 1]) - steps[index]
+    for index in range(-(-first // height), -(-last // height)):
+        top, template = index * height, np.int64(templates[index])
+        width, banded = np.int64(steps[index + 1]) - steps[index], template != NOWHERE
         value, column = height * (n_slices + steps[index]), HEADER * n_slices + column_starts[index]
-        if lane == 0:
-            header = row, value, column, 2 * width + (template != NOWHERE)
-            for word in range(HEADER):
-                words[HEADER * index + word] = header[word]
-            for step in range(width if template != NOWHERE else 0):
-                words[column + step] = columns[offsets[template] + step] - (template - row)
-        k, end = np.int64(offsets[min(row, n)]), np.int64(offsets[min(row + 1, n)])
+        for word, header in enumerate((top, value, column, 2 * width + banded)):
+            words[HEADER * index + word] = header
         for step in range(width):
-            other = np.int64(columns[np.uint64(k)]) if k < end else row  # padding reads its own row
-            if template == NOWHERE:
-                words[np.uint64(column + step * height + lane)] = other + gap * (
-                    k < end and other >= n
-                )
-            elif columns[np.uint64(offsets[template] + step)] + row != other + template:
-                continue
-            if k < end:
-                places[np.uint64(k)] = value + step * height + lane
-                k += 1
-        index, lane = (index + 1, 0) if lane + 1 == height else (index, lane + 1)
+            if banded:
+                words[column + step] = columns[offsets[template] + step] - (template - top)
+            else:  # padding reads the lane's own row
+                for lane in range(height):
+                    words[np.uint64(column + step * height + lane)] = top + lane
+        for lane in range(min(height, n - top)):
+            start, end, step = offsets[top + lane], offsets[top + lane + 1], 0
+            has_gaps = banded and end - start < width
+            for k in range(start, end):
+                while has_gaps and words[column + step] + lane != columns[k]:
+                    step += 1
+                if not banded:
+                    place = np.uint64(column + step * height + lane)
+                    words[place] = columns[k] + gap * (columns[k] >= n)
+                places[k] = value + step * height + lane
+                step += 1

@@ -14,7 +14,7 @@ from .device import GROUP, Device, groups_for
 from .memory import Buffer
 from .native import Dispatch
 
-LEAST_ROWS = 4000  # below this, the host is done before a GPU's totals have come back
+LEAST_ROWS = 2000  # below this, the host is done before a GPU's totals have come back
 
 _MOST_TURNS = 50_000  # of one thread's loops; Mesa silently ends a shader after 65,535
 _BINDINGS = 14  # the most arrays that a kernel has
