@@ -52,13 +52,16 @@ def _join(
     upper: Floats, lower: Floats, parents: Indices,
 ) -> None:  # fmt: skip
     """A row and its neighbours in a range, by union-find in which parents precede children."""
+    ours = parents[row]
     for k in range(offsets[row], offsets[row + 1]):
-        if columns[k] >= high:
+        other = columns[k]
+        if other >= high:
             break
-        is_open = not len(upper) or upper[sides[k] >> 1] != 0 or lower[sides[k] >> 1] != 0
-        if columns[k] >= low and is_open:
-            ours, theirs = _root(parents, parents[row]), _root(parents, columns[k])
-            parents[max(ours, theirs)] = min(ours, theirs)
+        if other < low or parents[other] == ours:
+            continue
+        if not len(upper) or upper[sides[k] >> 1] != 0 or lower[sides[k] >> 1] != 0:
+            one, two = _root(parents, ours), _root(parents, other)
+            parents[max(one, two)] = ours = np.uint32(min(one, two))
 
 
 @Ranged

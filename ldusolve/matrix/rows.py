@@ -108,12 +108,8 @@ def _place_sides(
                     place = cursors[i]
                     columns[place], sides[place], cursors[i] = j, face + face, place + 1
                 if low <= j < high and i != j:
-                    place = cursors[j]
-                    columns[place], sides[place], cursors[j] = (
-                        i,
-                        np.uint32(face + face) + 1,
-                        place + 1,
-                    )
+                    place, side = cursors[j], np.uint32(face + face) + 1
+                    columns[place], sides[place], cursors[j] = i, side, place + 1
 
 
 @Ranged

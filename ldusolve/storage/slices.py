@@ -74,10 +74,8 @@ def _measure_slices(
         while banded and row < top + height:
             k, stop = np.int64(offsets[row]), np.int64(offsets[row + 1])
             for diagonal in range(start, end):
-                if (
-                    k < stop
-                    and columns[np.uint64(k)] + longest == columns[np.uint64(diagonal)] + row
-                ):
+                wanted = columns[np.uint64(diagonal)] + row - longest
+                if k < stop and columns[np.uint64(k)] == wanted:
                     k += 1
             banded = k == stop
             row += 1

@@ -49,9 +49,7 @@ class GpuBuilder(Builder):
         self.device = device
         self._waiting: list[Dispatch] = []
         self._items = 0  # of those
-        self._bound: dict[
-            tuple[Any, ...], Dispatch
-        ] = {}  # the same, so that a repeat binds nothing
+        self._bound: dict[tuple[Any, ...], Dispatch] = {}  # so that a repeat binds nothing
 
     def suits(self, rows: int, entries: int, turns: int) -> bool:
         memory = self.device.memory
