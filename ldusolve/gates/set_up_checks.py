@@ -23,6 +23,7 @@ from ..storage.stored import NarrowCopy, StoredMatrix
 from .checks import Outcome
 
 _DEVICE_ROWS = 100_000  # for which an engine chooses its own builder
+_COARSE = Outcome("set-up: coarse matrices", np.float32, True, [0], [0], 1)
 
 
 class _Witness(Builder):
@@ -63,8 +64,6 @@ class _Witness(Builder):
 
 def set_up_check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
     engine, outcomes = open_engine(backend), list[Outcome]()
-    if engine.queues:  # with arrays that stay on the device, which a witness fetches
-        yield from _galerkin(engine, A)
     if backend.name != "serial":
         choose = engine.builder
 
@@ -75,6 +74,14 @@ def set_up_check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
     # A topology of its own holds no layout yet.
     yield from _galerkin(engine, LduMatrix(A.owner, A.neighbour, A.diag, A.upper, A.lower))
     yield from outcomes
+    if not engine.queues:
+        return
+    # Once more, with arrays that stay on the device. There a wrong index would size the next
+    # array, so kernels that are known to be wrong don't get to run.
+    if all(np.array_equal(o.value, o.expected) for o in outcomes if o.dtype is np.uint32):
+        yield from _galerkin(open_engine(backend), A)
+    else:
+        yield _COARSE._replace(value=[np.inf])
 
 
 def _galerkin(engine: Engine, A: LduMatrix) -> Iterator[Outcome]:
@@ -103,4 +110,4 @@ def _galerkin(engine: Engine, A: LduMatrix) -> Iterator[Outcome]:
         links = csr_array((values[np.asarray(placed.places)], *rows), (n, n))
         y = (values[:n] - links.sum(axis=1)) * x + links @ x
         largest = max(largest, np.max(abs(y - M @ x) / (terms @ x)))
-    yield Outcome("set-up: coarse matrices", np.float32, True, [largest], [0], 1)
+    yield _COARSE._replace(value=[largest])
