@@ -27,11 +27,13 @@ fn item(row: u32) {
     var diagonal = faces[row];
     for (var k = start; holds_sums && k < end; k++) { diagonal -= coefficient(sides[k]); }
     let half = select(Real(0.5), Real(-0.5), diagonal > Real(0));
-    var rest = abs(diagonal);
+    // From a row sum only the skew part is taken, so nothing large cancels in float32.
+    var rest = Real(-2) * half * faces[row];
     for (var k = start; k < end; k++) {
-        let strength = half * (coefficient(sides[k]) + coefficient(sides[k] ^ 1u));
-        strengths[k] = f32(strength);
-        rest -= strength;
+        let own = coefficient(sides[k]);
+        let other = coefficient(sides[k] ^ 1u);
+        strengths[k] = f32(half * (own + other));
+        rest -= half * (other + select(own, -own, holds_sums));
     }
     lengths[row] = end - start;
     excess[row] = max(f32(rest), 0f);
