@@ -1,4 +1,4 @@
-"""Whether an unsymmetric matrix will behave like a symmetric one.
+"""How unsymmetric a matrix is: hardly at all, or so that convection rules.
 
 A row's skew is `Σ|aᵢⱼ − aⱼᵢ|` over the size of those entries. A sliding interface gives a thin
 layer of rows a few percent. Convection gives it to whole regions, and it adds up along the flow:
@@ -15,6 +15,8 @@ _PECLET = 0.3  # flexible CG then takes the iterations of a symmetric matrix
 _LITTLE = 0.1  # the mean skew of the rows that have any; an overset's have far more
 _NOISE = 1e-9
 _SAMPLED = 1000  # rows, which are enough to tell clear convection
+_ONE_SIDED = 0.95  # of a face's larger coefficient: upwind's skew at a cell Péclet number of 19
+_MANY = 0.05  # of the faces
 
 
 def has_little_skew(topology: Topology, coefficients: Coefficients) -> bool:
@@ -27,6 +29,15 @@ def has_little_skew(topology: Topology, coefficients: Coefficients) -> bool:
         if skews / rows * topology.halo.total ** (1 / dimensions) > margin * _PECLET:
             return False
     return bool(skews <= _LITTLE * skewed)
+
+
+def is_convective(topology: Topology, coefficients: Coefficients) -> bool:
+    """Whether many faces have next to no diffusion, by a sample of them."""
+    faces = np.linspace(0, n := len(coefficients.upper), min(n, _SAMPLED), False, dtype=int)
+    upper, lower = coefficients.upper[faces], coefficients.lower[faces]
+    one_sided = abs(upper - lower) > _ONE_SIDED * np.maximum(abs(upper), abs(lower))
+    count, sampled = topology.halo.ranks.total(np.array([one_sided.sum(), len(faces)], float))
+    return bool(count > _MANY * sampled)
 
 
 @kernel

@@ -13,7 +13,7 @@ from ..runtime.jit import Ranged, inline
 from ..runtime.team import Team
 from .ldu import LduMatrix, epsilon_of, first_asymmetry, require_finite, values_of
 from .penalty import PENALTY_RATIO, Penalty, find_penalty
-from .skew import has_little_skew
+from .skew import has_little_skew, is_convective
 from .topology import Coefficients, Topology
 
 WEAK_DOMINANCE = 0.97  # the share of the diagonal that off-diagonals reach in a weak row
@@ -80,6 +80,10 @@ class Snapshot:
     def is_nearly_symmetric(self) -> bool:
         """Symmetric, or so but for a little in few rows, as along an interpolating interface."""
         return self.asymmetry is None or has_little_skew(self.topology, self.coefficients)
+
+    @cached_property
+    def is_convective(self) -> bool:
+        return not self.is_nearly_symmetric and is_convective(self.topology, self.coefficients)
 
     @property
     def has_mixed_signs(self) -> bool:

@@ -12,9 +12,12 @@ from .smoother import Smoother
 class Cycle:
     """It visits the upper coarse levels twice and the others once, or if `linear` all once."""
 
-    def __init__(self, hierarchy: Hierarchy, *, symmetric: bool, linear: bool) -> None:
+    def __init__(
+        self, hierarchy: Hierarchy, *, symmetric: bool, convective: bool, linear: bool
+    ) -> None:
         self.hierarchy, engine, levels = hierarchy, hierarchy.engine, hierarchy.levels
-        self._smoother, self._symmetric = Smoother(symmetric=symmetric), symmetric
+        self._smoother = Smoother(symmetric=symmetric)
+        self.symmetric, self.convective = symmetric, convective
         sizes = [(level.n_cells, level.n_entries) for level in levels]
         depths = [] if linear else doubled_depths(sizes, symmetric=symmetric, queues=engine.queues)
         self._second_vectors = {
@@ -22,13 +25,17 @@ class Cycle:
             for depth in depths
         }
 
+    def on(self, hierarchy: Hierarchy, *, linear: bool) -> "Cycle":
+        """The same kind of cycle on other levels."""
+        return Cycle(hierarchy, symmetric=self.symmetric, convective=self.convective, linear=linear)
+
     def apply(self, k: Recorder, z: Vector, r: Vector, *, steady: bool) -> None:
         """A K-cycle. But if `steady` and unsymmetric a W-cycle, which is linear.
 
         In closed streamlines, a K-cycle varies enough to throw BiCGStab off.
         """
         self._smoother.start(k, self.hierarchy.levels[0], r)
-        self._visit(k, 0, z, r, steady and not self._symmetric)
+        self._visit(k, 0, z, r, steady and not self.symmetric)
 
     def _visit(self, k: Recorder, depth: int, out: Vector, b: Vector, is_w: bool) -> None:
         level, smoother = self.hierarchy.levels[depth], self._smoother
@@ -55,7 +62,8 @@ class Cycle:
             return self._two_krylov_steps(k, depth)
         else:
             self._visit(k, depth, level.correction, level.b, is_w)
-        return overcorrection(symmetric=self._symmetric, doubled=is_doubled) * level.correction
+        kind = {"symmetric": self.symmetric, "convective": self.convective}
+        return overcorrection(depth, doubled=is_doubled, **kind) * level.correction
 
     def _two_krylov_steps(self, k: Recorder, depth: int) -> Combination:
         """The K-cycle (Notay and Vassilevski, 2008): the Galerkin answer among two cycles.

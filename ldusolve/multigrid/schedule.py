@@ -1,11 +1,14 @@
 """The choice of cycle: which levels are visited twice, and how far each corrects."""
 
-_LEAST_COARSENING = 3.3  # between levels that are visited twice, which bounds the work
+_LEAST_COARSENING = 3.15  # between levels that are visited twice, which bounds the work
 _SLOW_COARSENING = 4.5  # less is the mark of two dimensions, stretched cells or convection
 _LARGE, _SMALL = 5000, 400  # cells
 _SHARE = 0.1  # of the fine cells, which the visits of a large level may add up to
 _HIDING = 200_000  # fine cells whose streaming hides a GPU's waits in one visit of the small levels
 _DOUBLED_IN_SPACE = 3  # levels, which suffice for convection in three dimensions
+_UNDIFFUSED = (
+    2  # coarse levels, on which aggregation has not yet added diffusion to pure convection
+)
 
 
 def doubled_depths(sizes: list[tuple[int, int]], *, symmetric: bool, queues: bool) -> list[int]:
@@ -33,10 +36,12 @@ def doubled_depths(sizes: list[tuple[int, int]], *, symmetric: bool, queues: boo
     return depths
 
 
-def overcorrection(*, symmetric: bool, doubled: bool) -> float:
+def overcorrection(depth: int, *, symmetric: bool, convective: bool, doubled: bool) -> float:
     """The factor of a coarse correction that no Krylov step scales.
 
     A constant on each aggregate has too much energy, so against diffusion its step falls short.
     Against convection it does not, and only two visits are accurate enough to stay stable.
     """
-    return 1.5 if symmetric else 1.3125 if doubled else 1.0
+    if symmetric:
+        return 1.5
+    return 1.3125 if doubled and not (convective and depth <= _UNDIFFUSED) else 1.0

@@ -42,22 +42,28 @@ class Multigrid(_Cycling):
     def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
         super().__init__(stored, linear=linear)
         self._finest = Level(self.engine, self._narrow.matrix)
-        self._symmetric, self._weak_share = True, 0.0
+        self._weak_share = 0.0
         self._fresh_pace: float | None = None  # iterations for each e-fold fall of the residual
         self._surplus = 0.0
 
     def refresh(self, snapshot: Snapshot) -> bool:
         self._narrow.load(snapshot)
-        symmetric, cycle = snapshot.is_nearly_symmetric, self._cycle
-        suits = symmetric == self._symmetric and snapshot.weak_share < self._weak_share + _WEAKENED
-        if cycle and suits and not self.is_stale:
+        symmetric, convective = snapshot.is_nearly_symmetric, snapshot.is_convective
+        if (
+            (cycle := self._cycle)
+            and cycle.symmetric == symmetric
+            and (cycle.convective or not convective)
+            and snapshot.weak_share < self._weak_share + _WEAKENED
+            and not self.is_stale
+        ):
             cycle.hierarchy.refresh()
             return False
         hierarchy = build_hierarchy(self.stored, self._finest, symmetric=symmetric)
         hierarchy.refresh()
-        self._cycle = Cycle(hierarchy, symmetric=symmetric, linear=not self.varies)
-        self._symmetric, self._weak_share = symmetric, snapshot.weak_share
-        self._fresh_pace, self._surplus = None, 0.0
+        self._cycle = Cycle(
+            hierarchy, symmetric=symmetric, convective=convective, linear=not self.varies
+        )
+        self._weak_share, self._fresh_pace, self._surplus = snapshot.weak_share, None, 0.0
         return True
 
     @property
@@ -99,7 +105,7 @@ class BorrowedMultigrid(_Cycling):
         if is_new := self.is_stale:
             assert self._lender._cycle
             hierarchy = self._lender._cycle.hierarchy.lend(self._finest)
-            self._cycle = Cycle(hierarchy, symmetric=self._lender._symmetric, linear=False)
+            self._cycle = self._lender._cycle.on(hierarchy, linear=False)
             self._followed = self._lender._cycle
         assert self._cycle
         self._cycle.hierarchy.refresh()
@@ -120,7 +126,7 @@ class _Transposed(_Cycling):
         assert original._cycle
         if is_new := self._followed is not original._cycle:
             hierarchy = original._cycle.hierarchy.transposed(self._narrow.matrix)
-            self._cycle = Cycle(hierarchy, symmetric=original._symmetric, linear=True)
+            self._cycle = original._cycle.on(hierarchy, linear=True)
             self._followed = original._cycle
         assert self._cycle
         self._cycle.hierarchy.refresh()

@@ -71,6 +71,16 @@ def test_convection_diffusion(backend, method, peclet, vortex):
     assert relative_residual(A, b, solution.x) <= 1.001e-8
 
 
+def test_a_vortex_that_loses_its_diffusion_stays_quick():
+    (mild, b, _), (swift, _, _) = (
+        gallery.convection_diffusion((500, 500), peclet=peclet, vortex=True) for peclet in (1, 1000)
+    )
+    solver = ldu.Solver(mild, method="bicgstab", preconditioner="amg")
+    assert solver.solve(b).iterations <= 39
+    solver.update(swift)
+    assert solver.solve(b).iterations <= 58
+
+
 def test_the_vortex_conserves_mass():
     M = gallery.convection_diffusion((9, 7, 3), vortex=True).matrix.to_scipy()
     np.testing.assert_allclose(M.sum(axis=0), M.sum(axis=1), atol=1e-12)
