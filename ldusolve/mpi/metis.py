@@ -55,7 +55,7 @@ def _coarsen(graph: Graph, enough: int, engine: Engine) -> tuple[Indices, int]:
     """Each cell's aggregate on some level, and their number. Here every cell gets one."""
     vertices, count = np.arange(graph.n_cells, dtype=np.uint32), graph.n_cells
     while count > enough:
-        (parents, _), graph = aggregate(graph, 3, 0, engine)
+        (parents, _), graph = aggregate(graph, 0, engine, symmetric=True)
         left_out = np.flatnonzero(parents == NOWHERE)
         parents[left_out] = graph.n_cells + np.arange(len(left_out))
         vertices, count, before = parents[vertices], graph.n_cells + len(left_out), count

@@ -12,6 +12,7 @@ from ..storage.summation import Segments
 from .graph import Graph, Groups, contract
 from .pairing import Cells, pair
 
+_PAIRINGS = {True: 3, False: 2}  # aggregates of up to 8 cells if symmetric, and else 4
 _DOMINANCE = 5.0  # a row this dominant is left to the smoother
 _CLOSED = 0.55  # of its mass: an aggregate with less diagonal is long or flat, and stops growing
 _NEARLY = 2.5  # times the coarsest level's size: too few cells for a level of their own
@@ -22,19 +23,21 @@ class Aggregates(NamedTuple):
     members: Segments
 
 
-def aggregate(graph: Graph, passes: int, enough: int, engine: Engine) -> tuple[Aggregates, Graph]:
+def aggregate(
+    graph: Graph, enough: int, engine: Engine, *, symmetric: bool
+) -> tuple[Aggregates, Graph]:
     """The aggregates and their graph.
 
     It stops early once all ranks have at most `enough`, and goes on a little if that is near.
     No aggregate spans two ranks.
     """
-    size = graph.n_cells, len(graph.columns)
+    size, passes = (graph.n_cells, len(graph.columns)), _PAIRINGS[symmetric]
     builder = engine.builder(*size, 2 * graph.longest)
     masses, members, parents = builder.empty(graph.n_cells, np.float32), None, None
     for done in range(passes + 2):
         graph = graph.on(builder)
         cells = _open(graph, masses, _CLOSED * (2 <= done < passes), builder, is_first=not done)
-        pair(graph, cells, builder)
+        pair(graph, cells, builder, symmetric=symmetric)
         groups, masses, members = _number(graph, cells, masses, members, builder)
         builder = engine.builder(*size, max(groups.longest**2 // 2, members.longest))
         graph = contract(graph, groups, builder)

@@ -12,7 +12,6 @@ from .graph import Graph
 
 MAX_COARSEST = 160  # cells
 
-_PAIRINGS = {True: 3, False: 2}  # aggregates of up to 8 cells if symmetric, and else 4
 _STALLED = 0.8  # coarsening ends where a level would keep this share of the cells
 _GATHERED = 4096  # cells, on which a sweep takes about as long as a level's messages
 _GATHERED_PER_RANK = 16  # below this, borders leave too few cells to pair
@@ -30,7 +29,7 @@ def coarsen(
     """For each coarse level, the aggregates that are its cells, its pattern and its halo."""
     enough = coarsest_size(graph.halo.total)
     while True:
-        aggregates, coarse = aggregate(graph, _PAIRINGS[symmetric], enough, engine)
+        aggregates, coarse = aggregate(graph, enough, engine, symmetric=symmetric)
         stalls = coarse.halo.total > _STALLED * graph.halo.total
         gathers = _should_gather(coarse.halo, stalls=stalls)
         if not coarse.halo.total or (stalls and not gathers):

@@ -20,7 +20,9 @@ from .graph import Graph
 
 _ROUNDS = 3
 _WEAK = 0.6  # a link below this share of a cell's best is not worth a pair
-_TIE = 0.77  # links above this share of the best free one count as equal
+# Links above this share of the best free one count as equal. Against convection, which makes
+# an unsymmetric matrix, an aggregate must not grow long across a stronger link.
+_TIE = {True: 0.77, False: 0.87}
 _WALK = 2048  # pairs that one thread makes along a path
 _HUB = 4  # times a leaf's links: such a cell takes all its leaves at once
 _TIED = 0.3  # of a leaf's mass, which its link to the hub must reach
@@ -35,7 +37,7 @@ class Cells(NamedTuple):
     hubs: Array  # a leaf's hub, a hub itself, or NOWHERE
 
 
-def pair(graph: Graph, cells: Cells, builder: Builder) -> None:
+def pair(graph: Graph, cells: Cells, builder: Builder, *, symmetric: bool) -> None:
     """Chain the free cells in pairs, and let each hub's leaves name it."""
     n, rows = graph.n_cells, len(graph.columns) // 4
     above, below = builder.empty(n), builder.empty(n)
@@ -43,7 +45,7 @@ def pair(graph: Graph, cells: Cells, builder: Builder) -> None:
         # Where a path was too long for one walk, later rounds cut the rest of it short.
         span = _WALK if done else 0
         arrays = *graph[:4], cells.lightness, above, below
-        builder.run(_choose, n, _TIE, _WEAK, span, graph.longest, *arrays, rows=rows)
+        builder.run(_choose, n, _TIE[symmetric], _WEAK, span, graph.longest, *arrays, rows=rows)
         builder.run(_walk, n, _WALK, above, below, *cells[:3], rows=n // 2)
     arrays = *graph[:4], cells.lightness, cells.leaders, cells.hubs
     builder.run(_name_hubs, n, n, _HUB, _TIED, *arrays, rows=n // 2)

@@ -81,6 +81,11 @@ def test_a_vortex_that_loses_its_diffusion_stays_quick():
     assert solver.solve(b).iterations <= 58
 
 
+def test_swift_flow_at_an_angle_gets_square_aggregates():
+    A, b, _ = gallery.convection_diffusion(40, peclet=100)
+    assert ldu.solve(A, b, method="gmres", preconditioner="amg").iterations <= 17
+
+
 def test_the_vortex_conserves_mass():
     M = gallery.convection_diffusion((9, 7, 3), vortex=True).matrix.to_scipy()
     np.testing.assert_allclose(M.sum(axis=0), M.sum(axis=1), atol=1e-12)
