@@ -199,27 +199,16 @@ def _contrast(
 
 @Ranged
 def _scan(
-    first: int,
-    last: int,
-    offsets: Indices,
-    columns: Indices,
-    sides: Indices,
-    diag: Floats,
-    upper: Floats,
-    lower: Floats,
-    symmetric: bool,
-    epsilon: float,
-    row_sums: Floats,
-    flags: NDArray[np.uint8],
-    blocks: Floats,
-) -> None:
+    first: int, last: int, offsets: Indices, columns: Indices, sides: Indices, diag: Floats,
+    upper: Floats, lower: Floats, symmetric: bool, epsilon: float, row_sums: Floats,
+    flags: NDArray[np.uint8], blocks: Floats,
+) -> None:  # fmt: skip
     for block in range(first, last):
         least = least_dominant = softest = np.inf
         most = most_dominant = most_contrast = 0.0
         weak = seen = 0
-        for row in range(
-            np.uint32(block * _BLOCK), np.uint32(min((block + 1) * _BLOCK, len(diag)))
-        ):
+        stop = min((block + 1) * _BLOCK, len(diag))
+        for row in range(np.uint32(block * _BLOCK), np.uint32(stop)):
             row_sum = column_sum = diag[row]
             reach, faintest, strongest = 0.0, np.inf, 0.0
             start, end = offsets[row], offsets[row + np.uint32(1)]
@@ -249,10 +238,8 @@ def _scan(
                 contrast = _contrast(row, offsets, columns, sides, diag, upper, lower)
                 is_floating_pair = row_sum == 0 and strongest == reach
                 if contrast > _STIFF and size <= PENALTY_RATIO * reach and not is_floating_pair:
-                    most_contrast, softest = (
-                        max(most_contrast, contrast),
-                        min(softest, size / contrast),
-                    )
+                    most_contrast = max(most_contrast, contrast)
+                    softest = min(softest, size / contrast)
             if size > PENALTY_RATIO * reach:
                 flag |= DOMINANT
                 least_dominant, most_dominant = min(least_dominant, size), max(most_dominant, size)

@@ -55,12 +55,8 @@ def _add_up(first: int, last: int, array: Floats, blocks: Floats) -> None:
         part = array[block * _BLOCK : (block + 1) * _BLOCK]
         a = b = c = d = 0.0
         for i in range(len(part) // 4):
-            a, b, c, d = (
-                a + part[4 * i],
-                b + part[4 * i + 1],
-                c + part[4 * i + 2],
-                d + part[4 * i + 3],
-            )
+            a, b = a + part[4 * i], b + part[4 * i + 1]
+            c, d = c + part[4 * i + 2], d + part[4 * i + 3]
         for i in range(len(part) // 4 * 4, len(part)):
             a += part[i]
         blocks[block] = a + b + c + d
@@ -88,11 +84,8 @@ def _measure_blocks(first: int, last: int, lengths: Indices, sums: Words, larges
 
 @Ranged
 def _accumulate(first: int, last: int, lengths: Indices, sums: Words, offsets: Indices) -> None:
-    part, out, total = (
-        lengths[first * _BLOCK : last * _BLOCK],
-        offsets[first * _BLOCK :],
-        sums[first],
-    )
+    part, out = lengths[first * _BLOCK : last * _BLOCK], offsets[first * _BLOCK :]
+    total = sums[first]
     for i in range(len(part)):
         out[i] = total
         total += part[i]

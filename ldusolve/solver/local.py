@@ -6,6 +6,7 @@ from functools import cached_property
 from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix
 from ..runtime.inputs import Floats
+from ..runtime.team import Team
 from .batch import Batch, Task
 from .driver import drive, require_whole
 from .solution import Solution
@@ -18,6 +19,10 @@ class Local(Workspace):
     """What serves transposes and many columns is made when they are first asked for."""
 
     _transpose: Transpose | None = None
+
+    @property
+    def team(self) -> Team:
+        return self.engine.team
 
     @cached_property
     def _batch(self) -> Batch:

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..runtime import inputs
+from ..runtime.arrays import largest_magnitude
 from ..runtime.inputs import Floats
+from ..runtime.team import Team
 from .batch import Task
 from .local import Local
 from .merged import Merged
@@ -16,13 +18,17 @@ from .solution import Solution
 from .stopping import Criteria
 
 
-def block(name: str, values: ArrayLike, n: int, k: int | None = None) -> Floats:
+def block(name: str, values: ArrayLike, team: Team, n: int, k: int | None = None) -> Floats:
     """Its columns are converted one at a time, so that it is never copied whole."""
     array = np.asarray(values)
     if array.ndim != 2 or len(array) != n or k not in (None, array.shape[1]):
         raise ValueError(f"{name} has shape {array.shape}, but must have shape ({n}, {k or 'k'})")
     inputs.numeric(name, array[:1].ravel())
-    if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
+    if array.dtype == np.float64 and array.flags.forc:
+        extremes = [largest_magnitude(team, array.ravel("K"))]
+    else:
+        extremes = [array.min(initial=0), array.max(initial=0)]
+    if not np.isfinite(extremes).all():
         row, column = np.argwhere(~np.isfinite(array))[0]
         raise ValueError(f"non-finite {name}[{row}, {column}] = {array[row, column]}")
     return array

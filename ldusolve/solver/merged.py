@@ -84,6 +84,8 @@ class _Failure(NamedTuple):
 class Merged:
     """It stands in for a `Local`, which only the leaders have."""
 
+    team = Team()  # the ranks fill the cores
+
     def __init__(
         self, part: Unjoined, options: Options, backend: str | Backend, group: Group
     ) -> None:

@@ -198,8 +198,8 @@ class Solver:
             workspace = self._open_workspace()
             criteria = Criteria(rtol, atol, norm, min_iter, max_iter, None, None, transpose, False)
             inputs.require_callback(callback)
-            B = block("B", B, workspace.n_cells)
-            X0 = None if X0 is None else block("X0", X0, *B.shape)
+            B = block("B", B, workspace.team, workspace.n_cells)
+            X0 = None if X0 is None else block("X0", X0, workspace.team, *B.shape)
             self._agree(criteria, check=check, columns=B.shape[1])
             if self._ranks.any(X0 is not None) and X0 is None:
                 X0 = np.zeros(B.shape)
