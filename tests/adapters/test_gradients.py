@@ -62,6 +62,7 @@ def test_jax_agrees_with_a_dense_solve(jax, backend, symmetric):
     assert_alike(jax, gradient(of_jax(rtol=1e-13, backend=backend)), gradient(dense))
 
 
+@pytest.mark.slow
 def test_jax_maps_scans_and_takes_second_derivatives(jax, monkeypatch):
     diag, upper, lower, b = DOMINANT
     scales = 1 + np.arange(6.0)[:, None]

@@ -75,6 +75,7 @@ def fresh_install(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_cache(fresh_install):
     blocked = fresh_install / "file"  # a file where a folder must go stops root too
     for path in (
@@ -122,6 +123,7 @@ def test_ctrl_c_ends_a_long_solve_and_the_solver_survives(name):
 
 
 @pytest.mark.parametrize("name", ["serial", "gpu"])
+@pytest.mark.slow
 def test_2000_solvers_leave_nothing_behind(name):
     backend_or_skip(name)
     code = f"""

@@ -58,6 +58,7 @@ def test_an_adapter_without_float64_passes():
     assert not failures(gates, backend)
 
 
+@pytest.mark.slow
 def test_any_number_of_threads_gives_serials_bits():
     code = """
         import ldusolve as ldu

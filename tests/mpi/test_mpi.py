@@ -48,6 +48,7 @@ def test_on_two_ranks():
     )  # fmt: skip
 
 
+@pytest.mark.slow
 def test_hard_systems_and_failures_on_three_ranks():
     assert passes(
         3, "real_systems", "every_choice_with_every_level_split", "floating_regions",
@@ -57,6 +58,7 @@ def test_hard_systems_and_failures_on_three_ranks():
     )  # fmt: skip
 
 
+@pytest.mark.slow
 def test_two_ranks_share_a_gpu():
     float64_gpu()
     assert passes(
@@ -68,9 +70,10 @@ def test_two_ranks_share_a_gpu():
     ("n_ranks", "checks"),
     [
         (3, ["only_the_leader_opens_the_card", "grouped 000", "too_little_shared_memory"]),
-        pytest.param(4, ["grouped 0101"], marks=pytest.mark.slow),
+        (4, ["grouped 0101"]),
     ],
 )
+@pytest.mark.slow
 def test_merged_ranks(n_ranks, checks):
     float64_gpu()
     assert passes(n_ranks, *checks, script="on_one_gpu.py")

@@ -19,6 +19,7 @@ def test_the_wall_distance_example(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "walls.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_conductivity_is_recovered(tmp_path):
     """In its own process: torch's optimisers import Triton, which crashes once Mesa is loaded."""
     pytest.importorskip("torch", reason="torch is not installed")

@@ -306,6 +306,7 @@ def test_symmetry_to_rounding_is_symmetry(solve):
     assert_solves(solve(A, noise(36), method="cg"), A, noise(36))
 
 
+@pytest.mark.slow
 def test_a_row_of_100000_entries(backend):
     n = 100_001
     spokes = -1 - noise(n - 1) ** 2
