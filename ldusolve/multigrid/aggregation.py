@@ -16,6 +16,7 @@ _PAIRINGS = {True: 3, False: 2}  # aggregates of up to 8 cells if symmetric, and
 _DOMINANCE = 5.0  # a row this dominant is left to the smoother
 _CLOSED = 0.55  # of its mass: an aggregate with less diagonal is long or flat, and stops growing
 _NEARLY = 2.5  # times the coarsest level's size: too few cells for a level of their own
+_TURNS = 24  # of a pass's loops for each entry of a row, at most: two hubs may pair
 
 
 class Aggregates(NamedTuple):
@@ -32,14 +33,16 @@ def aggregate(
     No aggregate spans two ranks.
     """
     size, passes = (graph.n_cells, len(graph.columns)), _PAIRINGS[symmetric]
-    builder = engine.builder(*size, 2 * graph.longest)
+    builder = engine.builder(*size, _TURNS * graph.longest)
     masses, members, parents = builder.empty(graph.n_cells, np.float32), None, None
     for done in range(passes + 2):
         graph = graph.on(builder)
         cells = _open(graph, masses, _CLOSED * (2 <= done < passes), builder, is_first=not done)
         pair(graph, cells, builder, symmetric=symmetric)
         groups, masses, members = _number(graph, cells, masses, members, builder)
-        builder = engine.builder(*size, max(groups.longest**2 // 2, members.longest))
+        # For the contraction, and for the next pass, whose groups copy their cells' members.
+        turns = max(groups.longest, 2 * members.longest + _TURNS) * (groups.longest + 2)
+        builder = engine.builder(*size, turns)
         graph = contract(graph, groups, builder)
         if parents is None:
             parents = groups.parents

@@ -20,7 +20,7 @@ from .graph import table_size
 def plan_product(fine: Placed, coarse: Placed, aggregates: Aggregates, engine: Engine) -> Segments:
     """For each coarse value, a segment of the fine values that add up to it."""
     (parents, members), above, below = aggregates, fine.pattern, coarse.pattern
-    turns = members.longest * above.longest * (1 + below.longest.bit_length())
+    turns = members.longest * above.longest * (3 + below.longest.bit_length())
     builder, rows = engine.builder(above.n_rows, above.n_entries, turns), above.n_entries // 4
     targets, counts = builder.empty(above.n_entries), builder.full(coarse.layout.n_values, 0)
     shared = *map(builder.hold, (*members[:2], above.offsets)), targets, counts

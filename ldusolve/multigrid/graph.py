@@ -76,7 +76,7 @@ def symmetric_part(
 ) -> Graph:
     """`faces` holds the diagonal or the row sums, then `upper`, and `lower` a `gap` further on."""
     n, offsets, n_entries = pattern.n_rows, pattern.offsets, pattern.n_entries
-    builder = engine.builder(n, n_entries, pattern.longest)
+    builder = engine.builder(n, n_entries, 2 * pattern.longest)
     lengths, excess = builder.empty(n), builder.empty(n, np.float32)
     strengths, holds_sums = builder.empty(n_entries, np.float32), engine.dtype is np.float32
     arrays = faces, offsets, sides, lengths, strengths, excess

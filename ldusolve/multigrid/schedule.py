@@ -6,9 +6,7 @@ _LARGE, _SMALL = 5000, 400  # cells
 _SHARE = 0.1  # of the fine cells, which the visits of a large level may add up to
 _HIDING = 200_000  # fine cells whose streaming hides a GPU's waits in one visit of the small levels
 _DOUBLED_IN_SPACE = 3  # levels, which suffice for convection in three dimensions
-_UNDIFFUSED = (
-    2  # coarse levels, on which aggregation has not yet added diffusion to pure convection
-)
+_UNDIFFUSED = 2  # coarse levels, before aggregation has added diffusion to pure convection
 
 
 def doubled_depths(sizes: list[tuple[int, int]], *, symmetric: bool, queues: bool) -> list[int]:

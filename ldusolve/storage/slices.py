@@ -23,7 +23,7 @@ class Placed(NamedTuple):
 
 def lay_out(pattern: Pattern, halo: Halo, engine: Engine) -> Placed:
     n, height, n_entries = pattern.n_rows, engine.height, pattern.n_entries
-    builder = engine.builder(n, n_entries, 2 * height * pattern.longest)
+    builder = engine.builder(n, n_entries, 3 * height * pattern.longest)
     rows, n_slices = (builder.hold(pattern.offsets), builder.hold(pattern.columns)), -(-n // height)
     widths, sizes, templates = (builder.empty(n_slices) for _ in range(3))
     builder.run(_measure_slices, n_slices, n, height, *rows, widths, sizes, templates, rows=n)

@@ -223,6 +223,16 @@ def test_a_set_up_on_the_device_repeats_and_matches_the_hosts(name, gpu, monkeyp
     assert abs(first.iterations - host.iterations) <= 2
 
 
+def test_two_large_hubs_get_the_hosts_levels(gpu):
+    """Their loops are longer than Mesa lets a shader run."""
+    owner, weights = np.r_[0, np.arange(24_000) // 12_000], np.r_[1e5, np.ones(24_000)]
+    neighbour = np.arange(1, len(owner) + 1)
+    diag = np.bincount(np.r_[owner, neighbour], np.r_[weights, weights]) + 1e-3
+    A = ldu.LduMatrix(owner, neighbour, diag, -weights)
+    b = np.random.default_rng(0).standard_normal(A.n_cells)
+    assert ldu.solve(A, b, preconditioner="amg", backend=gpu, rtol=1e-4, max_iter=8).success
+
+
 def test_only_small_levels_leave_the_device(gpu):
     A, device = gallery.poisson(40).matrix, device_of(gpu)
     before = device.bytes_down

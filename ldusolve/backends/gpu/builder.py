@@ -66,6 +66,7 @@ class GpuBuilder(Builder):
         return DeviceArray(self, self.device.hold(array, self.team), len(array), array.dtype)
 
     def run(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> None:
+        """Every scalar goes into `Parameters`, in order, even one that only the host needs."""
         words, buffers = [count], {}
         real: type[np.number] = np.float32
         for name, each in zip(kernel.arguments, args, strict=True):
