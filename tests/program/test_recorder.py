@@ -6,7 +6,7 @@ import pytest
 import ldusolve as ldu
 from ldusolve.backends import open_engine
 from ldusolve.matrix.snapshot import RowScanner
-from ldusolve.multigrid import coarsening, schedule
+from ldusolve.multigrid import aggregation, coarsening, schedule
 from ldusolve.program.operations import FIRST_TEMPORARY, Dense, Weigh
 from ldusolve.storage.stored import StoredMatrix
 from ldusolve.storage.summation import Prolongation
@@ -67,7 +67,7 @@ def test_a_variable_that_was_put_is_ready(backend):
 def test_a_deep_k_cycle(monkeypatch):
     """It has as many Krylov levels as a mesh of tens of millions of cells, and more."""
     monkeypatch.setattr(coarsening, "MAX_COARSEST", 1)
-    monkeypatch.setattr(coarsening, "_PAIRINGS", {False: 1})
+    monkeypatch.setattr(aggregation, "_PAIRINGS", {False: 1})
     monkeypatch.setattr(schedule, "_SMALL", 1)
     monkeypatch.setattr(schedule, "_LEAST_COARSENING", 1)
     A, b, _ = ldu.gallery.convection_diffusion((64, 32), peclet=1)
