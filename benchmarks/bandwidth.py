@@ -9,8 +9,8 @@ from ldusolve.backends import get_backend
 from ldusolve.krylov.method import Recurrence
 from ldusolve.program import operations as ops
 from ldusolve.program.recorder import Recorder
+from ldusolve.solver.auto.workspace import Workspace
 from ldusolve.solver.solver import Solver
-from ldusolve.solver.workspace import Workspace
 
 from .table import Table
 from .timing import METHOD, Run, race

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix
 from ..runtime.inputs import Floats
 from ..solver.local import Local
+from ..solver.loop.stopping import Criteria
 from ..solver.solver import Solver
-from ..solver.stopping import Criteria
 
 Array = NDArray[Any]
 

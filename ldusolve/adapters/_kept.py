@@ -9,8 +9,8 @@ from ..backends import Backend
 from ..matrix.ldu import MatrixLike
 from ..mpi import DistributedMatrix
 from ..runtime.names import BackendName, MethodName, PreconditionerName
+from ..solver.auto.workspace import Workspace
 from ..solver.solver import Solver
-from ..solver.workspace import Workspace
 
 
 class _ThriftySolver(Solver):

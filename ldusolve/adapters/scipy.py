@@ -20,10 +20,10 @@ from ..preconditioners.foreign import Foreign
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, PreconditionerName
-from ..solver.driver import drive
+from ..solver.auto.workspace import MAX_RESTART, Options
+from ..solver.local import Local
+from ..solver.loop.stopping import Criteria
 from ..solver.solution import Solution, Status
-from ..solver.stopping import Criteria
-from ..solver.workspace import MAX_RESTART, Options, Workspace
 
 __all__ = ["bicgstab", "cg", "gmres"]
 
@@ -56,7 +56,7 @@ class _Problem:
             inputs.require_choice("x0", x0, ["Mb"])
             x0 = self.b if M is None else M.matvec(self.b)
         self.x = None if x0 is None or not self.norm else inputs.floats("x0", x0, self.size)
-        self._workspace = Workspace(matrix, options, resolve(backend, matrix.topology.halo))
+        self._workspace = Local(matrix, options, resolve(backend, matrix.topology.halo))
         penalty = self._workspace.equation.penalty  # such rows are not in the residual either
         scale = scipy.linalg.norm(np.delete(self.b, penalty.rows)) if penalty else self.norm
         self.criteria = Criteria(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)
@@ -68,7 +68,7 @@ class _Problem:
 
     def advance(self, iterations: int, **hooks: Any) -> Solution:
         criteria = replace(self.criteria, max_iter=iterations, **hooks)
-        solution = drive(self._workspace, criteria, self.b, self.x, np.empty(self.size))
+        solution = self._workspace.drive(criteria, self.b, self.x, np.empty(self.size))
         self.x = inputs.frozen(solution.x)
         return solution
 

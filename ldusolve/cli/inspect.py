@@ -12,8 +12,8 @@ from ..matrix.ldu import System
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..runtime.team import Team
-from ..solver.choice import choose_method, choose_preconditioner
-from ..solver.regions import floating_regions
+from ..solver.auto.choice import choose_method, choose_preconditioner
+from ..solver.system.regions import floating_regions
 
 Fact = tuple[str, str]
 

@@ -17,7 +17,7 @@ from ..matrix.ldu import LduMatrix
 from ..preconditioners import PRECONDITIONERS
 from ..program.columns import WIDTH
 from ..runtime.ranks import ALONE
-from ..solver.ladder import FACTORS
+from ..solver.auto.ladder import FACTORS
 from ..solver.solution import Solution
 from ..solver.solver import Solver, solve
 from . import samples

@@ -17,7 +17,7 @@ from ..program.operations import Precision, Vector
 from ..program.recorder import Recorder
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude
-from ..solver.set_up import SetUp
+from ..solver.auto.set_up import SetUp
 from ..storage.stored import StoredMatrix
 
 

@@ -2,23 +2,30 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from ..backends import Backend, resolve
 from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix
-from ..runtime.inputs import Floats
+from ..runtime.inputs import Floats, frozen
 from ..runtime.team import Team
-from .batch import Batch, Task
-from .driver import drive, require_whole
+from .auto.workspace import Options, Workspace
+from .columns.batch import Batch, Task
+from .loop.driver import drive, require_whole
+from .loop.stopping import Criteria
 from .solution import Solution
-from .stopping import Criteria
 from .transpose import Transpose
-from .workspace import Workspace
 
 
 class Local(Workspace):
     """What serves transposes and many columns is made when they are first asked for."""
 
     _transpose: Transpose | None = None
+
+    def __init__(self, A: LduMatrix, options: Options, backend: Backend) -> None:
+        super().__init__(A, options, backend, _solve_aside)
 
     @property
     def team(self) -> Team:
@@ -44,3 +51,10 @@ class Local(Workspace):
             return self._batch.solve(self, tasks)
         self._transpose = self._transpose or Transpose()
         return self._transpose.solve(self, tasks)
+
+
+def _solve_aside(M: Any, b: Floats) -> Floats:
+    A = LduMatrix.from_scipy(M)
+    workspace = Local(A, Options("auto", "auto", 30), resolve("auto", A.topology.halo))
+    criteria = Criteria(1e-14, 0.0, "l2", 0, 1000, None)
+    return workspace.drive(criteria, frozen(b), None, np.empty(len(b))).x

@@ -24,13 +24,13 @@ from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..runtime.ranks import ALONE, T
 from ..runtime.team import Team
-from .batch import Task
-from .choice import needs_diagonal
-from .driver import require_whole
+from .auto.choice import needs_diagonal
+from .auto.workspace import Options
+from .columns.batch import Task
 from .local import Local
+from .loop.driver import require_whole
+from .loop.stopping import Criteria
 from .solution import Solution
-from .stopping import Criteria
-from .workspace import Options
 
 if TYPE_CHECKING:
     from ..runtime.group import Group

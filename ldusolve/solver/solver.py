@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn, Self
 
 import numpy as np
@@ -15,13 +16,13 @@ from ..matrix.ldu import MatrixLike, as_matrix
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
+from .auto.workspace import Options
+from .columns.many import block, solve_columns
 from .local import Local
-from .many import block, solve_columns
+from .loop.stopping import Criteria
 from .merged import Merged, merge
 from .solution import ConvergenceError, Solution
-from .stopping import Criteria
 from .turn import Turn
-from .workspace import Options
 
 
 class Solver:
@@ -203,7 +204,8 @@ class Solver:
             self._agree(criteria, check=check, columns=B.shape[1])
             if self._ranks.any(X0 is not None) and X0 is None:
                 X0 = np.zeros(B.shape)
-            solutions = solve_columns(workspace, criteria, B, X0, _output(out, *B.shape), callback)
+            drive = partial(workspace.drive_many, transpose=transpose)
+            solutions = solve_columns(drive, criteria, B, X0, _output(out, *B.shape), callback)
         for column, solution in enumerate(solutions):
             if check and not solution.success:
                 message = f"column {column}: {solution.message}"

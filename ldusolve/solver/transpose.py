@@ -11,10 +11,10 @@ from ..matrix.ldu import LduMatrix, values_of
 from ..preconditioners.weighted import weigh_rows
 from ..runtime.errors import BackendError
 from ..runtime.inputs import Floats, frozen
-from .batch import Batch, Task
-from .regions import Regions
+from .auto.workspace import Workspace
+from .columns.batch import Batch, Task
 from .solution import Solution
-from .workspace import Workspace
+from .system.regions import Regions
 
 
 class Transpose:
@@ -61,7 +61,9 @@ class Transpose:
                 self._workspace.refresh(A.T)
             else:
                 options, self._batch = replace(original.options, recycle=0), Batch()
-                self._workspace = Workspace(A.T, options, original.backend, original.set_up)
+                self._workspace = Workspace(
+                    A.T, options, original.backend, original.solve_aside, original.set_up
+                )
         except ValueError as error:
             raise ValueError(f"in the transpose of A: {error}") from None
         self._loads = original.loads

@@ -1,6 +1,7 @@
 """Imports point down the layers, and algorithms keep out of the engines."""
 
 import ast
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 from support import ROOT
@@ -23,24 +24,46 @@ LAYERS = [  # from the bottom up; those in one set may not import each other
     {"__init__", "__main__"},
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+ROOMS = ["solution", "system", "auto", "loop", "columns"]  # of solver/; the rest lie above
 ALGORITHMS = {"krylov", "preconditioners", "multigrid"}
 
 
 def imports(place, tree):
-    """The first two parts of every absolute name that a module imports, wherever it does."""
+    """The parts of every absolute name that a module imports, wherever it does."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".")[:2] for alias in node.names)
+            yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = ["ldusolve", *place][: -node.level] if node.level else []
             base += node.module.split(".") if node.module else []
-            yield from ([*base, alias.name][:2] for alias in node.names)
+            yield from ([*base, alias.name] for alias in node.names)
+
+
+def room(name):
+    return [*ROOMS, name].index(name)
+
+
+def circle(sources):
+    """Modules that import each other, if there are any."""
+    graph = {}
+    for path, source in sources.items():
+        place = path.removesuffix(".py").split("/")
+        names = [name[1:] for name in imports(place, ast.parse(source))]
+        graph[path] = {"/".join(each) + ".py" for name in names for each in (name, name[:-1])}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
 
 
 def faults(path, source):
     place, tree = path.removesuffix(".py").split("/"), ast.parse(source)
     own = place[0]
-    for package, *rest in imports(place, tree):
+    for package, *whole in imports(place, tree):
+        rest = whole[:1]
+        if own == "solver" and rest == [own] and room(whole[1]) > room(place[1]):
+            yield f"{path} imports {whole[1]}, which lies above it"
         if package == "benchmarks":
             yield f"{path} imports the benchmarks"
         if package == "ldusolve" and rest != [own]:
@@ -65,11 +88,23 @@ def test_the_package_keeps_its_layers():
     assert [fault for each in found for fault in each] == []
 
 
+def test_the_solver_has_no_circle_of_imports():
+    sources = {
+        file.relative_to(PACKAGE).as_posix(): file.read_text(encoding="utf-8")
+        for file in (PACKAGE / "solver").rglob("*.py")
+    }
+    assert circle(sources) == []
+    sources["solver/local.py"] += "def late():\n    from .solver import solve"
+    assert "solver/solver.py" in circle(sources)
+
+
 @pytest.mark.parametrize(
     ("path", "source"),
     [
         ("matrix/halo.py", "def late():\n    from ..solver.solver import Solver"),
         ("backends/gpu/device.py", "from ... import krylov"),
+        ("solver/system/scaling.py", "from ..loop.stopping import Criteria"),
+        ("solver/columns/many.py", "from ..local import Local"),
         ("io/text.py", "import ldusolve.gallery"),
         ("io/text.py", "from ldusolve import Solver"),
         ("gates/parity.py", "from benchmarks.table import Cell"),

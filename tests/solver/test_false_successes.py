@@ -20,7 +20,7 @@ def test_hostile_systems(backend):
 
 
 def test_the_judge_sees_a_plain_residual_test_fail(monkeypatch):
-    monkeypatch.setattr("ldusolve.solver.stopping.StoppingTest.hidden", lambda *_: 0.0)
+    monkeypatch.setattr("ldusolve.solver.loop.stopping.StoppingTest.hidden", lambda *_: 0.0)
     assert any(judge(seed, "serial") == "wrong" for seed in range(300))
 
 

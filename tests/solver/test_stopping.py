@@ -8,9 +8,9 @@ import pytest
 import ldusolve as ldu
 from ldusolve.krylov.monitor import Ending
 from ldusolve.runtime.inputs import EPSILON, EPSILON_32
-from ldusolve.solver.equation import Hazards, Norms, ResidualNorms
-from ldusolve.solver.scaling import Scaling
-from ldusolve.solver.stopping import Criteria, Decision, Pass, StoppingTest
+from ldusolve.solver.loop.stopping import Criteria, Decision, Pass, StoppingTest
+from ldusolve.solver.system.equation import Hazards, Norms, ResidualNorms
+from ldusolve.solver.system.scaling import Scaling
 
 GOOD, IDLE = Pass(Ending.REACHED, True, True), Pass(Ending.LIMIT, True, False)
 FUTILE, STALLED = Pass(Ending.REACHED, True, False), Pass(Ending.STALLED, True, True)

@@ -17,13 +17,13 @@ from ...matrix.snapshot import RowScanner, Snapshot
 from ...runtime import inputs
 from ...runtime.inputs import Floats
 from ...runtime.team import Team
-from ...solver.choice import why_not_multigrid
+from ...solver.auto.choice import why_not_multigrid
+from ...solver.loop.stopping import Criteria
 from ...solver.solution import Status
 from ...solver.solver import Solver
-from ...solver.stopping import Criteria
-from ...solver.sweeps import sweep
 from .._kept import KeptSolver
 from .matrix import BorderViews, DonorViews, FaceViews, FoamMatrix
+from .sweeps import sweep
 
 _PRECONDITIONERS = {  # by OpenFOAM's names
     "diagonal": "jacobi",

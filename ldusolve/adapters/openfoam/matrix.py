@@ -14,7 +14,7 @@ from ...matrix.topology import Topology
 from ...mpi import DistributedMatrix, Interface
 from ...runtime.inputs import Floats
 from ...runtime.ranks import ALONE, Ranks
-from ...solver.sweeps import Couplings, Faces
+from .sweeps import Couplings, Faces
 
 FaceViews = tuple[memoryview, memoryview, memoryview, memoryview]  # owner, neighbour, upper, lower
 BorderViews = tuple[int, int, memoryview, memoryview]  # rank, tag, cells, entries

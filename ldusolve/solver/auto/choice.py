@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..matrix.snapshot import HOLLOW, LOPSIDED, Snapshot
-from ..preconditioners import PRECONDITIONERS
-from ..program.engine import Engine
+from ...matrix.snapshot import HOLLOW, LOPSIDED, Snapshot
+from ...preconditioners import PRECONDITIONERS
+from ...program.engine import Engine
 from .ladder import FACTORS
 
 # From where multigrid pays, for a symmetric matrix and for another.

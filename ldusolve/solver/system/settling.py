@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..matrix.penalty import SETTLING_SWEEPS
-from ..matrix.snapshot import Snapshot
-from ..program.operations import Vector
-from ..program.recorder import Recorder
-from ..storage.stored import StoredMatrix
+from ...matrix.penalty import SETTLING_SWEEPS
+from ...matrix.snapshot import Snapshot
+from ...program.operations import Vector
+from ...program.recorder import Recorder
+from ...storage.stored import StoredMatrix
 
 
 class Settler:

@@ -1,21 +1,19 @@
 """From the columns of `solve_many`'s arrays to single solves, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..runtime import inputs
-from ..runtime.arrays import largest_magnitude
-from ..runtime.inputs import Floats
-from ..runtime.team import Team
+from ...runtime import inputs
+from ...runtime.arrays import largest_magnitude
+from ...runtime.inputs import Floats
+from ...runtime.team import Team
+from ..loop.stopping import Criteria
+from ..solution import Solution
 from .batch import Task
-from .local import Local
-from .merged import Merged
-from .solution import Solution
-from .stopping import Criteria
 
 
 def block(name: str, values: ArrayLike, team: Team, n: int, k: int | None = None) -> Floats:
@@ -35,8 +33,8 @@ def block(name: str, values: ArrayLike, team: Team, n: int, k: int | None = None
 
 
 def solve_columns(
-    workspace: Local | Merged, criteria: Criteria, B: Floats, X0: Floats | None, out: Floats,
-    callback: Callable[[int, Floats], object] | None,
+    drive_many: Callable[[Iterable[Task]], Iterator[Solution]], criteria: Criteria, B: Floats,
+    X0: Floats | None, out: Floats, callback: Callable[[int, Floats], object] | None,
 ) -> list[Solution]:  # fmt: skip
     relay = _Relay(callback, B.shape[1]) if callback else None
 
@@ -47,7 +45,7 @@ def solve_columns(
 
     solutions: list[Solution] = []
     tasks = map(task, range(B.shape[1]))
-    for column, solution in enumerate(workspace.drive_many(tasks, transpose=criteria.transpose)):
+    for column, solution in enumerate(drive_many(tasks)):
         solutions.append(solution)
         if relay:
             relay.end(column, solution)

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..matrix.components import components_of
-from ..matrix.halo import Halo
-from ..matrix.pattern import group
-from ..matrix.snapshot import BALANCED, CUT, LEAKING, Snapshot
-from ..matrix.topology import Topology
-from ..program.engine import Engine
-from ..program.operations import Vector
-from ..program.recorder import Recorder
-from ..runtime.inputs import NOWHERE, Floats, Indices
-from ..runtime.team import Team
-from ..storage.summation import Prolongation, Segments, Summation
+from ...matrix.components import components_of
+from ...matrix.halo import Halo
+from ...matrix.pattern import group
+from ...matrix.snapshot import BALANCED, CUT, LEAKING, Snapshot
+from ...matrix.topology import Topology
+from ...program.engine import Engine
+from ...program.operations import Vector
+from ...program.recorder import Recorder
+from ...runtime.inputs import NOWHERE, Floats, Indices
+from ...runtime.team import Team
+from ...storage.summation import Prolongation, Segments, Summation
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.cpu.lanes import prefetch
-from ..matrix.penalty import PENALTY_RATIO
-from ..matrix.snapshot import WEAK_DOMINANCE
-from ..runtime import arrays
-from ..runtime.inputs import Floats, Indices
-from ..runtime.jit import inline, kernel
-from ..runtime.ranks import Ranks
-from ..runtime.team import Team, available_threads
-from .choice import is_dominant
-from .scaling import Scaling
-from .stopping import Criteria
+from ...backends.cpu.lanes import prefetch
+from ...matrix.penalty import PENALTY_RATIO
+from ...matrix.snapshot import WEAK_DOMINANCE
+from ...runtime import arrays
+from ...runtime.inputs import Floats, Indices
+from ...runtime.jit import inline, kernel
+from ...runtime.ranks import Ranks
+from ...runtime.team import Team, available_threads
+from ...solver.auto.choice import is_dominant
+from ...solver.loop.stopping import Criteria
+from ...solver.system.scaling import Scaling
 
 Flags = NDArray[np.bool_]
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..krylov.method import NORMS
-from ..krylov.monitor import Ending
-from ..runtime import inputs
-from ..runtime.inputs import EPSILON, Floats
-from .equation import Equation, Norms, ResidualNorms
-from .solution import SUCCESSES, Status
+from ...krylov.method import NORMS
+from ...krylov.monitor import Ending
+from ...runtime import inputs
+from ...runtime.inputs import EPSILON, Floats
+from ..solution import SUCCESSES, Status
+from ..system.equation import Equation, Norms, ResidualNorms
 
 ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
 

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ..krylov.method import Recurrence
-from ..krylov.monitor import Ending, IterationControl
-from ..program.columns import WIDTH, Columns
-from ..runtime.inputs import Floats
-from .driver import advance, drive, require_whole, solving
-from .equation import Equation
-from .ladder import FACTORS
-from .refinement import Passes
-from .solution import Solution
-from .stopping import Criteria
-from .workspace import Workspace
+from ...krylov.method import Recurrence
+from ...krylov.monitor import Ending, IterationControl
+from ...program.columns import WIDTH, Columns
+from ...runtime.inputs import Floats
+from ..auto.ladder import FACTORS
+from ..auto.workspace import Workspace
+from ..loop.driver import advance, drive, require_whole, solving
+from ..loop.refinement import Passes
+from ..loop.stopping import Criteria
+from ..solution import Solution
+from ..system.equation import Equation
 
 MOST_CELLS = 4_000_000  # past which the columns' vectors would take several gigabytes
 

@@ -4,15 +4,15 @@ from typing import cast
 
 import numpy as np
 
-from ..krylov.monitor import Ending, IterationControl
-from ..runtime.inputs import Floats
-from .equation import Equation, Norms, ResidualNorms
-from .recycling import Recycler
+from ...krylov.monitor import Ending, IterationControl
+from ...runtime.inputs import Floats
+from ..auto.workspace import Workspace
+from ..solution import SUCCESSES, Solution, Status
+from ..system.equation import Equation, Norms, ResidualNorms
+from ..system.recycling import Recycler
+from ..system.regions import Regions
 from .refinement import Passes, Refinement
-from .regions import Regions
-from .solution import SUCCESSES, Solution, Status
 from .stopping import Criteria, Decision, StoppingTest
-from .workspace import Workspace
 
 _FAILURES = Status.STAGNATED, Status.BREAKDOWN
 

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable
 
-from ..matrix.ldu import LduMatrix
-from ..matrix.snapshot import RowScanner, Snapshot
-from ..preconditioners import PRECONDITIONERS, Preconditioner
-from ..preconditioners.amg import BorrowedMultigrid, Multigrid
-from ..preconditioners.weighted import WeightedMultigrid
-from ..program.engine import Engine
-from ..runtime.log import logger
-from ..storage.stored import StoredMatrix
+from ...matrix.ldu import LduMatrix
+from ...matrix.snapshot import RowScanner, Snapshot
+from ...preconditioners import PRECONDITIONERS, Preconditioner
+from ...preconditioners.amg import BorrowedMultigrid, Multigrid
+from ...preconditioners.weighted import WeightedMultigrid
+from ...program.engine import Engine
+from ...runtime.log import logger
+from ...storage.stored import StoredMatrix
 from .choice import Choice, choose_preconditioner, needs_diagonal, require_available
 from .ladder import FACTORS
 

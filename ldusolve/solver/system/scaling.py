@@ -13,7 +13,7 @@ float32 engine has its own copy of `A`.
 import math
 from dataclasses import dataclass, replace
 
-from ..matrix.snapshot import Snapshot
+from ...matrix.snapshot import Snapshot
 
 _ORDINARY = 1e30  # sizes within this factor of 1 need no scaling
 _MAX_EXPONENT = 1000  # of any factor, so that its inverse is finite too

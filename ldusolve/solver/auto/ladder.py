@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..matrix.snapshot import HOLLOW, Snapshot
+from ...matrix.snapshot import HOLLOW, Snapshot
 
 FACTORS = "ilu", "lu"
 

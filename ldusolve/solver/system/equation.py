@@ -7,16 +7,16 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ..matrix.ldu import epsilon_of
-from ..matrix.penalty import Penalty
-from ..matrix.snapshot import DOUBTFUL, LOPSIDED, Snapshot
-from ..program.engine import Program
-from ..program.operations import Vector
-from ..program.recorder import Recorder
-from ..runtime import inputs
-from ..runtime.arrays import largest_magnitude, total
-from ..runtime.inputs import EPSILON, Floats
-from ..storage.stored import StoredMatrix
+from ...matrix.ldu import epsilon_of
+from ...matrix.penalty import Penalty
+from ...matrix.snapshot import DOUBTFUL, LOPSIDED, Snapshot
+from ...program.engine import Program
+from ...program.operations import Vector
+from ...program.recorder import Recorder
+from ...runtime import inputs
+from ...runtime.arrays import largest_magnitude, total
+from ...runtime.inputs import EPSILON, Floats
+from ...storage.stored import StoredMatrix
 from .balance import Solve, left_null_vector
 from .regions import Projector, Regions, floating_regions
 from .scaling import Scaling

@@ -2,28 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from ..backends import Backend, float64_engine, host_array, open_engine
-from ..krylov import METHODS, Method
-from ..krylov.monitor import Ending, IterationControl
-from ..matrix.changes import ChangeDetector, Changes
-from ..matrix.distributed import DistributedMatrix, part_of
-from ..matrix.ldu import LduMatrix, MatrixLike, epsilon_of
-from ..matrix.snapshot import Snapshot
-from ..preconditioners import PRECONDITIONERS, Preconditioner
-from ..preconditioners.fill import TOO_LARGE, can_afford
-from ..program.engine import Engine
-from ..runtime import inputs
-from ..runtime.inputs import Floats
-from ..runtime.log import logger
-from ..storage.stored import StoredMatrix
+from ...backends import Backend, float64_engine, host_array, open_engine
+from ...krylov import METHODS, Method
+from ...krylov.monitor import Ending, IterationControl
+from ...matrix.changes import ChangeDetector, Changes
+from ...matrix.distributed import DistributedMatrix, part_of
+from ...matrix.ldu import LduMatrix, MatrixLike, epsilon_of
+from ...matrix.snapshot import Snapshot
+from ...preconditioners import PRECONDITIONERS, Preconditioner
+from ...preconditioners.fill import TOO_LARGE, can_afford
+from ...program.engine import Engine
+from ...runtime import inputs
+from ...runtime.inputs import Floats
+from ...runtime.log import logger
+from ...storage.stored import StoredMatrix
+from ..system.balance import Solve
+from ..system.equation import Equation
+from ..system.recycling import MAX_RECYCLE, Recycler
 from .choice import Choice, choose_method, one_level
-from .equation import Equation
 from .ladder import FACTORS, Ladder, Rung, rungs_for
-from .recycling import MAX_RECYCLE, Recycler
 from .set_up import Maker, SetUp
 
 MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
@@ -51,9 +51,10 @@ class Workspace:
     """On an engine without float64, the equation lives on the CPU beside it."""
 
     def __init__(
-        self, A: LduMatrix, options: Options, backend: Backend, lender: SetUp | None = None
-    ) -> None:
-        self.options, self.backend = options, backend
+        self, A: LduMatrix, options: Options, backend: Backend, solve: Solve,
+        lender: SetUp | None = None,
+    ) -> None:  # fmt: skip
+        self.options, self.backend, self.solve_aside = options, backend, solve
         self.engine = engine = open_engine(backend)
         self.set_up = SetUp(
             engine, A, options.preconditioner, foreign=options.foreign, lender=lender
@@ -61,7 +62,7 @@ class Workspace:
         if (precise := float64_engine(engine)) is not engine:
             self.set_up.precise = StoredMatrix(precise, A)
             self._narrow = [engine.vector_for(self.set_up.stored.matrix) for _ in range(2)]
-        self.equation = Equation(self.set_up.precise, _solve_aside)
+        self.equation = Equation(self.set_up.precise, solve)
         self.ladder, self._choice = Ladder(), Choice("")
         self._methods: dict[tuple[str, Engine], Method] = {}
         self.recycler: Recycler | None = None
@@ -204,9 +205,3 @@ class Workspace:
         if engine is equation.engine:
             return engine.read(equation.correction)
         return equation.scaling.from_float32_correction * engine.read(self._narrow[0])
-
-
-def _solve_aside(M: Any, b: Floats) -> Floats:
-    from .solver import solve
-
-    return solve(M, b, rtol=1e-14, check=False).x

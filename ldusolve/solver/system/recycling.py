@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from ..program.engine import Program
-from ..program.operations import Combination, Vector
-from ..program.recorder import Recorder
-from ..runtime.inputs import Floats
+from ...program.engine import Program
+from ...program.operations import Combination, Vector
+from ...program.recorder import Recorder
+from ...runtime.inputs import Floats
 from .equation import Equation
 
 MAX_RECYCLE = 32  # its Gram matrix must fit an engine's registers

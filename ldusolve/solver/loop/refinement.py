@@ -13,14 +13,14 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from ..krylov.monitor import Ending, IterationControl
-from ..runtime.log import logger
-from .equation import Equation, ResidualNorms
-from .ladder import Rung
-from .scaling import Scaling
-from .solution import SUCCESSES
+from ...krylov.monitor import Ending, IterationControl
+from ...runtime.log import logger
+from ..auto.ladder import Rung
+from ..auto.workspace import Workspace
+from ..solution import SUCCESSES
+from ..system.equation import Equation, ResidualNorms
+from ..system.scaling import Scaling
 from .stopping import Decision, Pass, StoppingTest, idle_passes
-from .workspace import Workspace
 
 _TRUSTED_DIGITS = 0.75  # the share of a type's digits that one pass is trusted to gain
 _TIGHTENING = 0.03  # by which a pass aims lower, where the last one's aim was not enough

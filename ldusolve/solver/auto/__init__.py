@@ -1,0 +1,1 @@
+"""What `auto` tries: its first choice, the ladder above that, and the set-up of each rung."""

@@ -1,0 +1,1 @@
+"""The loop of one solve, and the stopping test that ends it."""
