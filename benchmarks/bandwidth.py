@@ -9,8 +9,8 @@ from ldusolve.backends import get_backend
 from ldusolve.krylov.method import Recurrence
 from ldusolve.program import operations as ops
 from ldusolve.program.recorder import Recorder
-from ldusolve.solver.auto.workspace import Workspace
 from ldusolve.solver.solver import Solver
+from ldusolve.solver.workspace import Workspace
 
 from .table import Table
 from .timing import METHOD, Run, race
@@ -47,7 +47,7 @@ def bandwidth(run: Run) -> Iterator[Table]:
 def _bytes_of_an_iteration(solver: Solver) -> int:
     workspace, recorder = solver._open_workspace(), Recorder()
     assert isinstance(workspace, Workspace)
-    method = workspace._methods[workspace.ladder.rung.method, workspace.engine]
+    method = workspace.strategy.method()
     assert isinstance(method, Recurrence)
     method.step(recorder, Recorder.norm_l2)
     return sum(map(_bytes_of, recorder.finish()))

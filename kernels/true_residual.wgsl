@@ -4,7 +4,8 @@
 struct Parameters {
     threads: u32,
     has_keep: u32,
-    mean: u32,  // a register
+    mean: u32,  // a register, like the next
+    weight: u32,
     first_norm: u32,
     first_scaled: u32,
 }
@@ -21,6 +22,8 @@ struct Parameters {
 fn main(thread: Thread) {
     if halted[0].x != 0u { return; }
     let mean = registers[parameters.mean];
+    let one = registers[1];  // which keeps a compiler from cancelling the compensation
+    let weight = registers[parameters.weight];
     var norms = vec4(Real(0));
     var scaled = vec4(Real(0));
     for (var t = thread.grid.x; t < parameters.threads; t += thread.groups.x * GROUP) {
@@ -33,13 +36,17 @@ fn main(thread: Thread) {
 
         var row_sum = diagonal;
         var reach = Real(0);
+        var lost = Real(0);
         var product = diagonal * x[i];
         var bound = abs(product) + abs(right);
         for (var k = 0u; k < row.width; k += 4u) {
             let j = four_columns(row, k);
             let entries = four_values(row, k);
             let terms = entries * vec4(x[j.x], x[j.y], x[j.z], x[j.w]);
-            product += sum_of(terms);
+            let added = sum_of(terms) - lost;
+            let total = (product + added) * one;
+            lost = (total - product) - added;
+            product = total;
             bound += sum_of(abs(terms));
             row_sum += sum_of(entries);
             reach += sum_of(abs(entries));
@@ -50,9 +57,9 @@ fn main(thread: Thread) {
         let level = mean * row_sum;
         let factor = kept * (abs(product - level) + abs(right - level));
         norms += vec4(factor, (kept * bound) * (kept * bound), residual * residual, abs(residual));
-        let size = max(abs(diagonal), reach);
+        let size = max(abs(diagonal), reach) + weight * bound;
         if size != Real(0) && bound != Real(0) {  // padding is all zeros
-            let ratios = vec4(vec3(right - product, bound, right) * (Real(1) / size), residual / bound);
+            let ratios = vec4(vec3(residual, bound, right) * (Real(1) / size), kept * right);
             scaled += ratios * ratios;
         }
     }

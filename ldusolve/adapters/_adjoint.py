@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix
 from ..runtime.inputs import Floats
 from ..solver.local import Local
-from ..solver.loop.stopping import Criteria
+from ..solver.loop.criteria import Criteria
 from ..solver.solver import Solver
 
 Array = NDArray[Any]

@@ -7,14 +7,15 @@ from numpy.typing import NDArray
 
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
+from ..matrix.matrix_free import LinearOperator
 from ..mpi import DistributedMatrix
 from ..runtime.names import BackendName, MethodName, PreconditionerName
-from ..solver.auto.workspace import Workspace
 from ..solver.solver import Solver
+from ..solver.workspace import Workspace
 
 
-class _ThriftySolver(Solver):
-    _thrifty = True
+class _AdaptiveSolver(Solver):
+    _recycles_adaptively = True
 
 
 class KeptSolver:
@@ -23,16 +24,18 @@ class KeptSolver:
     def __init__(
         self,
         method: MethodName,
-        preconditioner: PreconditionerName,
+        preconditioner: PreconditionerName | LinearOperator,
         backend: BackendName | Backend,
         *,
         recycle: int = 0,
-        thrifty: bool = False,
+        adaptive: bool = False,
+        approximation: MatrixLike | None = None,
     ) -> None:
-        """If `thrifty`, it recycles only while that pays."""
+        """If `adaptive`, it recycles only while that pays."""
         self._set_up = partial(
-            _ThriftySolver if thrifty else Solver,
+            _AdaptiveSolver if adaptive else Solver,
             method=method, preconditioner=preconditioner, backend=backend, recycle=recycle,
+            approximation=approximation,
         )  # fmt: skip
         self._solver: Solver | None = None
 

@@ -1,11 +1,11 @@
 """`cg`, `bicgstab` and `gmres` with the signatures and the results of SciPy's.
 
-They keep SciPy's rule, which is weaker than `Solver`'s: a good `x0` can meet it without a step.
+They keep SciPy's rule, which is weaker than `Solver`'s: the plain residual alone decides, and a
+good `x0` can meet it without a step.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,16 +14,18 @@ import scipy.sparse
 import scipy.sparse.linalg
 from numpy.typing import ArrayLike
 
-from ..backends import Backend, resolve
-from ..matrix.ldu import LduMatrix, as_matrix
-from ..preconditioners.foreign import Foreign
+from ..backends import Backend
+from ..matrix.ldu import as_matrix
+from ..matrix.matrix_free import UserOperator, is_operator
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, PreconditionerName
-from ..solver.auto.workspace import MAX_RESTART, Options
+from ..solver.auto.options import MAX_RESTART, Options
 from ..solver.local import Local
-from ..solver.loop.stopping import Criteria
+from ..solver.loop.criteria import Criteria
+from ..solver.loop.driver import Task
 from ..solver.solution import Solution, Status
+from ..solver.workspace import Operands
 
 __all__ = ["bicgstab", "cg", "gmres"]
 
@@ -37,10 +39,7 @@ class _Problem:
     ) -> None:  # fmt: skip
         if isinstance(A, np.ndarray):
             A = scipy.sparse.csr_array(A)
-        has_entries = isinstance(A, LduMatrix) or scipy.sparse.issparse(A)
-        if not has_entries:
-            raise TypeError(f"A must hold its entries, but a {type(A).__name__} is matrix-free")
-        matrix = as_matrix(A)
+        matrix = UserOperator("A", A) if is_operator(A) else as_matrix(A)
         self.size, self.b = matrix.n_cells, inputs.floats("b", b, matrix.n_cells)
         inputs.require_finite("b", self.b)
         inputs.require_tolerance("rtol", rtol)
@@ -49,17 +48,16 @@ class _Problem:
 
         if M is not None:
             M = scipy.sparse.linalg.aslinearoperator(M)
-            if M.shape != matrix.shape:
-                raise ValueError(f"M has shape {M.shape}, but A has shape {matrix.shape}")
-            options = replace(options, foreign=partial(Foreign, multiply=M.matvec))
+            options = Options.of(options.method, M, options.restart, name="M")
+        Operands(matrix).require_fit(options)
         if isinstance(x0, str):
             inputs.require_choice("x0", x0, ["Mb"])
             x0 = self.b if M is None else M.matvec(self.b)
         self.x = None if x0 is None or not self.norm else inputs.floats("x0", x0, self.size)
-        self._workspace = Local(matrix, options, resolve(backend, matrix.topology.halo))
+        self._workspace = Local(Operands(matrix), options, backend)
         penalty = self._workspace.equation.penalty  # such rows are not in the residual either
         scale = scipy.linalg.norm(np.delete(self.b, penalty.rows)) if penalty else self.norm
-        self.criteria = Criteria(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None)
+        self.criteria = Criteria(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None, plain=True)
 
     def limit(self, maxiter: int | None) -> int:
         maxiter = 10 * self.size if maxiter is None else maxiter
@@ -68,7 +66,7 @@ class _Problem:
 
     def advance(self, iterations: int, **hooks: Any) -> Solution:
         criteria = replace(self.criteria, max_iter=iterations, **hooks)
-        solution = self._workspace.drive(criteria, self.b, self.x, np.empty(self.size))
+        solution = self._workspace.drive(Task(criteria, self.b, self.x, np.empty(self.size)))
         self.x = inputs.frozen(solution.x)
         return solution
 
@@ -95,14 +93,14 @@ def _recurrence(method: str) -> Callable[..., tuple[Floats, int]]:
         """As `scipy.sparse.linalg.{method}`, until `‖b − Ax‖₂ <= max(rtol ‖b‖₂, atol)`.
 
         Args:
-            A: A sparse or dense matrix, or an `LduMatrix`.
+            A: A sparse or dense matrix, an `LduMatrix` or a `LinearOperator`.
             b: The right-hand side.
             x0: The first guess, or "Mb". By default, zero.
             rtol: The tolerance, relative to `b`.
             atol: The absolute tolerance.
             maxiter: The most iterations. By default, ten for each cell.
             callback: Called with `x` after each iteration.
-            M: Your own preconditioner, on a CPU backend.
+            M: Your own preconditioner.
             preconditioner: Ours, as in `Solver`, if there is no `M`.
             backend: As in `Solver`.
 
@@ -110,7 +108,6 @@ def _recurrence(method: str) -> Callable[..., tuple[Floats, int]]:
             `(x, info)`, with an `info` of 0 on success, −10 on a breakdown, and else the count.
 
         Raises:
-            TypeError: `A` is matrix-free.
             ValueError: An argument is bad.
 
         >>> from ldusolve.adapters.scipy import {method}
@@ -148,7 +145,7 @@ def gmres(
     """As `scipy.sparse.linalg.gmres`, until `‖b − Ax‖₂ <= max(rtol ‖b‖₂, atol)`.
 
     Args:
-        A: A sparse or dense matrix, or an `LduMatrix`.
+        A: A sparse or dense matrix, an `LduMatrix` or a `LinearOperator`.
         b: The right-hand side.
         x0: The first guess, or "Mb". By default, zero.
         rtol: The tolerance, relative to `b`.
@@ -158,7 +155,7 @@ def gmres(
         callback: Called as `callback_type` says.
         callback_type: "x" gives it `x` after each cycle. "pr_norm" and "legacy" give it the
             relative residual after each iteration, as `M` acts from the right.
-        M: Your own preconditioner, on a CPU backend.
+        M: Your own preconditioner.
         preconditioner: Ours, as in `Solver`, if there is no `M`.
         backend: As in `Solver`.
 
@@ -166,7 +163,6 @@ def gmres(
         `(x, info)`, with an `info` of 0 on success, −10 on a breakdown, and else that count.
 
     Raises:
-        TypeError: `A` is matrix-free.
         ValueError: An argument is bad.
 
     >>> from ldusolve.adapters.scipy import gmres

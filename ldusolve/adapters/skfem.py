@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
+from ..matrix.matrix_free import LinearOperator
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, MethodName, PreconditionerName
 from ._kept import KeptSolver
@@ -17,8 +18,9 @@ __all__ = ["solver"]
 def solver(
     *,
     method: MethodName = "auto",
-    preconditioner: PreconditionerName = "auto",
+    preconditioner: PreconditionerName | LinearOperator = "auto",
     backend: BackendName | Backend = "auto",
+    approximation: MatrixLike | None = None,
     rtol: float = 1e-10,
     **options: Any,
 ) -> Callable[..., Floats]:
@@ -28,6 +30,7 @@ def solver(
         method: As in `Solver`.
         preconditioner: As in `Solver`.
         backend: As in `Solver`.
+        approximation: As in `Solver`. It is set up once, and serves every call.
         rtol: The tolerance, relative to the initial residual.
         options: Others of `Solver.solve`.
 
@@ -41,7 +44,7 @@ def solver(
     >>> solver()(csr_array([[2.0, -1.0], [-1.0, 2.0]]), [1, 1]).round(6)
     array([1., 1.])
     """
-    kept = KeptSolver(method, preconditioner, backend)
+    kept = KeptSolver(method, preconditioner, backend, approximation=approximation)
 
     def solve(A: MatrixLike, b: ArrayLike, **overrides: Any) -> Floats:
         return kept.given(A).solve(b, check=True, **{"rtol": rtol, **options, **overrides}).x

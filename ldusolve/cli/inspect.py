@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         _show(_rows(scanner.scan(A, invertible=False)))
     snapshot = scanner.scan(A)  # refuses an empty row, now that the rest has been said
     _show(_constraints(snapshot, source))
-    method = choose_method("auto", snapshot).name
+    method = choose_method(snapshot).name
     preconditioner = choose_preconditioner("auto", snapshot, engine).name
     print(f"{'auto chooses':<18}{method} with {preconditioner} on {backend.name}")
     if A.n_cells and (arguments.x or isinstance(contents, System)):

@@ -13,7 +13,7 @@ from ..backends import Backend, open_engine
 from ..matrix.ldu import LduMatrix
 from ..matrix.pattern import group
 from ..matrix.snapshot import RowScanner
-from ..preconditioners import PRECONDITIONERS
+from ..preconditioners import PRECONDITIONERS, Demands
 from ..program.operations import NEGATED, Dense, Precision, Vector, Weigh
 from ..program.recorder import Recorder, Scalar
 from ..runtime.inputs import NOWHERE, Floats
@@ -292,26 +292,27 @@ class Bench:
         d = np.maximum(d, abs(M) @ np.ones(self.n) - d)
         (x, on_x), (b, on_b), (w, on_w), (_, out) = (self.random(s, np.float64) for s in range(4))
         self.write(on_w, keep := (w > -0.8) * 1.0)
-        sums = self.run(lambda k: k.true_residual(out, self.stored.matrix, on_x, on_b, on_w, k.one))
+        operands = out, self.stored.matrix, on_x, on_b, on_w
+        sums = self.run(lambda k: k.true_residual(*operands, k.one, k.one + k.one))
         r, terms, m = b - M @ x, abs(b) + abs(M) @ abs(x), M @ np.ones(self.n)
         yield Outcome("true_residual", np.float64, True, self.read(out), keep * r, terms)
         factor = keep * (abs(M @ x - m) + abs(b - m))
-        scaled = [(each / d) ** 2 for each in (r, terms, b)]
+        scaled = [(each / (d + 2 * terms)) ** 2 for each in (keep * r, terms, b)]
         expected = [
             factor,
             keep * terms**2,
             keep * r**2,
             keep * abs(r),
             *scaled,
-            keep * (r / terms) ** 2,
+            keep * b**2,
         ]
-        scale = [terms + 2 * d, terms**2, terms**2, terms, *[scaled[1]] * 3, np.ones(self.n)]
+        scale = [terms + 2 * d, terms**2, terms**2, terms, *[scaled[1]] * 3, terms**2]
         yield Outcome(
             "true_residual, its sums", np.float64, True, sums, np.sum(expected, 1), np.sum(scale, 1)
         )
 
     def substitute(self) -> Iterator[Outcome]:
-        dilu = PRECONDITIONERS["dilu"](self.stored)
+        dilu = PRECONDITIONERS["dilu"](self.stored, Demands())
         dilu.refresh(self.snapshot)
         (r, on_r), (_, out) = self.random(0, np.float64), self.random(1, np.float64)
         self.run(lambda k: dilu.apply(k, out, on_r))

@@ -17,7 +17,6 @@ from ..matrix.ldu import LduMatrix
 from ..preconditioners import PRECONDITIONERS
 from ..program.columns import WIDTH
 from ..runtime.ranks import ALONE
-from ..solver.auto.ladder import FACTORS
 from ..solver.solution import Solution
 from ..solver.solver import Solver, solve
 from . import samples
@@ -105,9 +104,9 @@ def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Ite
     for method in METHODS:
         large, small = (samples.tangled(n, symmetric=method == "cg") for n in (size, 300))
         for kind, name in {kind: name for name, kind in PRECONDITIONERS.items()}.items():
-            if kind.sequential and on_gpu:
+            if kind.needs_cpu and on_gpu:
                 continue
-            A = small if name in FACTORS else large  # a random graph's factors are dense
+            A = small if kind.on_host else large  # a random graph's factors are dense
             b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
             solution = solve(
                 A, b, method=method, preconditioner=name, backend=backend, rtol=SOLVE_TOLERANCE,

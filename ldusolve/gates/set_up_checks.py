@@ -12,7 +12,7 @@ from ..matrix.ldu import LduMatrix
 from ..matrix.snapshot import RowScanner
 from ..multigrid.coarsening import coarsen
 from ..multigrid.graph import graph_of
-from ..multigrid.transfer import Transfer
+from ..multigrid.transfer import PiecewiseConstant
 from ..program.builder import Array, Builder, Scan
 from ..program.engine import Engine
 from ..runtime.inputs import NOWHERE
@@ -95,7 +95,7 @@ def _galerkin(engine: Engine, A: LduMatrix) -> Iterator[Outcome]:
     for aggregates, pattern, halo in coarsen(graph, engine, symmetric=True):
         fine, placed = placed, lay_out(pattern, halo, engine)
         above, matrix = matrix, engine.matrix(placed.layout, np.float32)
-        product = Transfer(engine, fine, placed, aggregates).product
+        product = PiecewiseConstant(engine, fine, placed, aggregates).product
         engine.run(engine.record(partial(product.apply, out=matrix.values, source=above.values)))
 
         parents, n, values = (

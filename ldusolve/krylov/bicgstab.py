@@ -27,20 +27,20 @@ class BiCGStab(Recurrence):
         k.store(self.resolution, k.load(self.epsilon) * k.norm_l2(self.shadow))
 
     def step(self, k: Recorder, norm: Norm) -> None:
-        A, M, x, r, shadow = self.A, self.M, self.x, self.r, self.shadow
+        A, M, x, r, shadow = self.A, self.M.steady(), self.x, self.r, self.shadow
         p, v, z, t = self.p, self.v, self.z, self.t
         self.monitor.count(k)
 
-        M.apply_steadily(k, z, p)
-        k.apply(v, A, z)
+        M.apply(k, z, p)
+        A.apply(k, v, z)
         sigma = k.dot(shadow, v)
         alpha = k.load(self.rho) / sigma
         k.assign(x, x + alpha * z)
         k.assign(r, r - alpha * v)
         self.monitor.check(k, norm(k, r))
 
-        M.apply_steadily(k, z, r)
-        k.apply(t, A, z)
+        M.apply(k, z, r)
+        A.apply(k, t, z)
         omega = k.dot(t, r) / k.dot(t, t)
         k.assign(x, x + omega * z)
         k.assign(r, r - omega * t)

@@ -34,7 +34,7 @@ class ConjugateGradients(Recurrence):
         beta = k.zero - k.dot(z, q) / last_curvature if M.varies else rho / last_rho
         k.assign(p, z + beta * p)
 
-        k.apply(q, A, p)
+        A.apply(k, q, p)
         curvature = k.dot(p, q)
         alpha = rho / curvature
         k.store(self.last[0], rho)

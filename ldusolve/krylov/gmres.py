@@ -79,7 +79,7 @@ class Gmres(Method):
             kept += self.workspace(j + 1 - len(kept))
             k.assign(kept[j], newest)
         v = self.v
-        k.apply(v, self.A, self.z)
+        self.A.apply(k, v, self.z)
         for i, earlier in enumerate(self.basis[: j + 1]):
             h = k.dot(v, earlier)
             k.store(self.column[i], h)

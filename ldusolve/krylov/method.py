@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 
-from ..preconditioners import Preconditioner
 from ..program.columns import Columns
 from ..program.engine import Program
 from ..program.operations import Vector
+from ..program.operator import Operator
 from ..program.recorder import Recorder, Scalar
 from ..program.registers import Variables
 from .monitor import Ending, IterationControl, Monitor
@@ -17,12 +17,16 @@ NORMS: dict[str, Norm] = {"l2": Recorder.norm_l2, "openfoam": Recorder.norm_l1}
 
 
 class Method(ABC):
-    """Solves `Ax = r` from `x = 0`, and uses `r` up. The caller scales `r` to order one."""
+    """Solves `Ax = r` from `x = 0`, with `M` as an approximate inverse, and uses `r` up.
 
-    def __init__(self, M: Preconditioner, x: Vector, r: Vector, restart: int) -> None:
-        self.engine, self.A, self.M = M.engine, M.system, M
+    The caller scales `r` to order one.
+    """
+
+    def __init__(self, A: Operator, M: Operator, x: Vector, r: Vector, restart: int) -> None:
+        self.engine, self.A, self.M = M.engine, A, M
         self.x, self.r, self.restart = x, r, restart
-        self._direct: tuple[Preconditioner, Program] | None = None
+        self._direct: Program | None = None
+        self._vectors: list[Vector] = []
         self.allocate()
 
     @abstractmethod
@@ -35,27 +39,39 @@ class Method(ABC):
 
     @abstractmethod
     def forget_programs(self) -> None:
-        """Record again before the next solve, because the preconditioner was rebuilt."""
+        """Drop those that apply `M`."""
+
+    def precondition_with(self, M: Operator) -> None:
+        """Take another, or one that has been rebuilt."""
+        if M is not self.M:  # a breakdown may have left NaN in padding that this one never writes
+            self.engine.run(self.engine.record(lambda k: list(map(k.clear, self._vectors))))
+        self.M, self._direct = M, None
+        self.forget_programs()
 
     def run(self, control: IterationControl) -> Ending:
         """A method fits its steps to the largest rows, which would spoil an exact step."""
         if not control.direct:
             return self.solve(control)
-        if not self._direct or self._direct[0] is not self.M:
-            self._direct = self.M, self.engine.record(lambda k: self.M.apply(k, self.x, self.r))
-        self.engine.run(self._direct[1])
+        if self._direct is None:
+            self._direct = self.engine.record(self._apply_inverse)
+        self.engine.run(self._direct)
         control.residuals.append(0.0)
         return Ending.REACHED
 
+    def _apply_inverse(self, k: Recorder) -> None:
+        k.clear(self.x)
+        self.M.apply(k, self.x, self.r)
+
     def workspace(self, count: int) -> list[Vector]:
-        return [self.engine.vector_for(self.A) for _ in range(count)]
+        self._vectors += (new := [self.engine.vector_like(self.x) for _ in range(count)])
+        return new
 
 
 class Recurrence(Method):
     """A method whose iterations are all alike, so that the engine repeats one program."""
 
-    def __init__(self, M: Preconditioner, x: Vector, r: Vector, restart: int) -> None:
-        super().__init__(M, x, r, restart)
+    def __init__(self, A: Operator, M: Operator, x: Vector, r: Vector, restart: int) -> None:
+        super().__init__(A, M, x, r, restart)
         self.monitor = Monitor(self.engine, x.size)
         self._start = self.engine.record(self.start)
         self._steps: dict[str, Program] = {}

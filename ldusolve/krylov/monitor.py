@@ -41,11 +41,11 @@ class IterationControl:
     least: int
     most: int
     patience: float  # iterations that may pass without a new best residual
-    report: Callable[[list[float]], None] | None  # is given `residuals` as they grow
     stepwise: bool  # even an engine that queues must report after each iteration
     horizon: float = math.inf  # iterations within which its rate must promise the target
     definite: bool = False  # whether CG breaks down at a sign of an indefinite matrix
     direct: bool = False  # the preconditioner is the inverse, so one plain step is the pass
+    report: Callable[[list[float]], None] | None = None  # is given `residuals` as they grow
     residuals: list[float] = field(default_factory=list)
 
     @property
@@ -77,10 +77,16 @@ class IterationControl:
 
     def _is_slow(self) -> bool:
         """By the rate of its second half. Methods often speed up, so an early rate counts less."""
-        done, best = len(self.residuals), min(self.residuals)
-        rate = math.log(min(self.residuals[: done // 2]) / best) / (done / 2)
+        if self.horizon == math.inf:
+            return False
+        done, logs = len(self.residuals), np.log(self.residuals)
+        earlier, later = logs[: done // 2].min(), logs.min()
+        if self.definite:  # CG's error falls at every step, even while its residual rises
+            earlier, later = (logs[end - done // 4 : end].mean() for end in (done // 2, done))
+        rate = (earlier - later) / (done / 2)
         allowed = self.horizon * min(max(1, 0.4 * self.horizon / done), 4) - done
-        return self.horizon < math.inf and math.log(best / self.target) > rate * allowed
+        allowed = max(allowed, 2 * (self.horizon - done) * self.definite)
+        return bool(later - math.log(self.target) > rate * allowed)
 
 
 def _opening(control: IterationControl) -> list[float]:

@@ -116,7 +116,7 @@ class DistributedMatrix:
         )
 
 
-def ranks_of(A: MatrixLike | DistributedMatrix) -> Ranks:
+def ranks_of(A: object) -> Ranks:
     return A._ranks if isinstance(A, DistributedMatrix) else ALONE
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..runtime.inputs import Floats, Indices
 from .snapshot import Snapshot
 from .topology import Topology
 
@@ -18,6 +19,12 @@ MAX_GATHERED = 30_000_000  # entries that rank 0 takes from the others unasked
 def count_entries(topology: Topology) -> int:
     own = topology.n_cells + topology.rows.pattern.n_entries
     return sum(topology.halo.ranks.gather(own))
+
+
+def arrays_of(M: Any) -> tuple[Indices, Indices, Floats]:
+    """A compressed matrix's offsets, indices and entries, as kernels take them."""
+    offsets, indices = (each.astype(np.int32, copy=False) for each in (M.indptr, M.indices))
+    return offsets.view(np.uint32), indices.view(np.uint32), M.data
 
 
 def gathered(snapshot: Snapshot) -> csr_array[np.float64] | None:

@@ -1,6 +1,6 @@
 """Penalty rows: those that fix a value with a diagonal that dwarfs the rest of the matrix.
 
-Their residuals are huge even at round-off, so they are settled by relaxation and left out
+Their residuals are huge even at round-off, so they are solved by relaxation and left out
 of the reported norms.
 """
 
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ..runtime.inputs import Floats
 from .topology import Coefficients, Topology
 
-PENALTY_RATIO = 1e4  # by which such a diagonal exceeds its off-diagonals, and the usual diagonal
-SETTLING_SWEEPS = 4  # each gains a factor of PENALTY_RATIO
+PENALTY_RATIO = 1e4  # by which such a diagonal exceeds its row, its column and the usual diagonal
+RELAXATIONS = 4  # each gains a factor of PENALTY_RATIO
 
 _CAP = 1e18  # times what else the row meets: infinite to float64, yet within float32
 
@@ -41,7 +41,8 @@ def find_penalty(
 ) -> Penalty | None:
     """`dominant` rows dwarf their own off-diagonals. `largest` is the largest other diagonal.
 
-    A penalty row also dwarfs the median of the other diagonals, or an ordinary neighbour's.
+    A penalty also dwarfs its column, which an unknown in small units does not. And it dwarfs the
+    median of the other diagonals, or an ordinary neighbour's.
     """
     diag, upper, lower = coefficients
     halo, owner, neighbour = topology.halo, topology.owner, topology.neighbour
@@ -49,19 +50,22 @@ def find_penalty(
     medians = [m for m in halo.ranks.gather(np.median(ordinary) if len(ordinary) else 0) if m]
     size, dominant = halo.extend(np.abs(diag)), halo.extend(dominant)
     usual = np.full(len(size), np.median(medians or largest))
-    reach = np.zeros(len(size))
+    reach, column = np.zeros((2, len(size)))
     for ours, theirs, entries, mirrors in (
         (owner, neighbour, upper, lower),
         (neighbour, owner, lower, upper),
     ):
         faces = np.flatnonzero(dominant[ours])
+        np.maximum.at(column, ours[faces], np.abs(mirrors[faces]))
         # What the cap changes in this row comes back through the other row's entry.
         with np.errstate(all="ignore"):
             echoes = np.fmax(1, np.abs(mirrors[faces]) / size[theirs[faces]])
             np.add.at(reach, ours[faces], np.nan_to_num(np.abs(entries[faces]) * echoes))
         faces = faces[~dominant[theirs[faces]]]
         np.minimum.at(usual, ours[faces], size[theirs[faces]])
-    rows = np.flatnonzero((dominant & (size / PENALTY_RATIO > usual))[: len(diag)])
+    rows = np.flatnonzero(
+        (dominant & (size / PENALTY_RATIO > np.maximum(usual, column)))[: len(diag)]
+    )
     with np.errstate(over="ignore"):
         factors = np.minimum(1, _CAP * (np.maximum(largest, reach[rows]) / size[rows]))
     return Penalty(rows, diag[rows], factors) if halo.ranks.any(len(rows)) else None

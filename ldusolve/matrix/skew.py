@@ -5,6 +5,8 @@ layer of rows a few percent. Convection gives it to whole regions, and it adds u
 the mean skew times the cells across the mesh is about the Péclet number.
 """
 
+from enum import Enum, auto
+
 import numpy as np
 
 from ..runtime.inputs import Floats, Indices
@@ -17,6 +19,14 @@ _NOISE = 1e-9
 _SAMPLED = 1000  # rows, which are enough to tell clear convection
 _ONE_SIDED = 0.95  # of a face's larger coefficient: upwind's skew at a cell Péclet number of 19
 _MANY = 0.05  # of the faces
+
+
+class Transport(Enum):
+    """What rules the coupling of cells."""
+
+    DIFFUSION = auto()  # the matrix is symmetric, or nearly
+    MIXED = auto()
+    CONVECTION = auto()
 
 
 def has_little_skew(topology: Topology, coefficients: Coefficients) -> bool:

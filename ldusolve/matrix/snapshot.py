@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,31 +13,41 @@ from ..runtime.jit import Ranged, inline
 from ..runtime.team import Team
 from .ldu import LduMatrix, epsilon_of, first_asymmetry, require_finite, values_of
 from .penalty import PENALTY_RATIO, Penalty, find_penalty
-from .skew import has_little_skew, is_convective
+from .skew import Transport, has_little_skew, is_convective
+from .stiffness import STIFF
 from .topology import Coefficients, Topology
 
 WEAK_DOMINANCE = 0.97  # the share of the diagonal that off-diagonals reach in a weak row
 
-# What a row can be. A balanced one sums to zero, and a leaking one is balanced while its column is
-# not. A doubtful one gives no proof of regularity, and a lopsided one dwarfs its own diagonal.
-_FLAGS = [1 << bit for bit in range(10)]
-BALANCED, LEAKING, DOMINANT, UNUSABLE, HOLLOW, CUT, POSITIVE, NEGATIVE, DOUBTFUL, LOPSIDED = _FLAGS
+# What a row can be. The first eight are kept for each row.
+_FLAGS = [1 << bit for bit in range(9)]
+(
+    BALANCED,  # it sums to zero
+    COLUMN_UNBALANCED,  # it does, but its column does not
+    HUGE_DIAGONAL,  # as of a penalty, beside its other entries
+    UNUSABLE,  # it is empty, or not finite
+    ZERO_DIAGONAL,
+    CUT,  # it has a face that is zero on both sides
+    POSITIVE,  # its diagonal's sign
+    NEGATIVE,
+    NOT_DOMINANT,
+) = _FLAGS
 
-_STIFF = 1e4  # the contrast from which a row's strong faces hide its weak ones
-_LOPSIDED = 1e3
-_WILD = 1e12  # a range of diagonals in which any doubtful row counts as lopsided
+_SAME_UNITS = 30  # times its diagonal, that a row of a high-order element or a solid may reach
+_WILD = 1e12  # a range of diagonals that only units explain, unless all rows are dominant
+_MULTIPLIERS = 1e3  # the least ratio of units where a zero diagonal leaves them unknown
+_WIDEST = 1e40  # the most by which units are taken to differ
 _BLOCK = 4096
-_LEAST, _LEAST_DOMINANT, _SOFTEST, _MOST, _MOST_DOMINANT, _CONTRAST, _WEAK, _ANY = range(8)
+_LEAST, _LEAST_HUGE, _SOFTEST, _MOST, _MOST_HUGE, _CONTRAST, _REACH, _WEAK, _ANY = range(9)
 
 
-class Stiffness(NamedTuple):
-    """Stiff faces tie cells into a lump, which only its weak faces hold in place.
+class Regularity(Enum):
+    """What is known of whether a matrix is singular, beyond its floating regions."""
 
-    A residual there moves `x` by its ratio to those, not to the diagonal.
-    """
-
-    contrast: float = 1.0  # the most by which such a row dwarfs what holds it
-    softest: float = math.inf  # the least that holds one
+    REGULAR = auto()  # its factors have shown that rounding changes `x` little
+    DOMINANT = auto()  # its diagonal proves it regular, though it may be ill-conditioned
+    UNKNOWN = auto()
+    SINGULAR = auto()  # to working precision, as its factors have shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +66,11 @@ class Snapshot:
     magnitude: float  # of an ordinary diagonal
     weak_share: float  # of the rows that are at most weakly dominant
     penalty: Penalty | None
-    stiffness: Stiffness
-    least: float  # of the ordinary diagonals
+    contrast: float  # the most that `stiffness` can find, if the unknowns share their units
+    softest: float  # the least that holds a row with such a contrast
+    reach: float  # the most by which a row's other magnitudes outweigh its nonzero diagonal
+    most: float
+    least: float  # of the ordinary diagonals, like the last
     row_weights: Floats | None = None  # that make the columns of floating regions sum to zero
 
     @property
@@ -82,8 +95,18 @@ class Snapshot:
         return self.asymmetry is None or has_little_skew(self.topology, self.coefficients)
 
     @cached_property
-    def is_convective(self) -> bool:
-        return not self.is_nearly_symmetric and is_convective(self.topology, self.coefficients)
+    def transport(self) -> Transport:
+        if self.is_nearly_symmetric:
+            return Transport.DIFFUSION
+        convects = is_convective(self.topology, self.coefficients)
+        return Transport.CONVECTION if convects else Transport.MIXED
+
+    @property
+    def unit_ratio(self) -> float:
+        """How far the units of the unknowns seem to differ: 1, unless columns look scaled."""
+        spread = self.most / self.least if self.any_flags & NOT_DOMINANT else 1.0
+        ratio = max(self.reach * (self.reach > _SAME_UNITS), spread * (spread > _WILD))
+        return min(max(ratio, _MULTIPLIERS if self.any_flags & ZERO_DIAGONAL else 1.0), _WIDEST)
 
     @property
     def has_mixed_signs(self) -> bool:
@@ -108,6 +131,7 @@ class RowScanner:
 
     def __init__(self, topology: Topology, team: Team, *, needs_diagonal: bool = False) -> None:
         self.topology, self._team, self._needs_diagonal = topology, team, needs_diagonal
+        self.caps = True  # the diagonals of penalty rows
         self._row_sums = np.empty(topology.n_cells)
         self._flags = np.empty(topology.n_cells, np.uint8)
 
@@ -116,31 +140,29 @@ class RowScanner:
         n, (pattern, sides, _, _) = A.n_cells, self.topology.rows_by(self._team)
         with np.errstate(invalid="ignore", over="ignore"):
             coefficients = self.topology.fold(*values_of(A))
-        blocks = np.empty((-(-n // _BLOCK), 8))
+        blocks = np.empty((-(-n // _BLOCK), 9))
         self._team.run(
             _scan, len(blocks), pattern.offsets, pattern.columns, sides, *coefficients,
             coefficients.shares_lower, epsilon_of(A), self._row_sums, self._flags, blocks, rows=n,
         )  # fmt: skip
         own_flags = int(np.bitwise_or.reduce(blocks[:, _ANY].astype(np.uint16)))
-        if own_flags & (refused := UNUSABLE | HOLLOW * self._needs_diagonal):
+        if own_flags & (refused := UNUSABLE | ZERO_DIAGONAL * self._needs_diagonal):
             self._refuse(A, coefficients.diag, refused * invertible)
 
         halo = self.topology.halo
         lows = blocks[:, :_MOST].min(axis=0, initial=np.inf)
         highs = blocks[:, _MOST:_WEAK].max(axis=0, initial=0)
         found = halo.ranks.largest(*-lows, *highs, *(own_flags & flag for flag in _FLAGS))
-        least, least_dominant, softest = (-float(low) for low in found[:_MOST])
-        most, most_dominant, contrast = map(float, found[_MOST:_WEAK])
+        least, least_huge, softest = (-float(low) for low in found[:_MOST])
+        most, most_huge, contrast, reach = map(float, found[_MOST:_WEAK])
         any_flags = int(sum(found[_WEAK:]))
         weak = halo.ranks.total(blocks[:, _WEAK].sum(keepdims=True))
-        if most == 0:  # every row is dominant
-            least = most = least_dominant
-        if any_flags & DOUBTFUL and most > _WILD * least:
-            any_flags |= LOPSIDED
+        if most == 0:  # every diagonal is huge
+            least = most = least_huge
         magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         penalty = None
-        if invertible and most_dominant / PENALTY_RATIO > least:
-            dominant = (self._flags & DOMINANT) != 0
+        if invertible and self.caps and most_huge / PENALTY_RATIO > least:
+            dominant = (self._flags & HUGE_DIAGONAL) != 0
             penalty = find_penalty(self.topology, coefficients, dominant, most)
         if penalty:
             diag = coefficients.diag.copy()
@@ -150,7 +172,7 @@ class RowScanner:
         return Snapshot(
             A, self.topology, coefficients, self._row_sums, self._flags, any_flags,
             min(max(magnitude, 1e-300), 1e300), weak[0] / max(halo.total, 1), penalty,
-            Stiffness(max(contrast, 1.0), softest), least,
+            max(contrast, 1.0), softest, reach, most, least,
         )  # fmt: skip
 
     def _refuse(self, A: LduMatrix, diag: Floats, refused: int) -> None:
@@ -182,11 +204,11 @@ def _contrast(
     row: int, offsets: Indices, columns: Indices, sides: Indices, diag: Floats, upper: Floats,
     lower: Floats,
 ) -> float:  # fmt: skip
-    """A row's contrast, from shares of diagonals, which no scaling of rows changes.
+    """By the faces' shares of the diagonals, which no scaling of rows changes.
 
-    A face that is faint here and matters to its other cell is the mark of a lump. But upwinding has
-    such faces too, so it counts only as far as some face is strong on both sides. A face that
-    is all of both its rows makes a lump whatever the units of their unknowns.
+    A face that is faint here and matters to its other cell is the mark of a stiff cluster. But
+    upwinding has such faces too, so it counts only as far as some face is strong on both sides.
+    A face that is all of both its rows makes a cluster, whatever their unknowns' units.
     """
     one_sided = mutual = 0.0
     for k in range(offsets[row], offsets[row + 1]):
@@ -204,8 +226,8 @@ def _scan(
     flags: NDArray[np.uint8], blocks: Floats,
 ) -> None:  # fmt: skip
     for block in range(first, last):
-        least = least_dominant = softest = np.inf
-        most = most_dominant = most_contrast = 0.0
+        least = least_huge = softest = np.inf
+        most = most_huge = most_contrast = most_reach = 0.0
         weak = seen = 0
         stop = min((block + 1) * _BLOCK, len(diag))
         for row in range(np.uint32(block * _BLOCK), np.uint32(stop)):
@@ -227,22 +249,23 @@ def _scan(
             noise = rounding * (size + reach)
             if abs(row_sum) <= noise:
                 row_sum = 0.0
-                flag |= BALANCED if abs(column_sum) <= noise else BALANCED | LEAKING
+                flag |= BALANCED if abs(column_sum) <= noise else BALANCED | COLUMN_UNBALANCED
             if not reach + noise < size and not (row_sum == 0 and reach <= size + noise):
-                flag |= DOUBTFUL | LOPSIDED * (reach > _LOPSIDED * size) | HOLLOW * (size == 0)
+                flag |= NOT_DOMINANT | ZERO_DIAGONAL * (size == 0)
                 size = size or reach
+                most_reach = max(most_reach, reach / size if size else 0.0)
             if not 0 < size + reach < np.inf:
                 flag |= UNUSABLE
-            if _STIFF * faintest <= abs(diag[row]) or 0 < 0.999 * abs(diag[row]) < strongest:
+            if STIFF * faintest <= abs(diag[row]) or 0 < 0.999 * abs(diag[row]) < strongest:
                 flag |= _zero_faces(start, end, sides, upper, lower, row_sum)
                 contrast = _contrast(row, offsets, columns, sides, diag, upper, lower)
                 is_floating_pair = row_sum == 0 and strongest == reach
-                if contrast > _STIFF and size <= PENALTY_RATIO * reach and not is_floating_pair:
+                if contrast > STIFF and size <= PENALTY_RATIO * reach and not is_floating_pair:
                     most_contrast = max(most_contrast, contrast)
                     softest = min(softest, size / contrast)
             if size > PENALTY_RATIO * reach:
-                flag |= DOMINANT
-                least_dominant, most_dominant = min(least_dominant, size), max(most_dominant, size)
+                flag |= HUGE_DIAGONAL
+                least_huge, most_huge = min(least_huge, size), max(most_huge, size)
             else:
                 least, most = min(least, size), max(most, size)
             weak += reach > WEAK_DOMINANCE * size
@@ -250,8 +273,9 @@ def _scan(
             seen |= flag
         summary = blocks[block]
         summary[_LEAST], summary[_MOST], summary[_WEAK], summary[_ANY] = least, most, weak, seen
-        summary[_LEAST_DOMINANT], summary[_MOST_DOMINANT] = least_dominant, most_dominant
-        summary[_SOFTEST], summary[_CONTRAST] = softest, most_contrast
+        summary[_LEAST_HUGE], summary[_MOST_HUGE] = least_huge, most_huge
+        summary[_CONTRAST], summary[_SOFTEST] = most_contrast, softest
+        summary[_REACH] = most_reach
 
 
 @inline
@@ -263,5 +287,5 @@ def _zero_faces(
     for k in range(first, last):
         ours, theirs = _sides(sides[k], upper, lower, False)
         if ours == 0:
-            flag |= CUT if theirs == 0 else DOUBTFUL * (row_sum == 0)
+            flag |= CUT if theirs == 0 else NOT_DOMINANT * (row_sum == 0)
     return flag

@@ -1,14 +1,20 @@
-"""Which levels there are: how fast they shrink, where ranks gather them, and where they end."""
+"""Plain aggregation: how fast its levels shrink, where ranks gather them, and where they end."""
 
 from collections.abc import Iterator
 
 from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern, group
+from ..matrix.skew import Transport
 from ..program.engine import Engine
 from ..runtime.inputs import NOWHERE
+from ..storage.slices import Placed, lay_out
+from ..storage.stored import StoredMatrix
 from ..storage.summation import Segments
 from .aggregation import Aggregates, aggregate
-from .graph import Graph
+from .graph import Graph, graph_of
+from .level import Coarsening, Level, Transfer
+from .schedule import doubled_depths
+from .transfer import PiecewiseConstant
 
 MAX_COARSEST = 160  # cells
 
@@ -16,6 +22,34 @@ _STALLED = 0.8  # coarsening ends where a level would keep this share of the cel
 _GATHERED = 4096  # cells, on which a sweep takes about as long as a level's messages
 _GATHERED_PER_RANK = 16  # below this, borders leave too few cells to pair
 _GATHERED_IF_STALLED = 200_000  # a scattered decomposition stalls early
+_UNDIFFUSED = 2  # coarse levels, before aggregation has added diffusion to pure convection
+
+
+class PairwiseAggregation(Coarsening):
+    def __init__(self, transport: Transport) -> None:
+        self._transport, self._symmetric = transport, transport is Transport.DIFFUSION
+
+    def levels(self, stored: StoredMatrix) -> Iterator[tuple[Transfer, Placed]]:
+        engine, (graph, placed) = stored.engine, graph_of(stored)
+        levels = coarsen(graph, engine, symmetric=self._symmetric)
+        del graph  # as large as the matrix, and not needed beyond the first level
+        for aggregates, pattern, halo in levels:
+            fine, placed = placed, lay_out(pattern, halo, engine)
+            yield PiecewiseConstant(engine, fine, placed, aggregates), placed
+
+    def doubled_depths(self, levels: list[Level]) -> list[int]:
+        sizes = [(level.n_cells, level.n_entries) for level in levels]
+        return doubled_depths(sizes, symmetric=self._symmetric, queues=levels[0].engine.queues)
+
+    def overcorrection(self, depth: int, *, doubled: bool) -> float:
+        """A constant on each aggregate has too much energy, so against diffusion it falls short.
+
+        Against convection it does not, and only two visits are accurate enough to stay stable.
+        """
+        if self._symmetric:
+            return 1.5
+        is_undiffused = self._transport is Transport.CONVECTION and depth <= _UNDIFFUSED
+        return 1.3125 if doubled and not is_undiffused else 1.0
 
 
 def coarsest_size(n_cells: int) -> int:

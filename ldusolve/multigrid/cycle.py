@@ -1,69 +1,69 @@
 """The multigrid cycle: smoothing before and after a coarse correction."""
 
-import numpy as np
+from copy import copy
+from enum import Enum, auto
 
 from ..program.operations import Combination, Vector
+from ..program.operator import Operator
 from ..program.recorder import Recorder
 from .hierarchy import Hierarchy
-from .schedule import doubled_depths, overcorrection
-from .smoother import Smoother
 
 
-class Cycle:
-    """It visits the upper coarse levels twice and the others once, or if `linear` all once."""
+class Shape(Enum):
+    """How a cycle visits the levels that its coarsening doubles."""
 
-    def __init__(
-        self, hierarchy: Hierarchy, *, symmetric: bool, convective: bool, linear: bool
-    ) -> None:
-        self.hierarchy, engine, levels = hierarchy, hierarchy.engine, hierarchy.levels
-        self._smoother = Smoother(symmetric=symmetric)
-        self.symmetric, self.convective = symmetric, convective
-        sizes = [(level.n_cells, level.n_entries) for level in levels]
-        depths = [] if linear else doubled_depths(sizes, symmetric=symmetric, queues=engine.queues)
+    V = auto()  # once, like the others
+    W = auto()  # twice
+    K = auto()  # in two Krylov steps, which makes it nonlinear
+
+
+class Cycle(Operator):
+    def __init__(self, hierarchy: Hierarchy, shape: Shape, steady_shape: Shape) -> None:
+        """`steady_shape` is for a method that is not flexible."""
+        super().__init__(hierarchy.engine)
+        self.hierarchy, levels = hierarchy, hierarchy.levels
+        self._shape, self._steady_shape, self.varies = shape, steady_shape, shape is Shape.K
+        depths = [] if shape is Shape.V else hierarchy.coarsening.doubled_depths(levels)
         self._second_vectors = {
-            depth: [engine.vector_for(levels[depth].matrix, np.float32) for _ in range(2)]
-            for depth in depths
+            depth: [levels[depth].vector() for _ in range(2)] for depth in depths
         }
 
-    def on(self, hierarchy: Hierarchy, *, linear: bool) -> "Cycle":
-        """The same kind of cycle on other levels."""
-        return Cycle(hierarchy, symmetric=self.symmetric, convective=self.convective, linear=linear)
+    def steady(self) -> Operator:
+        cycle = copy(self)
+        cycle._shape, cycle.varies = self._steady_shape, self._steady_shape is Shape.K
+        return cycle
 
-    def apply(self, k: Recorder, z: Vector, r: Vector, *, steady: bool) -> None:
-        """A K-cycle. But if `steady` and unsymmetric a W-cycle, which is linear.
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        self.hierarchy.smoothers[0].start(k, x)
+        self._visit(k, 0, y, x)
 
-        In closed streamlines, a K-cycle varies enough to throw BiCGStab off.
-        """
-        self._smoother.start(k, self.hierarchy.levels[0], r)
-        self._visit(k, 0, z, r, steady and not self.symmetric)
-
-    def _visit(self, k: Recorder, depth: int, out: Vector, b: Vector, is_w: bool) -> None:
-        level, smoother = self.hierarchy.levels[depth], self._smoother
-        x, spare = smoother.before(k, level, b)
-        turns = 2 if is_w and depth in self._second_vectors else 1
+    def _visit(self, k: Recorder, depth: int, out: Vector, b: Vector) -> None:
+        level, smoothers = self.hierarchy.levels[depth], self.hierarchy.smoothers
+        x, spare = smoothers[depth].before(k, b)
+        turns = 2 if self._shape is Shape.W and depth in self._second_vectors else 1
         for turn in range(turns if depth < len(self.hierarchy.coarse) else 0):
             if turn:
-                x, spare = smoother.between(k, level, x, spare, b)
+                x, spare = smoothers[depth].between(k, (x, spare), b)
             below = self.hierarchy.coarse[depth]
             k.residual(spare, level.matrix, x, b)
             k.passes_on()
-            below.transfer.restriction.apply(k, below.b, spare, below.weight, below.x)
-            below.transfer.prolongation.apply(k, x, self._correction(k, depth + 1, is_w))
+            smoothers[depth + 1].restrict(k, below.transfer, below.b, spare)
+            below.transfer.prolong(k, x, self._correction(k, depth + 1))
             k.passes_on()
-        smoother.after(k, level, out, x, spare, b)
+        smoothers[depth].after(k, out, (x, spare), b)
 
-    def _correction(self, k: Recorder, depth: int, is_w: bool) -> Combination:
+    def _correction(self, k: Recorder, depth: int) -> Combination:
         level, direct = self.hierarchy.coarse[depth - 1], self.hierarchy.direct
         is_doubled = depth in self._second_vectors
         if direct and level is self.hierarchy.coarse[-1]:
             direct.apply(k, level.correction, level.b)
             is_doubled = False
-        elif is_doubled and not is_w:
+        elif is_doubled and self._shape is Shape.K:
             return self._two_krylov_steps(k, depth)
         else:
-            self._visit(k, depth, level.correction, level.b, is_w)
-        kind = {"symmetric": self.symmetric, "convective": self.convective}
-        return overcorrection(depth, doubled=is_doubled, **kind) * level.correction
+            self._visit(k, depth, level.correction, level.b)
+        factor = self.hierarchy.coarsening.overcorrection(depth, doubled=is_doubled)
+        return factor * level.correction
 
     def _two_krylov_steps(self, k: Recorder, depth: int) -> Combination:
         """The K-cycle (Notay and Vassilevski, 2008): the Galerkin answer among two cycles.
@@ -74,13 +74,13 @@ class Cycle:
         level, (d, r) = self.hierarchy.coarse[depth - 1], self._second_vectors[depth]
         A, b, c, w = level.matrix, level.b, level.correction, level.spare
 
-        self._visit(k, depth, c, b, is_w=False)
+        self._visit(k, depth, c, b)
         cb = k.dot(c, b)
         k.residual(r, A, c, b)
         cAc = cb - k.dot(c, r)
 
-        self._smoother.start(k, level, r)
-        self._visit(k, depth, d, r, is_w=False)
+        self.hierarchy.smoothers[depth].start(k, r)
+        self._visit(k, depth, d, r)
         db, dr = k.dot(d, b), k.dot(d, r)
         k.apply(w, A, d)
         cAd, dAd, dAc = k.dot(c, w), k.dot(d, w), db - dr

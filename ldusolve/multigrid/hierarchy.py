@@ -1,71 +1,69 @@
 """The levels: how they are built, held and refreshed."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..program.engine import Engine
 from ..program.operations import Matrix
 from ..program.recorder import Recorder
-from ..storage.slices import Placed, lay_out
+from ..storage.slices import Placed
 from ..storage.stored import StoredMatrix
-from .coarsening import coarsen, coarsest_size
+from .coarsening import coarsest_size
 from .coarsest import DirectSolver
-from .graph import graph_of
-from .level import CoarseLevel, Level
-from .smoother import weigh
-from .transfer import Transfer
+from .level import CoarseLevel, Coarsening, Level, Smoother
+
+Smoothing = Callable[[Level], Smoother]
 
 
-def build_hierarchy(stored: StoredMatrix, finest: Level, *, symmetric: bool) -> "Hierarchy":
-    engine, (graph, placed), coarse = stored.engine, graph_of(stored), []
-    levels = coarsen(graph, engine, symmetric=symmetric)
-    del graph  # as large as the matrix, and not needed beyond the first level
-    for aggregates, pattern, halo in levels:
-        fine, placed = placed, lay_out(pattern, halo, engine)
-        matrix = engine.matrix(placed.layout, np.float32)
-        coarse.append(CoarseLevel(engine, matrix, Transfer(engine, fine, placed, aggregates)))
+def build_hierarchy(
+    stored: StoredMatrix, narrow: Matrix, coarsening: Coarsening, smoothing: Smoothing
+) -> Hierarchy:
+    """`narrow` is the stored matrix in float32."""
+    engine, coarse, placed = stored.engine, [], None
+    for transfer, placed in coarsening.levels(stored):
+        coarse.append(CoarseLevel(engine, engine.matrix(placed.layout, np.float32), transfer))
+    finest = Level(engine, narrow)
     is_small = coarse and coarse[-1].n_cells <= coarsest_size(finest.n_cells)
-    return Hierarchy(engine, finest, coarse, placed if is_small else None)
+    return Hierarchy(finest, coarse, placed if is_small else None, coarsening, smoothing)
 
 
 class Hierarchy:
     def __init__(
-        self,
-        engine: Engine,
-        finest: Level,
-        coarse: Sequence[CoarseLevel],
-        inverted: Placed | None,
-        *,
-        transposes: "Hierarchy | None" = None,
-    ) -> None:
+        self, finest: Level, coarse: Sequence[CoarseLevel], inverted: Placed | None,
+        coarsening: Coarsening, smoothing: Smoothing, transposes: Hierarchy | None = None,
+    ) -> None:  # fmt: skip
         """`inverted` is the last level's pattern, if that is solved directly."""
-        self.engine, self.coarse, self.levels = engine, coarse, [finest, *coarse]
-        self.direct = inverted and DirectSolver(engine, coarse[-1].matrix, inverted)
+        self.engine, self.coarse, self.levels = finest.engine, coarse, [finest, *coarse]
+        self.coarsening, self._smoothing = coarsening, smoothing
+        self.smoothers: list[Smoother] = [
+            transposes.smoothers[depth].transposed(level) if transposes else smoothing(level)
+            for depth, level in enumerate(self.levels)
+        ]
+        self.direct = inverted and DirectSolver(self.engine, coarse[-1].matrix, inverted)
         self._inverted, self._original = inverted, transposes
 
         def follow(k: Recorder) -> None:
             for above, level in zip(self.levels, coarse, strict=False):
-                level.transfer.product.apply(k, level.matrix.values, above.matrix.values)
-            for each in () if transposes else self.levels:
-                weigh(k, each)
+                level.transfer.project(k, level.matrix, above.matrix)
+            for smoother in self.smoothers:
+                smoother.refresh(k)
 
-        self._refresh = engine.record(follow)
+        self._refresh = self.engine.record(follow)
 
-    def transposed(self, matrix: Matrix) -> "Hierarchy":
-        """The levels of the finest matrix's transpose, with these aggregates and weights."""
-        engine, finest = self.engine, Level(self.engine, matrix, self.levels[0].weight)
-        coarse = [level.twin(engine, level.weight) for level in self.coarse]
-        return Hierarchy(engine, finest, coarse, self._inverted, transposes=self)
+    def transposed(self, finest: Level, *, exactly: bool) -> Hierarchy:
+        """Levels for the transposed matrix, with these transfers.
 
-    def lend(self, finest: Level) -> "Hierarchy":
-        """Levels with these aggregates, for another matrix of the same pattern."""
-        engine = finest.engine
-        coarse = [level.twin(engine) for level in self.coarse]
-        return Hierarchy(engine, finest, coarse, self._inverted)
+        If `exactly`, they also transpose these smoothers and this coarsest inverse, so that one
+        V-cycle is the transpose of the other.
+        """
+        coarse = [level.twin(finest.engine) for level in self.coarse]
+        parts = self._inverted, self.coarsening, self._smoothing
+        return Hierarchy(finest, coarse, *parts, self if exactly else None)
 
     def refresh(self) -> None:
-        """Follow the finest level's coefficients, with the aggregates as they are."""
+        """Follow the finest level's coefficients, with the transfers as they are."""
         self.engine.run(self._refresh)
         if self.direct and self._original and self._original.direct:
             self.direct.transpose(self._original.direct)

@@ -1,34 +1,108 @@
-"""One level of multigrid, in float32."""
+"""One level of multigrid, in float32, and the three parts that a hierarchy is made of."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..program.engine import Engine
-from ..program.operations import Matrix, Vector
-from .transfer import Transfer
+from ..program.operations import Combination, Matrix, Vector
+from ..program.recorder import Recorder
+from ..storage.slices import Placed
+from ..storage.stored import StoredMatrix
+
+Iterate = tuple[Vector, Vector]  # a level's present x, and its vector that is spare
 
 
 class Level:
-    """A matrix, with the smoother's weights and its two iterates."""
+    """A matrix, with two vectors for the smoother's iterates."""
 
-    def __init__(self, engine: Engine, matrix: Matrix, weight: Vector | None = None) -> None:
+    def __init__(self, engine: Engine, matrix: Matrix) -> None:
         self.engine, self.matrix, halo = engine, matrix, matrix.layout.halo
-        self.weight = weight or engine.vector_for(matrix, np.float32)
-        self.x, self.spare = (engine.vector_for(matrix, np.float32) for _ in range(2))
+        self.x, self.spare = self.vector(), self.vector()
         self.n_cells = halo.total  # on all ranks, like the entries
         self.n_entries = self.n_cells + sum(halo.ranks.gather(matrix.layout.n_entries))
+
+    def vector(self) -> Vector:
+        return self.engine.vector_for(self.matrix, np.float32)
 
 
 class CoarseLevel(Level):
     """It gets `b` from the level above, through `transfer`, and answers with `correction`."""
 
-    def __init__(
-        self, engine: Engine, matrix: Matrix, transfer: Transfer, weight: Vector | None = None
-    ) -> None:
-        super().__init__(engine, matrix, weight)
-        self.transfer = transfer
-        self.b, self.correction = (engine.vector_for(self.matrix, np.float32) for _ in range(2))
+    def __init__(self, engine: Engine, matrix: Matrix, transfer: Transfer) -> None:
+        super().__init__(engine, matrix)
+        self.transfer, self.b, self.correction = transfer, self.vector(), self.vector()
 
-    def twin(self, engine: Engine, weight: Vector | None = None) -> "CoarseLevel":
+    def twin(self, engine: Engine) -> CoarseLevel:
         """A level with this pattern and transfer, and values of its own."""
         matrix = engine.matrix(self.matrix.layout, np.float32, self.matrix.pattern)
-        return CoarseLevel(engine, matrix, self.transfer, weight)
+        return CoarseLevel(engine, matrix, self.transfer)
+
+
+class Transfer(ABC):
+    """A rectangular matrix `P`, from a coarse level to the one above."""
+
+    @abstractmethod
+    def restrict(
+        self, k: Recorder, out: Vector, fine: Vector, weight: Vector, weighted: Vector
+    ) -> None:
+        """Record `out = Pᵀ fine`, and `weighted = weight out`: a diagonal smoother's first step."""
+
+    @abstractmethod
+    def prolong(self, k: Recorder, fine: Vector, coarse: Combination) -> None:
+        """Record `fine += P coarse`."""
+
+    @abstractmethod
+    def project(self, k: Recorder, coarse: Matrix, fine: Matrix) -> None:
+        """Record the Galerkin product `coarse = Pᵀ fine P`."""
+
+
+class Coarsening(ABC):
+    """Chooses the coarse levels, and how a cycle uses them."""
+
+    @abstractmethod
+    def levels(self, stored: StoredMatrix) -> Iterator[tuple[Transfer, Placed]]:
+        """From the top down, each coarse level's transfer and pattern."""
+
+    @abstractmethod
+    def doubled_depths(self, levels: list[Level]) -> list[int]:
+        """The levels that a cycle visits twice."""
+
+    @abstractmethod
+    def overcorrection(self, depth: int, *, doubled: bool) -> float:
+        """The factor of a coarse correction that no Krylov step scales."""
+
+
+class Smoother(ABC):
+    """One level's. A visit calls `start` or `restrict`, and then the three that follow."""
+
+    @abstractmethod
+    def refresh(self, k: Recorder) -> None:
+        """Record how it follows the level's matrix."""
+
+    @abstractmethod
+    def transposed(self, level: Level) -> Smoother:
+        """Its exact transpose, on a level that holds the transposed matrix."""
+
+    @abstractmethod
+    def start(self, k: Recorder, b: Vector) -> None:
+        """The first step from zero, into the level's `x`."""
+
+    @abstractmethod
+    def restrict(self, k: Recorder, transfer: Transfer, b: Vector, residual: Vector) -> None:
+        """Restrict the residual of the level above to `b`, and `start` on that."""
+
+    @abstractmethod
+    def before(self, k: Recorder, b: Vector) -> Iterate:
+        """The other steps before the coarse correction."""
+
+    @abstractmethod
+    def between(self, k: Recorder, iterate: Iterate, b: Vector) -> Iterate:
+        """The steps after one coarse correction, and those before the next."""
+
+    @abstractmethod
+    def after(self, k: Recorder, out: Vector, iterate: Iterate, b: Vector) -> None:
+        """The steps after the last correction, which end in `out`."""

@@ -1,4 +1,4 @@
-"""The choice of cycle: which levels are visited twice, and how far each corrects."""
+"""Which levels of aggregates a cycle visits twice."""
 
 _LEAST_COARSENING = 3.15  # between levels that are visited twice, which bounds the work
 _SLOW_COARSENING = 4.5  # less is the mark of two dimensions, stretched cells or convection
@@ -6,7 +6,6 @@ _LARGE, _SMALL = 5000, 400  # cells
 _SHARE = 0.1  # of the fine cells, which the visits of a large level may add up to
 _HIDING = 200_000  # fine cells whose streaming hides a GPU's waits in one visit of the small levels
 _DOUBLED_IN_SPACE = 3  # levels, which suffice for convection in three dimensions
-_UNDIFFUSED = 2  # coarse levels, before aggregation has added diffusion to pure convection
 
 
 def doubled_depths(sizes: list[tuple[int, int]], *, symmetric: bool, queues: bool) -> list[int]:
@@ -32,14 +31,3 @@ def doubled_depths(sizes: list[tuple[int, int]], *, symmetric: bool, queues: boo
             depths.append(depth)
             above = size
     return depths
-
-
-def overcorrection(depth: int, *, symmetric: bool, convective: bool, doubled: bool) -> float:
-    """The factor of a coarse correction that no Krylov step scales.
-
-    A constant on each aggregate has too much energy, so against diffusion its step falls short.
-    Against convection it does not, and only two visits are accurate enough to stay stable.
-    """
-    if symmetric:
-        return 1.5
-    return 1.3125 if doubled and not (convective and depth <= _UNDIFFUSED) else 1.0

@@ -1,47 +1,46 @@
-"""The smoother: damped Jacobi, with as many sweeps after the coarse correction as before."""
+"""Damped Jacobi, with as many sweeps after the coarse correction as before."""
 
+from ..matrix.skew import Transport
 from ..program.operations import Vector, Weigh
 from ..program.recorder import Recorder
-from .level import Level
+from .level import Iterate, Level, Smoother, Transfer
 
 _DAMPING = 0.6  # makes Jacobi's weight 5/6 in a balanced row
-_SWEEPS = {True: 1, False: 2}  # for a symmetric matrix, and for another
 
 
-def weigh(k: Recorder, level: Level) -> None:
-    """Record the level's weights, from its present matrix."""
-    k.emit(Weigh(level.weight, level.matrix, _DAMPING))
+class DampedJacobi(Smoother):
+    def __init__(self, level: Level, transport: Transport, weight: Vector | None = None) -> None:
+        """`weight` is another smoother's, which refreshes it."""
+        self._level, self._transport = level, transport
+        self._sweeps = 1 if transport is Transport.DIFFUSION else 2
+        self._weight, self._owns_weight = weight or level.vector(), weight is None
 
+    def refresh(self, k: Recorder) -> None:
+        if self._owns_weight:
+            k.emit(Weigh(self._weight, self._level.matrix, _DAMPING))
 
-class Smoother:
-    def __init__(self, *, symmetric: bool) -> None:
-        self._sweeps = _SWEEPS[symmetric]
+    def transposed(self, level: Level) -> Smoother:
+        return DampedJacobi(level, self._transport, self._weight)
 
-    def start(self, k: Recorder, level: Level, b: Vector) -> None:
-        """The first sweep, from zero. On the way down, the restriction makes it instead."""
-        k.assign(level.x, b, weight=level.weight)
+    def start(self, k: Recorder, b: Vector) -> None:
+        k.assign(self._level.x, b, weight=self._weight)
 
-    def before(self, k: Recorder, level: Level, b: Vector) -> tuple[Vector, Vector]:
-        """The sweeps after the first. Returns the iterate, and the vector that is spare."""
-        return _sweep(k, level, level.x, level.spare, b, self._sweeps - 1)
+    def restrict(self, k: Recorder, transfer: Transfer, b: Vector, residual: Vector) -> None:
+        transfer.restrict(k, b, residual, self._weight, self._level.x)
 
-    def between(
-        self, k: Recorder, level: Level, x: Vector, spare: Vector, b: Vector
-    ) -> tuple[Vector, Vector]:
-        """The sweeps after one coarse correction, and those before the next."""
-        return _sweep(k, level, x, spare, b, 2 * self._sweeps)
+    def before(self, k: Recorder, b: Vector) -> Iterate:
+        return self._sweep(k, (self._level.x, self._level.spare), b, self._sweeps - 1)
 
-    def after(
-        self, k: Recorder, level: Level, out: Vector, x: Vector, spare: Vector, b: Vector
-    ) -> None:
-        x, _ = _sweep(k, level, x, spare, b, self._sweeps - 1)
-        k.relax(out, level.matrix, x, b, level.weight)
+    def between(self, k: Recorder, iterate: Iterate, b: Vector) -> Iterate:
+        return self._sweep(k, iterate, b, 2 * self._sweeps)
 
+    def after(self, k: Recorder, out: Vector, iterate: Iterate, b: Vector) -> None:
+        x, _ = self._sweep(k, iterate, b, self._sweeps - 1)
+        self._sweep(k, (x, out), b, 1)
 
-def _sweep(
-    k: Recorder, level: Level, x: Vector, spare: Vector, b: Vector, times: int
-) -> tuple[Vector, Vector]:
-    for _ in range(times):
-        k.relax(spare, level.matrix, x, b, level.weight)
-        x, spare = spare, x
-    return x, spare
+    def _sweep(self, k: Recorder, iterate: Iterate, b: Vector, times: int) -> Iterate:
+        x, spare = iterate
+        for _ in range(times):
+            k.relax(spare, self._level.matrix, x, b, self._weight)
+            x, spare = spare, x
+        return x, spare

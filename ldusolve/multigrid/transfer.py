@@ -3,14 +3,17 @@
 import numpy as np
 
 from ..program.engine import Engine
+from ..program.operations import Combination, Matrix, Vector
+from ..program.recorder import Recorder
 from ..storage.slices import Placed
 from ..storage.summation import Prolongation, Summation
 from .aggregation import Aggregates
 from .galerkin import plan_product
+from .level import Transfer
 
 
-class Transfer:
-    """`P`, `Pᵀ` and `PᵀAP`, where `P` gives each fine cell its parent's value."""
+class PiecewiseConstant(Transfer):
+    """`P` gives each fine cell its parent's value."""
 
     def __init__(
         self, engine: Engine, fine: Placed, coarse: Placed, aggregates: Aggregates
@@ -21,3 +24,14 @@ class Transfer:
         self.prolongation = Prolongation(engine, aggregates.parents, n, count)
         self.restriction = Summation(engine, aggregates.members, n, np.float32, shared=gathers)
         self.product = Summation(engine, plan, fine.layout.n_values, np.float32, shared=gathers)
+
+    def restrict(
+        self, k: Recorder, out: Vector, fine: Vector, weight: Vector, weighted: Vector
+    ) -> None:
+        self.restriction.apply(k, out, fine, weight, weighted)
+
+    def prolong(self, k: Recorder, fine: Vector, coarse: Combination) -> None:
+        self.prolongation.apply(k, fine, coarse)
+
+    def project(self, k: Recorder, coarse: Matrix, fine: Matrix) -> None:
+        self.product.apply(k, coarse.values, fine.values)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
+from ..matrix.matrix_free import LinearOperator
 from ..runtime.names import BackendName, PreconditionerName
 
 if TYPE_CHECKING:  # SciPy's solvers take long to import, so they wait until they are needed
@@ -37,18 +38,20 @@ def aslinearoperator(A: MatrixLike, *, backend: BackendName | Backend = "auto") 
 
 
 def aspreconditioner(
-    A: MatrixLike,
+    A: MatrixLike | LinearOperator,
     *,
     preconditioner: PreconditionerName = "auto",
     backend: BackendName | Backend = "auto",
+    approximation: MatrixLike | None = None,
 ) -> PreconditionerOperator:
     """An approximate inverse of a matrix, for the `M` of SciPy's solvers.
 
     Args:
-        A: An `LduMatrix`, or a square SciPy sparse matrix.
+        A: An `LduMatrix`, or a square SciPy sparse matrix. With `approximation`, any operator.
         preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu", "lu",
             or "auto".
         backend: Where to compute: a name, or a backend from `get_backend`.
+        approximation: A matrix to build it from, in the place of `A`.
 
     Returns:
         A SciPy `LinearOperator`, with its transpose. Its `update(A)` takes the next matrix.
@@ -66,4 +69,4 @@ def aspreconditioner(
     """
     from .linear import PreconditionerOperator
 
-    return PreconditionerOperator(A, preconditioner, backend)
+    return PreconditionerOperator(A, preconditioner, backend, approximation)

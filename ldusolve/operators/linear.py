@@ -1,7 +1,6 @@
 """The `LinearOperator` classes behind `aslinearoperator` and `aspreconditioner`."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,26 +8,28 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from ..backends import Backend, open_engine, resolve
-from ..matrix.ldu import MatrixLike, as_matrix
+from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix
+from ..matrix.matrix_free import is_operator
 from ..matrix.snapshot import RowScanner, Snapshot
-from ..preconditioners import PRECONDITIONERS, Preconditioner
-from ..program.engine import Engine
-from ..program.operations import Precision, Vector
-from ..program.recorder import Recorder
+from ..preconditioners import Demands, Preconditioner
+from ..program.operations import Precision
+from ..program.operator import Operator, Product
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude
+from ..solver.auto.choice import require_available
+from ..solver.auto.options import Options
 from ..solver.auto.set_up import SetUp
+from ..solver.system.matrix import HeldMatrix
 from ..storage.stored import StoredMatrix
 
 
 class _Map:
-    """A recorded linear map, with the vectors that carry arrays to it and back."""
+    """A recorded operator, with the vectors that carry arrays to it and back."""
 
-    def __init__(
-        self, engine: Engine, size: int, apply: Callable[[Recorder, Vector, Vector], None]
-    ) -> None:
-        self._engine, self._x, self._y = engine, engine.vector(size), engine.vector(size)
-        self._program = engine.record(lambda k: apply(k, self._y, self._x))
+    def __init__(self, operator: Operator, size: int) -> None:
+        self._engine = engine = operator.engine
+        self._x, self._y = engine.vector(size), engine.vector(size)
+        self._program = engine.record(lambda k: operator.apply(k, self._y, self._x))
 
     def __call__(self, x: NDArray[Any], exponent: int) -> NDArray[Any]:
         """`2**exponent` times the map of `x`, which travels scaled to order one."""
@@ -70,7 +71,7 @@ class MatrixOperator(LinearOperator):
 
     def _product(self, stored: StoredMatrix, snapshot: Snapshot) -> _Map:
         stored.load(snapshot, snapshot.scale)
-        return _Map(self._engine, self.shape[0], lambda k, y, x: k.apply(y, stored.matrix, x))
+        return _Map(Product(self._engine, stored.matrix), self.shape[0])
 
     def _matvec(self, x: NDArray[Any]) -> NDArray[Any]:
         return _typed(self._forward(x, self._exponent), x, self._engine.dtype)
@@ -85,18 +86,22 @@ class MatrixOperator(LinearOperator):
 class PreconditionerOperator(LinearOperator):
     """An approximate inverse of a matrix. `aspreconditioner` makes one."""
 
-    def __init__(self, A: MatrixLike, preconditioner: str, backend: str | Backend) -> None:
-        inputs.require_choice("preconditioner", preconditioner, ("auto", *PRECONDITIONERS))
+    def __init__(
+        self, A: Any, preconditioner: str, backend: str | Backend, approximation: MatrixLike | None
+    ) -> None:
+        self._needs_diagonal = Options(preconditioner=preconditioner).needs_diagonal
         self._wanted, self._backend = preconditioner, backend
         self._set_up: SetUp | None = None
         self._transposed: tuple[Preconditioner, _Map] | None = None
-        self.update(A)
+        self._has_approximation = False
+        self.update(A, approximation)
 
-    def update(self, A: MatrixLike) -> None:
+    def update(self, A: Any, approximation: MatrixLike | None = None) -> None:
         """Take the next matrix. An equal pattern keeps the set-up.
 
         Args:
-            A: An `LduMatrix`, or a square SciPy sparse matrix.
+            A: As for `aspreconditioner`.
+            approximation: The next one. By default, one that it has is kept with its set-up.
 
         Raises:
             ValueError: `A` is refused, as it would be by `Solver`.
@@ -108,14 +113,28 @@ class PreconditionerOperator(LinearOperator):
         >>> M @ [1, 1]
         array([0.25 , 0.125])
         """
-        A, set_up = as_matrix(A), self._set_up
-        if not (set_up and set_up.stored.fits(A)):
+        P = None if approximation is None else as_matrix(approximation)
+        if P is not None or self._has_approximation:
+            shape = self.shape if P is None else P.shape
+            if tuple(A.shape) != shape:
+                raise ValueError(f"approximation has shape {shape}, but A has shape {A.shape}")
+        elif is_operator(A):
+            raise ValueError("A is a LinearOperator, so pass a matrix like it as approximation=")
+        if P is not None or not self._has_approximation:
+            self._take(as_matrix(A) if P is None else P)
+        self._has_approximation |= P is not None
+
+    def _take(self, A: LduMatrix) -> None:
+        set_up = self._set_up
+        if not (set_up and set_up.matrix.stored.fits(A)):
             engine = open_engine(resolve(self._backend, A.topology.halo))
-            set_up = SetUp(engine, A, self._wanted, linear=True)
-        snapshot = set_up.scanner.scan(A)
-        set_up.stored.load(snapshot, snapshot.scale)
+            require_available(self._wanted, engine)
+            held = HeldMatrix(A, engine, engine, needs_diagonal=self._needs_diagonal)
+            set_up = SetUp(held, self._wanted, Demands(linear=True))
+        snapshot = set_up.matrix.scanner.scan(A)
+        set_up.matrix.load(snapshot)
         if set_up.use(set_up.choose(snapshot), snapshot):
-            self._forward = _Map(set_up.stored.engine, A.n_cells, set_up.preconditioner.apply)
+            self._forward = _Map(set_up.preconditioner, A.n_cells)
             self._transposed = None
         super().__init__(set_up.preconditioner.dtype, A.shape)  # type: ignore[call-arg]
         self._set_up, self._preconditioner = set_up, set_up.preconditioner
@@ -146,6 +165,6 @@ class PreconditionerOperator(LinearOperator):
         M = M or self._preconditioner.transposed(StoredMatrix(engine, snapshot.matrix))
         M.stored.load(snapshot, snapshot.scale)
         if M.refresh(snapshot) or not product:
-            product = _Map(engine, self.shape[0], M.apply)
+            product = _Map(M, self.shape[0])
         self._transposed = M, product
         return product

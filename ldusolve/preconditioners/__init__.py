@@ -4,9 +4,9 @@ from .amg import Multigrid
 from .diagonal import Identity, Jacobi
 from .factors import Factors, IncompleteFactors
 from .incomplete import DiagonalIncompleteLU
-from .preconditioner import Preconditioner
+from .preconditioner import Demands, Preconditioner
 
-__all__ = ["PRECONDITIONERS", "Preconditioner"]
+__all__ = ["PRECONDITIONERS", "Demands", "Preconditioner"]
 
 PRECONDITIONERS: dict[str, type[Preconditioner]] = {
     "none": Identity,

@@ -1,75 +1,97 @@
 """Multigrid as a preconditioner. It keeps its aggregates until they have gone stale."""
 
 import math
+from functools import partial
 
 import numpy as np
 
+from ..matrix.skew import Transport
 from ..matrix.snapshot import Snapshot
-from ..multigrid.cycle import Cycle
-from ..multigrid.hierarchy import build_hierarchy
+from ..multigrid.coarsening import PairwiseAggregation
+from ..multigrid.cycle import Cycle, Shape
+from ..multigrid.hierarchy import Hierarchy, build_hierarchy
 from ..multigrid.level import Level
+from ..multigrid.smoother import DampedJacobi
 from ..program.operations import Vector
+from ..program.operator import Operator
 from ..program.recorder import Recorder
 from ..storage.stored import NarrowCopy, StoredMatrix
-from .preconditioner import Preconditioner
+from .preconditioner import Demands, Preconditioner
 
 _TOLERATED = 1.15  # times the iterations that a fresh hierarchy took for each digit
 _SET_UP_COST = {False: 10, True: 200}  # iterations beyond that which pay for one: CPU and GPU
 _RECORDING_COST = 50_000  # cells, an iteration on which takes as long as any set-up's Python
 _WEAKENED = 0.5  # of the rows: once dominant, they may have no aggregate, which they now need
+_USUAL_PACE = 2.0  # iterations for each e-fold fall of the residual, until one has been observed
+_MILDER = Transport.CONVECTION, Transport.MIXED  # a cycle for the first serves the second too
 
 
-class _Cycling(Preconditioner):
+class Multigrid(Preconditioner):
     """A cycle on the stored matrix in float32."""
 
-    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
-        super().__init__(stored)
-        self.dtype, self.varies, self._narrow = np.float32, not linear, NarrowCopy(stored)
+    is_multilevel = True
+
+    def __init__(self, stored: StoredMatrix, demands: Demands) -> None:
+        super().__init__(stored, demands)
+        self.dtype, self.varies, self._narrow = np.float32, not demands.linear, NarrowCopy(stored)
         self._cycle: Cycle | None = None
-
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        self._record(k, z, r, steady=False)
-
-    def apply_steadily(self, k: Recorder, z: Vector, r: Vector) -> None:
-        self._record(k, z, r, steady=True)
-
-    def _record(self, k: Recorder, z: Vector, r: Vector, *, steady: bool) -> None:
-        assert self._cycle
-        self._cycle.apply(k, z, r, steady=steady)
-
-
-class Multigrid(_Cycling):
-    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
-        super().__init__(stored, linear=linear)
-        self._finest = Level(self.engine, self._narrow.matrix)
-        self._weak_share = 0.0
-        self._fresh_pace: float | None = None  # iterations for each e-fold fall of the residual
+        self._transport, self._weak_share = Transport.DIFFUSION, 0.0
+        self._updates = 0  # since the aggregates were made
+        self._fresh_pace: float | None = None
         self._surplus = 0.0
+
+    @property
+    def cycle(self) -> Cycle:
+        assert self._cycle
+        return self._cycle
+
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        self.cycle.apply(k, y, x)
+
+    def steady(self) -> Operator:
+        return self.cycle.steady()
 
     def refresh(self, snapshot: Snapshot) -> bool:
         self._narrow.load(snapshot)
-        symmetric, convective = snapshot.is_nearly_symmetric, snapshot.is_convective
-        if (
-            (cycle := self._cycle)
-            and cycle.symmetric == symmetric
-            and (cycle.convective or not convective)
-            and snapshot.weak_share < self._weak_share + _WEAKENED
-            and not self.is_stale
-        ):
-            cycle.hierarchy.refresh()
-            return False
-        hierarchy = build_hierarchy(self.stored, self._finest, symmetric=symmetric)
-        hierarchy.refresh()
-        self._cycle = Cycle(
-            hierarchy, symmetric=symmetric, convective=convective, linear=not self.varies
-        )
-        self._weak_share, self._fresh_pace, self._surplus = snapshot.weak_share, None, 0.0
-        return True
+        if is_new := self._cycle is None or self._is_outdated(snapshot):
+            self._cycle = Cycle(self._build(snapshot), *self._shapes())
+            self._updates, self._fresh_pace, self._surplus = 0, None, 0.0
+        else:
+            self._updates += 1
+        self.cycle.hierarchy.refresh()
+        return is_new
+
+    def _is_outdated(self, snapshot: Snapshot) -> bool:
+        made_for, transport = self._transport, snapshot.transport
+        suits = transport is made_for or (made_for, transport) == _MILDER
+        return not suits or snapshot.weak_share >= self._weak_share + _WEAKENED or self.is_stale
+
+    def _build(self, snapshot: Snapshot) -> Hierarchy:
+        self._transport, self._weak_share = snapshot.transport, snapshot.weak_share
+        coarsening = PairwiseAggregation(self._transport)
+        smoothing = partial(DampedJacobi, transport=self._transport)
+        return build_hierarchy(self.stored, self._narrow.matrix, coarsening, smoothing)
+
+    def _shapes(self) -> tuple[Shape, Shape]:
+        """In closed streamlines, a K-cycle varies enough to throw BiCGStab off."""
+        if self.demands.linear:
+            return Shape.V, Shape.V
+        return Shape.K, Shape.K if self._transport is Transport.DIFFUSION else Shape.W
+
+    @property
+    def _set_up_cost(self) -> float:
+        """In iterations."""
+        cells = max(self.stored.topology.halo.total, 1) / self.engine.ranks.size
+        return _SET_UP_COST[self.engine.queues] + _RECORDING_COST / cells
 
     @property
     def is_stale(self) -> bool:
-        cells = max(self._finest.n_cells, 1) / self.engine.ranks.size
-        return self._surplus >= _SET_UP_COST[self.engine.queues] + _RECORDING_COST / cells
+        return self._surplus >= self._set_up_cost
+
+    def renewal_horizon(self, reduction: float) -> float:
+        """Twice what a fresh solve would take, since that throws the method's directions away."""
+        fresh = (self._fresh_pace or _USUAL_PACE) * math.log(max(reduction, 1.1))
+        return 2 * fresh + self._set_up_cost if self._updates else math.inf
 
     def observe(self, iterations: int, reduction: float) -> None:
         gain = math.log(max(reduction, 1.1))
@@ -83,51 +105,30 @@ class Multigrid(_Cycling):
         return _Transposed(stored, self)
 
     def describe(self) -> list[str]:
-        assert self._cycle
-        return self._cycle.hierarchy.describe()
+        return self.cycle.hierarchy.describe()
 
 
-class BorrowedMultigrid(_Cycling):
-    """It has another's aggregates, and is refreshed after that one."""
+class _Transposed(Multigrid):
+    """It has the original's aggregates, for as long as that keeps them."""
 
-    def __init__(self, stored: StoredMatrix, lender: Multigrid) -> None:
-        super().__init__(stored)
-        self._lender = lender
-        self._finest = Level(self.engine, self._narrow.matrix)
+    def __init__(self, stored: StoredMatrix, original: Multigrid) -> None:
+        super().__init__(stored, original.demands)
+        self._original = original
         self._followed: Cycle | None = None
 
     @property
     def is_stale(self) -> bool:
-        return self._followed is not self._lender._cycle
+        return self._followed is not self._original.cycle
+
+    def _is_outdated(self, snapshot: Snapshot) -> bool:
+        return self.is_stale
 
     def refresh(self, snapshot: Snapshot) -> bool:
-        self._narrow.load(snapshot)
-        if is_new := self.is_stale:
-            assert self._lender._cycle
-            hierarchy = self._lender._cycle.hierarchy.lend(self._finest)
-            self._cycle = self._lender._cycle.on(hierarchy, linear=False)
-            self._followed = self._lender._cycle
-        assert self._cycle
-        self._cycle.hierarchy.refresh()
+        is_new = super().refresh(snapshot)
+        self._updates = self._original._updates
         return is_new
 
-
-class _Transposed(_Cycling):
-    """The transpose of a V-cycle is the one on `Aᵀ` with the same aggregates and weights."""
-
-    def __init__(self, stored: StoredMatrix, original: Multigrid) -> None:
-        super().__init__(stored, linear=True)
-        self._original = original
-        self._followed: Cycle | None = None
-
-    def refresh(self, snapshot: Snapshot) -> bool:
-        self._narrow.load(snapshot)
-        original = self._original
-        assert original._cycle
-        if is_new := self._followed is not original._cycle:
-            hierarchy = original._cycle.hierarchy.transposed(self._narrow.matrix)
-            self._cycle = original._cycle.on(hierarchy, linear=True)
-            self._followed = original._cycle
-        assert self._cycle
-        self._cycle.hierarchy.refresh()
-        return is_new
+    def _build(self, snapshot: Snapshot) -> Hierarchy:
+        self._followed, self._transport = self._original.cycle, self._original._transport
+        finest = Level(self.engine, self._narrow.matrix)
+        return self._followed.hierarchy.transposed(finest, exactly=self.demands.linear)

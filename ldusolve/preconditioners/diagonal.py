@@ -4,24 +4,24 @@ from ..matrix.snapshot import Snapshot
 from ..program.operations import Vector, Weigh
 from ..program.recorder import Recorder
 from ..storage.stored import StoredMatrix
-from .preconditioner import Preconditioner
+from .preconditioner import Demands, Preconditioner
 
 
 class Identity(Preconditioner):
-    divides = False
+    needs_diagonal = False
 
     def refresh(self, snapshot: Snapshot) -> bool:
         return False
 
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        k.assign(z, r)
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        k.assign(y, x)
 
 
 class Jacobi(Preconditioner):
-    """`z = r / diag`."""
+    """Divides by the diagonal."""
 
-    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
-        super().__init__(stored)
+    def __init__(self, stored: StoredMatrix, demands: Demands) -> None:
+        super().__init__(stored, demands)
         self._inverse = self.engine.vector(stored.matrix.size)
         self._invert = self.engine.compile([Weigh(self._inverse, stored.matrix)])
 
@@ -29,5 +29,5 @@ class Jacobi(Preconditioner):
         self.engine.run(self._invert)
         return False
 
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        k.assign(z, r, weight=self._inverse)
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        k.assign(y, x, weight=self._inverse)

@@ -1,149 +1,201 @@
-"""SuperLU's factors, complete or not. They are made and applied on rank 0's host, in float64."""
+"""Factors as a preconditioner, complete or not. Rank 0's host makes and applies them."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..matrix.gathered import gathered
-from ..matrix.snapshot import Snapshot
+from ..matrix.gathered import MAX_GATHERED, count_entries, gathered
+from ..matrix.snapshot import Regularity, Snapshot
 from ..program.operations import Call, Share, Vector
+from ..program.operator import HostFunction, Operator, Product, Richardson
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats
+from ..runtime.log import logger
 from ..storage.stored import StoredMatrix
-from .preconditioner import Preconditioner
+from .inverse import Inverse
+from .ordering import Ordering, column_ordering, separator, symmetric_ordering
+from .preconditioner import Demands, Preconditioner
+from .superlu import ILU_FILL
 
-ILU_FILL = 10  # times the matrix's entries
+MAX_BYTES = 2 * 10**9  # of the factors that `auto` makes
 
-_DROPPED = 1e-4  # of its column: an entry below this stays out of the incomplete factors
-_PIVOT = 0.1  # of its column's largest entry, which lets the diagonal be the pivot
-_SHIFTS = 0, 1e-9, 1e-4, 2  # of a singular matrix's diagonal. The last makes it dominant
-_BALANCING_SWEEPS = 12
-_REGULAR = 1e-2  # the most error that rounding may cause in a solve with a regular matrix
+_ENTRY_BYTES = 12  # a value and an index
+_MAX_SEPARATOR = 5000  # cells. Complete factors are then too large, whatever their order
+_MAX_ILU_SEPARATOR = 3000  # from where incomplete ones are too slow
+_PIVOTING = 2  # what exchanges of rows do to fill
+_ILU_PRICE = 4  # complete entries that SuperLU makes in the time of one incomplete
+_LONG = 1e9  # multiplications, which take about a second
+
+_TOO_LARGE = (
+    "{0} was not tried, as its factors would take too long or over {1:.0f} GB;"
+    " preconditioner='{0}' makes them anyway."
+)
 
 
 class Factors(Preconditioner):
-    divides = False
-    is_exact = True
+    needs_diagonal = is_symmetric = False
+    is_exact = on_host = True
 
-    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
-        super().__init__(stored)
-        self._inverse = _Inverse()
+    def __init__(self, stored: StoredMatrix, demands: Demands) -> None:
+        super().__init__(stored, demands)
+        self._holder = _Holder()
+        self._solve = self._operator = _Gathered.of(stored, self._holder.solve)
+        self._steps = 1
 
-    @staticmethod
-    def factorise(M: Any) -> Any:
-        from scipy.sparse.linalg import splu
-
-        return splu(M, diag_pivot_thresh=_PIVOT)
+    @classmethod
+    def obstacle(cls, snapshot: Snapshot) -> str:
+        fits = _complete_entries(snapshot) * _ENTRY_BYTES <= MAX_BYTES
+        return "" if fits else _TOO_LARGE.format("lu", MAX_BYTES / 1e9)
 
     def refresh(self, snapshot: Snapshot) -> bool:
-        M = gathered(snapshot)
-        is_regular = M is not None and self._inverse.take(M, self.factorise, is_exact=self.is_exact)
-        self.is_regular = snapshot.topology.halo.ranks.any(is_regular) if self.is_exact else None
-        return False
+        self._holder.inverse = None  # before the next takes its memory
+        self._holder.scale = snapshot.scale
+        is_complete, found = self._is_complete(snapshot), (1, Regularity.UNKNOWN.value)
+        if (M := gathered(snapshot)) is not None:
+            inverse = Inverse(M)
+            if is_complete:
+                ordering = _ordering(snapshot, M)
+                if ordering.multiplications > _LONG:
+                    size = ordering.entries * _ENTRY_BYTES / 1e9
+                    logger.info("factorising %d unknowns, into about %.2f GB", M.shape[0], size)
+                inverse.factorise(ordering, partial(self._may_pivot, M))
+            else:
+                logger.info("factorising %d unknowns incompletely", M.shape[0])
+                inverse.factorise_incompletely()
+            self._holder.inverse, found = inverse, (inverse.steps, inverse.regularity.value)
+        steps, regularity = snapshot.topology.halo.ranks.gather(found)[0]
+        self.regularity = Regularity(regularity)
+        return self._refine(steps)
 
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        _record(k, z, r, self.stored, self._inverse.solve)
+    def _is_complete(self, snapshot: Snapshot) -> bool:
+        return True
+
+    def _may_pivot(self, M: Any) -> bool:
+        is_bounded = self.demands.bounded
+        if is_bounded and _PIVOTING * column_ordering(M).entries * _ENTRY_BYTES > MAX_BYTES:
+            return False
+        logger.info("factorising again with pivoting, as refinement could not confirm the factors")
+        return True
+
+    def _refine(self, steps: int) -> bool:
+        """Take that many steps of refinement in each solve. Returns whether that is a change."""
+        if has_changed := steps != self._steps:
+            A = Product(self.engine, self.stored.matrix)
+            like = self.engine.vector_for(A.matrix)
+            self._operator = Richardson(A, self._solve, steps, like) if steps > 1 else self._solve
+            self._steps = steps
+        return has_changed
+
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        self._operator.apply(k, y, x)
 
     def transposed(self, stored: StoredMatrix) -> Preconditioner:
-        return _Transposed(stored, self._inverse)
+        return _Transposed(stored, self)
 
 
 class IncompleteFactors(Factors):
-    is_exact = False
+    """They are complete wherever that is cheaper."""
 
-    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
-        super().__init__(stored)
-        self.varies = True  # it is not symmetric, so CG must be flexible
+    is_exact, varies = False, True
 
-    @staticmethod
-    def factorise(M: Any) -> Any:
-        from scipy.sparse.linalg import spilu
+    @classmethod
+    def obstacle(cls, snapshot: Snapshot) -> str:
+        is_small = count_entries(snapshot.topology) * ILU_FILL * _ENTRY_BYTES <= MAX_BYTES
+        if not is_small or _separator(snapshot) > _MAX_ILU_SEPARATOR:
+            return _TOO_LARGE.format("ilu", MAX_BYTES / 1e9)
+        return "ilu was not tried, as it would cost more than lu." * _is_dearer(snapshot)
 
-        return spilu(M, drop_tol=_DROPPED, fill_factor=ILU_FILL, diag_pivot_thresh=_PIVOT)
+    def _is_complete(self, snapshot: Snapshot) -> bool:
+        return _is_dearer(snapshot)
 
 
-class _Transposed(Preconditioner):
-    def __init__(self, stored: StoredMatrix, inverse: _Inverse) -> None:
-        super().__init__(stored)
-        self._inverse = inverse
+class _Transposed(Factors):
+    """It solves with the original's factors."""
+
+    def __init__(self, stored: StoredMatrix, original: Factors) -> None:
+        super().__init__(stored, original.demands)
+        self._original, self.varies = original, original.varies
+        self._solve = self._operator = _Gathered.of(
+            stored, partial(original._holder.solve_transposed, self._holder)
+        )
 
     def refresh(self, snapshot: Snapshot) -> bool:
-        return False
-
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        _record(k, z, r, self.stored, self._inverse.solve_transposed)
+        self.regularity, self._holder.scale = self._original.regularity, snapshot.scale
+        return self._refine(self._original._steps)
 
 
-def _record(
-    k: Recorder, z: Vector, r: Vector, stored: StoredMatrix, solve: Callable[[Floats], Floats]
-) -> None:
-    """Across ranks, one sum gathers `r`, and another spreads rank 0's answer."""
-    halo = stored.topology.halo
-    if not halo.is_split:
-        k.emit(Call(z, r, solve))
-        return
-    own, whole = halo.numbers(np.arange(halo.n_cells)), stored.engine.vector(halo.total)
-    k.emit(Call(whole, r, lambda part: np.bincount(own, part, halo.total).astype(np.float64)))
-    k.emit(Share(whole))
-    k.emit(Call(whole, whole, np.zeros_like if halo.ranks.rank else solve))
-    k.emit(Share(whole))
-    k.emit(Call(z, whole, lambda answer: answer[own]))
+class _Holder:
+    """Recorded programs call it, so they outlast each set of factors."""
+
+    inverse: Inverse | None = None
+    scale = 1.0  # of the stored matrix
+
+    def solve(self, r: Floats, *, transpose: bool = False) -> Floats:
+        assert self.inverse
+        return self.inverse.solve(r, transpose=transpose)
+
+    def solve_transposed(self, caller: _Holder, r: Floats) -> Floats:
+        return self.scale / caller.scale * self.solve(r, transpose=True)
 
 
-class _Inverse:
-    """The factors of `diag(rows) M diag(columns)`, whose rows and columns are of one size."""
+class _Gathered(Operator):
+    """A function of rank 0's. One sum gathers `x`, and another spreads the answer."""
 
-    def take(self, M: Any, factorise: Callable[[Any], Any], *, is_exact: bool) -> bool:
-        """Returns whether exact factors show the matrix to be far from singular.
+    on_host = True
 
-        A pivot of mere rounding would send `x` far along a null vector, so it gets a shift too.
-        """
-        from scipy.sparse import diags_array, eye_array
+    def __init__(self, stored: StoredMatrix, function: Callable[[Floats], Floats]) -> None:
+        super().__init__(stored.engine)
+        self._halo, self._function = stored.topology.halo, function
+        self._whole = self.engine.vector(self._halo.total)
 
-        self._rows, self._columns = _balance(abs(M))
-        M = diags_array(self._rows) @ M @ diags_array(self._columns)
-        for shift in _SHIFTS:
-            self._factors: Any = None  # before the next ones take their memory
-            try:
-                self._factors = factorise((M + shift * eye_array(M.shape[0])).tocsc())
-            except RuntimeError as error:
-                if "singular" not in str(error):
-                    raise MemoryError(f"SuperLU could not make the factors: {error}") from None
-            else:
-                if shift or not is_exact or self._error(M) <= _REGULAR:
-                    break
-        return is_exact and not shift
+    @classmethod
+    def of(cls, stored: StoredMatrix, function: Callable[[Floats], Floats]) -> Operator:
+        is_split = stored.topology.halo.is_split
+        return cls(stored, function) if is_split else HostFunction(stored.engine, function)
 
-    def _error(self, M: Any) -> float:
-        """The most that refinement moves an unknown, relative to its size in random solves."""
-        probes = np.random.default_rng(0).standard_normal((M.shape[0], 3))
-        with np.errstate(all="ignore"):
-            answers = self._factors.solve(probes)
-            moves = self._factors.solve(probes - M @ answers)
-            return float(np.max(abs(moves).sum(axis=1) / abs(answers).sum(axis=1), initial=0))
-
-    def solve(self, r: Floats) -> Floats:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray(self._columns * self._factors.solve(self._rows * r))
-
-    def solve_transposed(self, r: Floats) -> Floats:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.asarray(self._rows * self._factors.solve(self._columns * r, "T"))
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        halo, whole = self._halo, self._whole
+        own = halo.numbers(np.arange(halo.n_cells))
+        k.emit(Call(whole, x, lambda part: np.bincount(own, part, halo.total).astype(np.float64)))
+        k.emit(Share(whole))
+        k.emit(Call(whole, whole, np.zeros_like if halo.ranks.rank else self._function))
+        k.emit(Share(whole))
+        k.emit(Call(y, whole, lambda answer: answer[own]))
 
 
-def _balance(sizes: Any) -> tuple[Floats, Floats]:
-    """Powers of two that bring all sums of magnitudes near 1 (Sinkhorn and Knopp, 1967).
+def _ordering(snapshot: Snapshot, M: Any) -> Ordering:
+    """Rank 0's. It depends on the pattern alone, so it serves every later matrix."""
+    return snapshot.topology.derived("ordering", partial(symmetric_ordering, M))
 
-    By sums, a dense row gets small entries, so it is a late pivot and fills nothing.
-    """
 
-    def inverse(sums: Floats) -> Floats:
-        return np.asarray(np.ldexp(1.0, -np.clip(np.frexp(sums)[1], -900, 900)))
+def _of_pattern(snapshot: Snapshot, name: str, measure: Callable[[Any], int]) -> float:
+    """Measured on rank 0, once for a topology. It is infinite if there is too much to gather."""
 
-    rows = inverse(sizes @ (columns := np.ones(sizes.shape[0])))
-    for _ in range(_BALANCING_SWEEPS):
-        rows = inverse(sizes @ (columns := inverse(rows @ sizes)))
-    return rows, columns
+    def shared() -> float:
+        if count_entries(snapshot.topology) > MAX_GATHERED:
+            return math.inf
+        M = gathered(snapshot)
+        return float(snapshot.topology.halo.ranks.gather(0 if M is None else measure(M))[0])
+
+    return snapshot.topology.derived(name, shared)
+
+
+def _separator(snapshot: Snapshot) -> float:
+    return _of_pattern(snapshot, "separator", separator)
+
+
+def _complete_entries(snapshot: Snapshot) -> float:
+    if _separator(snapshot) > _MAX_SEPARATOR:  # which saves the time of an ordering
+        return math.inf
+    return _of_pattern(snapshot, "fill", lambda M: _ordering(snapshot, M).entries)
+
+
+def _is_dearer(snapshot: Snapshot) -> bool:
+    """Whether incomplete factors would cost more than complete ones that `auto` may make."""
+    price = _ILU_PRICE * ILU_FILL * count_entries(snapshot.topology)
+    return _complete_entries(snapshot) <= min(price, MAX_BYTES / _ENTRY_BYTES)

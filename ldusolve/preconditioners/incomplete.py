@@ -12,16 +12,16 @@ from ..program.recorder import Recorder
 from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import kernel
 from ..storage.stored import StoredMatrix
-from .preconditioner import Preconditioner
+from .preconditioner import Demands, Preconditioner
 
 _LEAST_PIVOT = 1e-6  # relative to the diagonal, which replaces a smaller or an opposite pivot
 
 
 class DiagonalIncompleteLU(Preconditioner):
-    sequential = True
+    needs_cpu = True
 
-    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
-        super().__init__(stored)
+    def __init__(self, stored: StoredMatrix, demands: Demands) -> None:
+        super().__init__(stored, demands)
         pattern, sides, _, _ = stored.topology.rows
         rows = np.repeat(np.arange(pattern.n_rows, dtype=np.uint32), np.diff(pattern.offsets))
         above = (rows < pattern.columns) & (pattern.columns < pattern.n_rows)
@@ -36,12 +36,12 @@ class DiagonalIncompleteLU(Preconditioner):
             self._pivots, self._lower, self._upper,
         )  # fmt: skip
         mended, opposite = map(int, snapshot.topology.halo.ranks.total(np.array(counts, float)))
-        self.is_sound = not opposite  # a floating region may well end in a pivot of zero
+        self.has_bad_pivots = opposite > 0  # a floating region may well end in a pivot of zero
         self.remark = f"Bad pivots replaced by the diagonal: {mended}." if mended else ""
         return False
 
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        k.emit(Substitute(z, r, self._pivots, self._rows, self._columns, self._lower, self._upper))
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        k.emit(Substitute(y, x, self._pivots, self._rows, self._columns, self._lower, self._upper))
 
 
 @kernel

@@ -1,53 +1,73 @@
-"""What a preconditioner offers."""
+"""What a preconditioner needs and offers."""
 
-from abc import ABC, abstractmethod
-from typing import ClassVar
+from __future__ import annotations
 
-from ..matrix.snapshot import Snapshot
-from ..program.operations import Precision, Vector
-from ..program.recorder import Recorder
+import math
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple
+
+from ..matrix.matrix_free import UserOperator
+from ..matrix.snapshot import Regularity, Snapshot
+from ..program.operations import Precision
+from ..program.operator import Operator
 from ..storage.stored import StoredMatrix
 
 
-class Preconditioner(ABC):
-    """Approximates the inverse of a stored matrix. `refresh` comes before the first `apply`."""
+class Demands(NamedTuple):
+    """What its user asks of a preconditioner."""
 
-    sequential: ClassVar[bool] = False  # it works row after row, which a GPU cannot
-    divides: ClassVar[bool] = True  # by the diagonal
+    linear: bool = False  # it must be one fixed linear map, as SciPy's methods assume
+    bounded: bool = False  # nobody named it, so it must stay within `auto`'s memory
+    operator: UserOperator | None = None  # the user's own
 
-    def __init__(self, stored: StoredMatrix, *, linear: bool = False) -> None:
-        """With `linear`, it must be one fixed linear operator, as SciPy's methods assume."""
-        self.engine, self.stored = stored.engine, stored
-        self.system = stored.matrix  # which the method multiplies with
+
+class Preconditioner(Operator):
+    """Approximates the inverse of a stored matrix. `refresh` comes before the first `apply`.
+
+    One that is `on_host` is given the matrix in float64.
+    """
+
+    needs_diagonal: ClassVar[bool] = True  # it divides by that
+    needs_cpu: ClassVar[bool] = False  # it works row after row
+    is_symmetric: ClassVar[bool | None] = True  # for a symmetric matrix; None if that is unknown
+    is_multilevel: ClassVar[bool] = False  # it converges by itself, whatever the mesh's size
+    is_exact: ClassVar[bool] = False  # nothing stronger can follow it
+
+    def __init__(self, stored: StoredMatrix, demands: Demands) -> None:
+        super().__init__(stored.engine)
+        self.stored, self.demands = stored, demands
         self.dtype: Precision = self.engine.dtype  # what it computes in
-        self.varies = False  # whether it is nonlinear, so that CG must be flexible
         self.remark = ""  # what a user should hear about the last refresh
-        self.is_sound = True  # false where it has met a sign that it does not suit the matrix
-        self.is_regular: bool | None = None  # whether the matrix is far from singular, if it knows
+        self.has_bad_pivots = False
+        self.regularity = Regularity.UNKNOWN  # of the matrix, as far as its set-up has shown
+
+    @classmethod
+    def obstacle(cls, snapshot: Snapshot) -> str:
+        """Why `auto` should not make it for this matrix, if there is a reason. It is collective."""
+        return ""
 
     @abstractmethod
     def refresh(self, snapshot: Snapshot) -> bool:
         """Follow the matrix, just loaded from `snapshot`. Returns whether `apply` changed."""
 
-    @abstractmethod
-    def apply(self, k: Recorder, z: Vector, r: Vector) -> None:
-        """Record `z = M⁻¹r`."""
+    def transposed(self, stored: StoredMatrix) -> Preconditioner:
+        """One for `Aᵀ`, which `stored` holds, with what this one's set-up can lend it.
 
-    def apply_steadily(self, k: Recorder, z: Vector, r: Vector) -> None:
-        """The same for a method that is not flexible, and so suffers where `M` varies."""
-        self.apply(k, z, r)
+        It is refreshed after this one. If this one is linear, it is its exact transpose.
+        """
+        return type(self)(stored, self.demands)
 
-    def transposed(self, stored: StoredMatrix) -> "Preconditioner":
-        """The transpose of a linear one. `stored` is for `Aᵀ`, and is refreshed after this."""
-        return type(self)(stored, linear=True)
-
-    def observe(self, iterations: int, reduction: float) -> None:  # noqa: B027
+    def observe(self, iterations: int, reduction: float) -> None:
         """Hear how a solve went: its iterations divided the residual by `reduction`."""
 
     @property
     def is_stale(self) -> bool:
         """Whether `refresh` would set up anew, even for the same matrix."""
         return False
+
+    def renewal_horizon(self, reduction: float) -> float:
+        """The iterations past which a new set-up would pay, if this one is an earlier matrix's."""
+        return math.inf
 
     def describe(self) -> list[str]:
         """Lines for `print(solver)`."""

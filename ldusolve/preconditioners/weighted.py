@@ -8,16 +8,17 @@ from ..matrix.ldu import LduMatrix, epsilon_of, on_topology
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..matrix.topology import Coefficients
 from ..program.operations import Vector
+from ..program.operator import Operator
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats
 from ..storage.stored import StoredMatrix
 from .amg import Multigrid
+from .preconditioner import Demands
 
 
 class WeightedMultigrid(Multigrid):
-    def __init__(self, stored: StoredMatrix, snapshot: Snapshot) -> None:
-        super().__init__(StoredMatrix(stored.engine, snapshot.matrix))
-        self.system = stored.matrix
+    def __init__(self, stored: StoredMatrix, demands: Demands, A: LduMatrix) -> None:
+        super().__init__(StoredMatrix(stored.engine, A), demands)
         self._scanner = RowScanner(stored.topology, self.engine.team)
         self._weights, self._weighted = (self.engine.vector_for(stored.matrix) for _ in range(2))
 
@@ -32,9 +33,21 @@ class WeightedMultigrid(Multigrid):
         )
         return super().refresh(weighted)
 
-    def _record(self, k: Recorder, z: Vector, r: Vector, *, steady: bool) -> None:
-        k.assign(self._weighted, r, weight=self._weights)
-        super()._record(k, z, self._weighted, steady=steady)
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        _Weighted(self.cycle, self._weights, self._weighted).apply(k, y, x)
+
+    def steady(self) -> Operator:
+        return _Weighted(self.cycle.steady(), self._weights, self._weighted)
+
+
+class _Weighted(Operator):
+    def __init__(self, cycle: Operator, weights: Vector, weighted: Vector) -> None:
+        super().__init__(cycle.engine)
+        self._cycle, self._weights, self._weighted = cycle, weights, weighted
+
+    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
+        k.assign(self._weighted, x, weight=self._weights)
+        self._cycle.apply(k, y, self._weighted)
 
 
 def weigh_rows(A: LduMatrix, coefficients: Coefficients, own_weights: Floats) -> LduMatrix:

@@ -87,14 +87,20 @@ class Engine(ABC):
         return None
 
     def vector(self, size: int, dtype: Precision | None = None) -> Vector:
-        dtype = dtype or self.dtype
-        return Vector(size, dtype, self.allocate(first_ghost(size, self.height), dtype))
+        return self._vector(size, dtype or self.dtype, 0, is_split=False)
 
     def vector_for(self, matrix: Matrix, dtype: Precision | None = None) -> Vector:
         """A vector that the matrix can multiply."""
-        dtype, halo = dtype or self.dtype, matrix.layout.halo
-        data = self.allocate(first_ghost(matrix.size, self.height) + halo.n_ghosts, dtype)
-        return Vector(matrix.size, dtype, data, halo.is_split)
+        halo = matrix.layout.halo
+        return self._vector(matrix.size, dtype or self.dtype, halo.n_ghosts, halo.is_split)
+
+    def vector_like(self, other: Vector) -> Vector:
+        """One with the same room for ghosts, in this engine's type."""
+        return self._vector(other.size, self.dtype, other.n_ghosts, other.is_split)
+
+    def _vector(self, size: int, dtype: Precision, n_ghosts: int, is_split: bool) -> Vector:
+        data = self.allocate(first_ghost(size, self.height) + n_ghosts, dtype)
+        return Vector(size, dtype, data, is_split, n_ghosts)
 
     def matrix(self, layout: Layout, dtype: Precision, pattern: Any = None) -> Matrix:
         """A matrix of zeros. `pattern` is the layout's, if the engine already holds it."""

@@ -56,6 +56,7 @@ class Vector:
     dtype: Precision
     data: Any  # the engine's own
     is_split: bool = False  # among ranks, so that its sums run over all of them
+    n_ghosts: int = 0
 
     def require_span(self, start: int, count: int) -> None:
         """Nothing may be written to the padding, which sums run over."""
@@ -272,9 +273,11 @@ class Weigh:
 class TrueResidual:
     """`out = keep (b − Ax)` in float64, with all that the stopping rule needs.
 
-    Let `m = mean A1` and `t = |A||x| + |b|`, and let `d` be the larger of a row's diagonal and the
-    sum of its other magnitudes. `norms` gets `Σ keep (|Ax − m| + |b − m|)`, `Σ keep t²`, `out·out`
-    and `Σ|out|`. `scaled` gets the squared norms of `(b − Ax)/d`, `t/d`, `b/d` and `out/t`.
+    Let `m = mean A1` and `t = |A||x| + |b|`. A row's scale is `s = d + weight t`, where `d` is the
+    larger of its diagonal and the sum of its other magnitudes. `norms` gets
+    `Σ keep (|Ax − m| + |b − m|)`, `Σ keep t²`, `out·out` and `Σ|out|`. `scaled` gets the squared
+    norms of `out/s`, `t/s`, `b/s` and `keep b`. Each row's sum is compensated (Kahan, 1965),
+    so its rounding does not grow with its length.
     """
 
     out: Vector
@@ -282,7 +285,8 @@ class TrueResidual:
     x: Vector
     b: Vector
     keep: Vector | None
-    mean: int  # a register
+    mean: int  # a register, like the next
+    weight: int
     norms: Sums
     scaled: Sums
 

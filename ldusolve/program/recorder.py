@@ -124,12 +124,14 @@ class Recorder:
         last.passes_on = True
 
     def true_residual(
-        self, out: Vector, A: Matrix, x: Vector, b: Vector, keep: Vector | None, mean: Scalar
-    ) -> list[Scalar]:
+        self, out: Vector, A: Matrix, x: Vector, b: Vector, keep: Vector | None, mean: Scalar,
+        weight: Scalar,
+    ) -> list[Scalar]:  # fmt: skip
         """The eight sums of `TrueResidual`, in the order in which it lists them."""
         self._flush()
         norms, scaled = self._new_sums(), self._new_sums()
-        self._operations.append(TrueResidual(out, A, x, b, keep, mean.register, norms, scaled))
+        registers = mean.register, weight.register
+        self._operations.append(TrueResidual(out, A, x, b, keep, *registers, norms, scaled))
         return [Scalar(self, sums.register + i) for sums in (norms, scaled) for i in range(4)]
 
     def emit(self, operation: Operation) -> None:

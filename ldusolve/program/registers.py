@@ -69,7 +69,7 @@ def registers_of(op: Operation) -> list[int]:
         case Combine() | Prolong():
             return [term.register for term in op.terms]
         case TrueResidual():
-            return [op.mean]
+            return [op.mean, op.weight]
         case Calculate(totals, instructions):
             operands = [number for _, *numbers in instructions for number in numbers]
             return [*(sums.register for sums in totals), *operands]
@@ -81,7 +81,7 @@ def _renumber(op: Operation, register: Callable[[int], int]) -> None:
         case Combine() | Prolong():
             op.terms = tuple(term._replace(register=register(term.register)) for term in op.terms)
         case TrueResidual():
-            op.mean = register(op.mean)
+            op.mean, op.weight = register(op.mean), register(op.weight)
         case Calculate(totals, instructions):
             for sums in totals:
                 sums.register = register(sums.register)

@@ -1,60 +1,59 @@
 """The workspace that a `Solver` holds, unless its rank is merged with others."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..backends import Backend, resolve
 from ..matrix.changes import Changes
+from ..matrix.halo import Halo
 from ..matrix.ldu import LduMatrix
 from ..runtime.inputs import Floats, frozen
-from ..runtime.team import Team
-from .auto.workspace import Options, Workspace
-from .columns.batch import Batch, Task
-from .loop.driver import drive, require_whole
-from .loop.stopping import Criteria
+from .auto.options import Options
+from .loop.criteria import Criteria
+from .loop.driver import Task
 from .solution import Solution
+from .system.assembled import AssembledEquation
 from .transpose import Transpose
+from .workspace import Operands, Workspace
 
 
 class Local(Workspace):
-    """What serves transposes and many columns is made when they are first asked for."""
+    """It also solves with `Aᵀ`, for which it sets up when that is first asked for."""
 
     _transpose: Transpose | None = None
 
-    def __init__(self, A: LduMatrix, options: Options, backend: Backend) -> None:
-        super().__init__(A, options, backend, _solve_aside)
+    def __init__(self, operands: Operands, options: Options, backend: str | Backend) -> None:
+        A = operands.A
+        halo = A.topology.halo if isinstance(A, LduMatrix) else Halo(A.n_cells)
+        super().__init__(operands, options, resolve(backend, halo), _solve_aside)
+
+    def refresh(self, operands: Operands, changes: Changes | None = None) -> None:
+        super().refresh(operands, changes)
+        if self._transpose and not self._is_own_transpose and not self.strategy.approximates:
+            self._transpose.follow(self, operands)
 
     @property
-    def team(self) -> Team:
-        return self.engine.team
+    def _is_own_transpose(self) -> bool:
+        """An operator's symmetry is only likely."""
+        return self.equation.is_symmetric and isinstance(self.equation, AssembledEquation)
 
-    @cached_property
-    def _batch(self) -> Batch:
-        return Batch()
-
-    def refresh(self, A: LduMatrix, changes: Changes | None = None) -> None:
-        super().refresh(A, changes)
-        if self._transpose:
-            self._transpose.follow(self, A)
-
-    def drive(self, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats) -> Solution:
-        if criteria.transpose:
-            return next(self.drive_many([Task(criteria, b, x0, out)], transpose=True))
-        return drive(self, criteria, b, x0, out)
+    def drive(self, task: Task) -> Solution:
+        if task.criteria.transpose:
+            return next(self.drive_many([task], transpose=True))
+        return self.driver.solve(task)
 
     def drive_many(self, tasks: Iterable[Task], *, transpose: bool) -> Iterator[Solution]:
-        require_whole(self.is_whole)
-        if not transpose or self.is_symmetric:
-            return self._batch.solve(self, tasks)
+        if not transpose or self._is_own_transpose:
+            return self.solve(tasks)
+        self.driver.prepare()
         self._transpose = self._transpose or Transpose()
         return self._transpose.solve(self, tasks)
 
 
 def _solve_aside(M: Any, b: Floats) -> Floats:
     A = LduMatrix.from_scipy(M)
-    workspace = Local(A, Options("auto", "auto", 30), resolve("auto", A.topology.halo))
+    workspace = Local(Operands(A), Options(), "auto")
     criteria = Criteria(1e-14, 0.0, "l2", 0, 1000, None)
-    return workspace.drive(criteria, frozen(b), None, np.empty(len(b))).x
+    return workspace.drive(Task(criteria, frozen(b), None, np.empty(len(b)))).x

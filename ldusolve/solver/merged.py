@@ -17,29 +17,24 @@ import numpy as np
 
 from ..backends import Backend, distribute, for_group, gpu_of
 from ..matrix.distributed import DistributedMatrix, Unjoined, ranks_of, unjoined
-from ..matrix.ldu import MatrixLike
 from ..matrix.snapshot import RowScanner
 from ..runtime import inputs
-from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..runtime.ranks import ALONE, T
 from ..runtime.team import Team
-from .auto.choice import needs_diagonal
-from .auto.workspace import Options
-from .columns.batch import Task
+from .auto.options import Options
 from .local import Local
-from .loop.driver import require_whole
-from .loop.stopping import Criteria
+from .loop.criteria import Criteria
+from .loop.driver import INTERRUPTED, Task
 from .solution import Solution
+from .workspace import Operands
 
 if TYPE_CHECKING:
     from ..runtime.group import Group
     from ..runtime.world import World
 
 
-def merge(
-    A: MatrixLike | DistributedMatrix, options: Options, backend: str | Backend
-) -> Merged | None:
+def merge(A: object, options: Options, backend: str | Backend) -> Merged | None:
     """None, unless some ranks share a GPU and can share memory."""
     if (
         not isinstance(A, DistributedMatrix)
@@ -91,7 +86,7 @@ class Merged:
     ) -> None:
         from ..matrix.merging import MergedMatrix
 
-        self.options, self.n_cells, self.is_whole = options, part.local.n_cells, True
+        self.options, self.n_cells, self.is_ready = options, part.local.n_cells, True
         self._group, self._world, self._heard = group, group.world, list[BaseException]()
         self._world.require_same(backend=backend if isinstance(backend, str) else backend.name)
         self._matrix = matrix = MergedMatrix(part, group)
@@ -102,7 +97,7 @@ class Merged:
             local = for_group(backend, self._world.seat, len(group.members))
             logger.info("%d ranks share %s, and solve as one", len(group.members), local)
             spanning = local if group.leaders is ALONE else distribute(local, group.leaders)
-            self.workspace = Local(matrix.whole(part.epsilon), options, spanning)
+            self.workspace = Local(Operands(matrix.whole(part.epsilon)), options, spanning)
             return self.workspace.describe()
 
         self._description = self._lead(set_up, lambda: self._scan(part))
@@ -111,30 +106,31 @@ class Merged:
     def describe(self) -> str:
         return self._description
 
-    def update(self, A: MatrixLike | DistributedMatrix) -> bool:
-        assert isinstance(A, DistributedMatrix)
+    def update(self, A: DistributedMatrix) -> bool:
+        """Take the matrix if it has this pattern. Returns whether it has."""
         part = unjoined(A)
-        is_whole = self.is_whole and (not self._group.leads or self.workspace.is_whole)
-        if not self._world.all(is_whole and self._matrix.fits(part)):
+        is_ready = self.is_ready and (not self._group.leads or self.workspace.strategy.is_ready)
+        if not self._world.all(is_ready and self._matrix.fits(part)):
             return False
-        self.is_whole = False  # until the leaders have heard what changed
+        self.is_ready = False  # until the leaders have heard what changed
         changes = self._matrix.share(part)
 
         def refresh() -> str:
-            self.workspace.refresh(self._matrix.whole(part.epsilon), changes)
+            self.workspace.refresh(Operands(self._matrix.whole(part.epsilon)), changes)
             return self.workspace.describe()
 
         try:
             self._description = self._lead(refresh, lambda: self._scan(part))
         except ValueError:  # a refusal, after which the old matrix stays
-            self.is_whole = True
+            self.is_ready = True
             raise
-        self.is_whole = True
+        self.is_ready = True
         return True
 
-    def drive(self, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats) -> Solution:
-        require_whole(self.is_whole)
-        cells = self._matrix.cells
+    def drive(self, task: Task) -> Solution:
+        if not self.is_ready:
+            raise ValueError(INTERRUPTED)
+        (criteria, b, x0, out), cells = task, self._matrix.cells
         self._b[cells] = b
         if x0 is not None:
             self._x[cells] = x0
@@ -143,7 +139,7 @@ class Merged:
         def solve() -> Solution:
             guess = None if x0 is None else inputs.frozen(self._x)
             arguments = replace(criteria, callback=relay), inputs.frozen(self._b), guess, self._x
-            return replace(self.workspace.drive(*arguments), x=np.empty(0))
+            return replace(self.workspace.drive(Task(*arguments)), x=np.empty(0))
 
         def check() -> None:
             inputs.require_finite("b", b)
@@ -154,7 +150,7 @@ class Merged:
         return replace(solution, x=out)
 
     def drive_many(self, tasks: Iterable[Task], *, transpose: bool) -> Iterator[Solution]:
-        return (self.drive(*task) for task in tasks)
+        return (self.drive(task) for task in tasks)
 
     def _relay(self, criteria: Criteria) -> Callable[[int, float], None]:
         """The leaders' callback, which wakes all ranks for theirs."""
@@ -206,5 +202,5 @@ class Merged:
         raise failure
 
     def _scan(self, part: Unjoined) -> None:
-        divides = needs_diagonal(self.options.preconditioner)
+        divides = self.options.needs_diagonal
         RowScanner(part.topology, Team(), needs_diagonal=divides).scan(part.joined())

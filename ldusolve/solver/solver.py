@@ -5,24 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..backends import Backend, resolve
+from ..backends import Backend
 from ..matrix.distributed import DistributedMatrix, part_of, ranks_of
-from ..matrix.ldu import MatrixLike, as_matrix
+from ..matrix.ldu import MatrixLike
+from ..matrix.matrix_free import LinearOperator, UserOperator, is_operator
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
-from .auto.workspace import Options
+from .auto.options import Options
 from .columns.many import block, solve_columns
 from .local import Local
-from .loop.stopping import Criteria
+from .loop.criteria import Criteria
+from .loop.driver import Task
 from .merged import Merged, merge
 from .solution import ConvergenceError, Solution
 from .turn import Turn
+from .workspace import Operands
+
+Assembled: TypeAlias = MatrixLike | DistributedMatrix
 
 
 class Solver:
@@ -33,20 +38,23 @@ class Solver:
 
     A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
     true residuals: `b − Ax`, recomputed in float64, without any penalty rows. Under "l2" it also
-    goes on until no large rows or faces can hide the others. If rounding keeps it from that, it
+    goes on until the equilibrated residual is small too. If rounding keeps it from that, it
     succeeds as `roundoff`. `Status` lists the other endings.
 
     Args:
-        A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
+        A: An `LduMatrix`, a square SciPy sparse matrix or `LinearOperator`, or an
+            `mpi.DistributedMatrix`.
         method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
             goes on with GMRES if its choice fails.
         preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
-            "auto" chooses, and climbs as far as "lu" if its choice fails.
+            "auto" chooses, and climbs as far as "lu" if its choice fails. Or your own
+            `LinearOperator`, which approximates the inverse of `A`.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
         restart: GMRES's iterations between restarts, at most 500.
         recycle: How many of the last solves' corrections improve the next guess, at most 32. Four
             suit most time steps. Residuals and tolerances stay those of the caller's `x0`.
+        approximation: A matrix to build the preconditioner from, in the place of `A`.
 
     Raises:
         ValueError: An option is unknown, or `A` has a value that is not finite, an empty row,
@@ -60,30 +68,44 @@ class Solver:
     converged
     """
 
-    _thrifty = False  # whether it recycles only while that pays
+    _recycles_adaptively = False  # only while that pays
 
     def __init__(
         self,
-        A: MatrixLike | DistributedMatrix,
+        A: Assembled | LinearOperator,
         *,
         method: MethodName = "auto",
-        preconditioner: PreconditionerName = "auto",
+        preconditioner: PreconditionerName | LinearOperator = "auto",
         backend: BackendName | Backend = "auto",
         restart: int = 30,
         recycle: int = 0,
+        approximation: Assembled | None = None,
     ) -> None:
         self._ranks, self._backend, self._turn = ranks_of(A), backend, Turn()
         self._workspace: Local | Merged | None = None
         with self._ranks.together():
-            options = Options(method, preconditioner, restart, recycle, self._thrifty)
-            self._ranks.require_same(**vars(options))
-            self._set_up(A, options)
+            adaptively = self._recycles_adaptively
+            options = Options.of(method, preconditioner, restart, recycle, adaptively=adaptively)
+            if options.operator and self._ranks.size > 1:
+                raise ValueError("a LinearOperator cannot precondition a matrix on several ranks")
+            self._ranks.require_same(
+                method=method, preconditioner=options.preconditioner, restart=restart,
+                recycle=recycle, approximation=approximation is not None,
+            )  # fmt: skip
+            merged = merge(A, options, backend) if approximation is None else None
+            self._take(merged or Local(self._operands(A, approximation), options, backend))
 
-    def _set_up(self, A: MatrixLike | DistributedMatrix, options: Options) -> None:
-        workspace: Local | Merged | None = merge(A, options, self._backend)
-        if workspace is None:
-            part = part_of(A)
-            workspace = Local(part, options, resolve(self._backend, part.topology.halo))
+    def _operands(self, A: Assembled | LinearOperator, approximation: Assembled | None) -> Operands:
+        if is_operator(approximation):
+            raise ValueError(
+                "approximation must be a matrix. Pass an approximate inverse as preconditioner="
+            )
+        if approximation is not None and ranks_of(approximation) is not self._ranks:
+            raise ValueError("approximation must lie on the same ranks as A")
+        given = UserOperator("A", A) if is_operator(A) else part_of(A)
+        return Operands(given, None if approximation is None else part_of(approximation))
+
+    def _take(self, workspace: Local | Merged) -> None:
         self._ranks.largest()  # no rank takes it unless all have one
         self._workspace = workspace
 
@@ -106,7 +128,7 @@ class Solver:
 
         A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
         true residuals: `b − Ax`, recomputed in float64, without any penalty rows. Under "l2" it
-        also goes on until no large rows or faces can hide the others. If rounding keeps it from
+        also goes on until the equilibrated residual is small too. If rounding keeps it from
         that, it succeeds as `roundoff`. `Status` lists the other endings.
 
         Args:
@@ -146,7 +168,7 @@ class Solver:
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
             if self._ranks.any(x0 is not None) and x0 is None:
                 x0 = np.zeros(n)
-            solution = workspace.drive(criteria, b, x0, _output(out, n))
+            solution = workspace.drive(Task(criteria, b, x0, _output(out, n)))
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution
@@ -216,11 +238,12 @@ class Solver:
         names = "rtol", "atol", "norm", "min_iter", "max_iter", "transpose"
         self._ranks.require_same(**{name: getattr(criteria, name) for name in names}, **more)
 
-    def update(self, A: MatrixLike | DistributedMatrix) -> None:
+    def update(self, A: Assembled | LinearOperator, approximation: Assembled | None = None) -> None:
         """Take the next matrix. An equal pattern keeps the set-up, and another gets a new one.
 
         Args:
-            A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
+            A: As for `Solver`.
+            approximation: The next one. By default, a solver that has one keeps it and its set-up.
 
         Raises:
             ValueError: `A` is refused, as it would be by `Solver`. The old matrix then stays.
@@ -237,9 +260,25 @@ class Solver:
             workspace = self._open_workspace()
             if ranks_of(A) is not self._ranks:
                 raise ValueError("A must lie on the same ranks as the solver's first matrix")
-            A = A if isinstance(A, DistributedMatrix) else as_matrix(A)
-            if not workspace.update(A):
-                self._set_up(A, workspace.options)
+            self._ranks.require_same(approximation=approximation is not None)
+            options = workspace.options
+            if isinstance(A, DistributedMatrix) and approximation is None:
+                if isinstance(workspace, Merged) and workspace.update(A):
+                    return
+                if isinstance(workspace, Merged) and (merged := merge(A, options, self._backend)):
+                    self._take(merged)
+                    return
+            operands = self._operands(A, approximation)
+            if isinstance(workspace, Local) and workspace.fits(operands):
+                workspace.refresh(operands)
+                return
+            if (
+                isinstance(workspace, Local)
+                and workspace.has_approximation
+                and approximation is None
+            ):
+                operands = operands._replace(approximation=workspace.set_up.matrix.read())
+            self._take(Local(operands, options, self._backend))
 
     def close(self) -> None:
         """Free the solver's memory, on the device too. Leaving a `with` block does the same.
@@ -274,14 +313,15 @@ class Solver:
 
 
 def solve(
-    A: MatrixLike | DistributedMatrix,
+    A: Assembled | LinearOperator,
     b: ArrayLike,
     x0: ArrayLike | None = None,
     *,
     method: MethodName = "auto",
-    preconditioner: PreconditionerName = "auto",
+    preconditioner: PreconditionerName | LinearOperator = "auto",
     backend: BackendName | Backend = "auto",
     restart: int = 30,
+    approximation: Assembled | None = None,
     rtol: float = 1e-8,
     atol: float = 0.0,
     norm: NormName = "l2",
@@ -296,20 +336,23 @@ def solve(
 
     A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
     true residuals: `b − Ax`, recomputed in float64, without any penalty rows. Under "l2" it also
-    goes on until no large rows or faces can hide the others. If rounding keeps it from that, it
+    goes on until the equilibrated residual is small too. If rounding keeps it from that, it
     succeeds as `roundoff`. `Status` lists the other endings.
 
     Args:
-        A: An `LduMatrix`, a square SciPy sparse matrix, or an `mpi.DistributedMatrix`.
+        A: An `LduMatrix`, a square SciPy sparse matrix or `LinearOperator`, or an
+            `mpi.DistributedMatrix`.
         b: The right-hand side, with a value for each cell.
         x0: The first guess. By default, zero.
         method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
             goes on with GMRES if its choice fails.
         preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
-            "auto" chooses, and climbs as far as "lu" if its choice fails.
+            "auto" chooses, and climbs as far as "lu" if its choice fails. Or your own
+            `LinearOperator`, which approximates the inverse of `A`.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
         restart: GMRES's iterations between restarts, at most 500.
+        approximation: A matrix to build the preconditioner from, in the place of `A`.
         rtol: The tolerance, relative to the residual of `x0`.
         atol: The absolute tolerance.
         norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
@@ -336,8 +379,9 @@ def solve(
     converged [1. 1. 1.]
     """
     with Solver(
-        A, method=method, preconditioner=preconditioner, backend=backend, restart=restart
-    ) as solver:
+        A, method=method, preconditioner=preconditioner, backend=backend, restart=restart,
+        approximation=approximation,
+    ) as solver:  # fmt: skip
         return solver.solve(
             b, x0, rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter,
             callback=callback, check=check, out=out, transpose=transpose,

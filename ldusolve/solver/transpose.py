@@ -1,4 +1,4 @@
-"""Solves with `Aᵀ`, in a workspace of its own that has the first one's layout and aggregates."""
+"""Solves with `Aᵀ`, in a workspace of its own that has the first one's layout and set-up."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,10 +11,10 @@ from ..matrix.ldu import LduMatrix, values_of
 from ..preconditioners.weighted import weigh_rows
 from ..runtime.errors import BackendError
 from ..runtime.inputs import Floats, frozen
-from .auto.workspace import Workspace
-from .columns.batch import Batch, Task
+from .loop.driver import Task
 from .solution import Solution
 from .system.regions import Regions
+from .workspace import Operands, Workspace
 
 
 class Transpose:
@@ -28,42 +28,46 @@ class Transpose:
         self._workspace: Workspace | None = None
         self._weights: Floats | None = None
 
-    def follow(self, original: Workspace, A: LduMatrix) -> None:
+    def follow(self, original: Workspace, operands: Operands) -> None:
         """Take the matrix that the original has just taken, if the last one was transposed too.
 
         That saves reading it back from the engine.
         """
         if self._is_in_use and self._loads != original.loads:
             self._is_in_use = False
-            if not original.is_symmetric:
-                with suppress(ValueError, BackendError, MemoryError):  # `solve` will meet it again
-                    self._take(original, A)
+            with suppress(ValueError, BackendError, MemoryError):  # `solve` will meet it again
+                self._take(original, operands)
 
     def solve(self, original: Workspace, tasks: Iterable[Task]) -> Iterator[Solution]:
-        equation = original.equation
         if self._loads != original.loads:
-            A = equation.stored.read(equation.epsilon)
-            if equation.penalty:  # the engine holds those capped
-                A.diag[equation.penalty.rows] = equation.penalty.diag
-            self._take(original, A)
+            self._take(original, original.operands())
         assert self._workspace
-        self._is_in_use = True
-        if self._weights is None or not equation.regions:
-            return self._batch.solve(self._workspace, tasks)
-        return self._solve_weighted(self._workspace, tasks, equation.regions, self._weights)
+        self._is_in_use, regions = True, original.equation.regions
+        if self._weights is None or not regions:
+            return self._workspace.solve(tasks)
+        return self._solve_weighted(self._workspace, tasks, regions, self._weights)
 
-    def _take(self, original: Workspace, A: LduMatrix) -> None:
-        self._weights = original.row_weights()
-        if self._weights is not None:
-            A = weigh_rows(A, A.topology.fold(*values_of(A)), self._weights)
+    def _take(self, original: Workspace, operands: Operands) -> None:
+        self._weights = weights = original.strategy.row_weights()
+        A, P = (
+            weigh_rows(each, each.topology.fold(*values_of(each)), weights)
+            if isinstance(each, LduMatrix) and weights is not None else each
+            for each in operands
+        )  # fmt: skip
+        assert A
+        transposed = Operands(A.T, P.T if isinstance(P, LduMatrix) else None)
+        # Weights and capped penalties make its matrix differ from the original's transpose.
+        lends = weights is None and not original.set_up.matrix.penalty
         try:
-            if self._workspace and self._workspace.is_whole:
-                self._workspace.refresh(A.T)
+            if self._workspace and self._workspace.strategy.is_ready:
+                if not lends:
+                    self._workspace.set_up.original = None
+                self._workspace.refresh(transposed)
             else:
-                options, self._batch = replace(original.options, recycle=0), Batch()
-                self._workspace = Workspace(
-                    A.T, options, original.backend, original.solve_aside, original.set_up
-                )
+                M = original.options.operator
+                options = replace(original.options, recycle=0, operator=M and M.T)
+                parts = original.backend, original.solve_aside, original.set_up if lends else None
+                self._workspace = Workspace(transposed, options, *parts)
         except ValueError as error:
             raise ValueError(f"in the transpose of A: {error}") from None
         self._loads = original.loads
@@ -78,7 +82,7 @@ class Transpose:
             means.append(0.0 if task.x0 is None else regions.means(task.x0))
             return task if task.x0 is None else task._replace(x0=frozen(task.x0 / weights))
 
-        for solution in self._batch.solve(workspace, map(for_y, tasks)):
+        for solution in workspace.solve(map(for_y, tasks)):
             x = np.multiply(solution.x, weights, out=solution.x)
             missing = np.subtract(means.popleft(), regions.means(x))
             x += weights * regions.spread(missing / regions.means(weights))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ldusolve.solver import solver as solver_module
+from ldusolve.solver.workspace import Workspace
 
 fipy = pytest.importorskip("fipy", reason="FiPy is not installed")
 
@@ -22,8 +22,8 @@ def transient(solver, velocity=0.0):
 
 @pytest.mark.parametrize("velocity", [0, 1e-4])
 def test_a_small_rise_at_300_kelvin_matches_lu_with_one_set_up(velocity, monkeypatch):
-    built, build = [], solver_module.Local
-    monkeypatch.setattr(solver_module, "Local", lambda *args: built.append(1) or build(*args))
+    built, build = [], Workspace.__init__
+    monkeypatch.setattr(Workspace, "__init__", lambda *all: built.append(build(*all)))
     expected = transient(fipy.solvers.scipy.LinearLUSolver(tolerance=1e-15), velocity)
     assert expected.max() > 0.02
     np.testing.assert_allclose(transient(LduSolver(), velocity), expected, atol=1e-9)

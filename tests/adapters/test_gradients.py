@@ -6,7 +6,7 @@ from support import run_python
 
 import ldusolve as ldu
 from ldusolve.gates import samples
-from ldusolve.solver.auto.workspace import Workspace
+from ldusolve.solver.workspace import Workspace
 
 A = samples.tangled(12)
 B, WEIGHTS = np.random.default_rng(0).standard_normal((2, 12))

@@ -5,7 +5,7 @@ import scipy.sparse.linalg as spla
 import ldusolve as ldu
 from ldusolve.adapters.openfoam.sweeps import Couplings, Faces, sweep
 from ldusolve.runtime.ranks import ALONE
-from ldusolve.solver.loop.stopping import Criteria
+from ldusolve.solver.loop.criteria import Criteria
 
 
 def swept(A, b, x, *, coupled=0, rtol=1e-4, atol=0.0, min_iter=0, max_iter=1000):

@@ -76,8 +76,16 @@ def test_a_penalty_row_does_not_swamp_the_tolerance():
     np.testing.assert_allclose((penalised @ x)[1:], B[1:], atol=1e-8)
 
 
-def test_refusals(gpu):
-    with pytest.raises(TypeError, match="matrix-free"):
-        ours.cg(spla.aslinearoperator(A), B)
-    with pytest.raises(ValueError, match="only on the backends serial and parallel"):
-        ours.cg(A, B, M=JACOBI, backend=gpu)
+@each_method
+def test_a_matrix_free_a_with_the_users_m(name, backend):
+    x, info = getattr(ours, name)(spla.aslinearoperator(A), B, M=JACOBI, backend=backend)
+    assert (info, relative_residual(A, B, x) <= 1e-5) == (0, True)
+
+
+def test_the_plain_residual_alone_decides():
+    scales, seen = np.where(np.arange(132) % 50 == 20, 1e9, 1), []
+    M, b = sp.diags_array(scales) @ A, scales * B
+    _, info = ours.gmres(
+        M, b, callback=seen.append, callback_type="pr_norm", preconditioner="jacobi"
+    )
+    assert (info, seen[-1] <= 1e-5 < min(seen[:-1], default=1)) == (0, True)

@@ -109,13 +109,13 @@ def multigrid_spans_the_ranks():
     assert first.iterations <= 20
     assert np.array_equal(ldu.solve(A, b, preconditioner="amg").x, first.x)
 
-    kept = solver._workspace.preconditioner._cycle
+    kept = solver._workspace.set_up.preconditioner.cycle
     for array in A.local.diag, A.local.upper, *(each.coefficients for each in A.interfaces):
         array *= 3
     for following in A, DistributedMatrix(A.local.to_scipy(), A.interfaces):
         solver.update(following)
         np.testing.assert_allclose(3 * solver.solve(b).x, first.x, rtol=1e-6)
-    assert solver._workspace.preconditioner._cycle is kept
+    assert solver._workspace.set_up.preconditioner.cycle is kept
 
     solver.update(other := DistributedMatrix(*chain()))
     np.testing.assert_allclose(other @ solver.solve(np.ones(200)).x, 1, atol=1e-6)

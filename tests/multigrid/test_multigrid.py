@@ -1,5 +1,6 @@
 import gc
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,12 +11,17 @@ import ldusolve as ldu
 from ldusolve import gallery
 from ldusolve.backends import open_engine
 from ldusolve.backends.gpu import builder
+from ldusolve.matrix.skew import Transport
 from ldusolve.matrix.snapshot import RowScanner
-from ldusolve.multigrid.coarsening import coarsen
+from ldusolve.multigrid.coarsening import PairwiseAggregation, coarsen
+from ldusolve.multigrid.cycle import Cycle, Shape
 from ldusolve.multigrid.graph import graph_of
+from ldusolve.multigrid.hierarchy import build_hierarchy
+from ldusolve.multigrid.smoother import DampedJacobi
 from ldusolve.preconditioners import amg
+from ldusolve.program.operator import Product, Richardson
 from ldusolve.runtime.team import Team
-from ldusolve.storage.stored import StoredMatrix
+from ldusolve.storage.stored import NarrowCopy, StoredMatrix
 
 
 def periodic():
@@ -159,6 +165,32 @@ def test_scipy_gets_a_linear_symmetric_cycle(backend):
     assert M.dtype == np.float32
     np.testing.assert_allclose(M @ (x + 3 * y), M @ x + 3 * (M @ y), rtol=1e-4)
     assert x @ (M @ y) == pytest.approx(y @ (M @ x), rel=1e-5)
+
+
+def test_a_hierarchy_takes_its_parts_and_cycles_nest(backend):
+    class Lazy(DampedJacobi):
+        def after(self, k, out, iterate, b):
+            k.assign(out, iterate[0])
+
+    A, b, _ = gallery.poisson(12)
+    stored = StoredMatrix(engine := open_engine(backend), A)
+    stored.load(snapshot := RowScanner(A.topology, Team()).scan(A), snapshot.scale)
+    (narrow := NarrowCopy(stored)).load(snapshot)
+    x, y = engine.vector_for(stored.matrix), engine.vector_for(stored.matrix)
+    engine.write(x, b, scale=snapshot.scale)
+
+    def residual(smoother, cycles):
+        coarsening = PairwiseAggregation(Transport.DIFFUSION)
+        smoothing = partial(smoother, transport=Transport.DIFFUSION)
+        (hierarchy := build_hierarchy(stored, narrow.matrix, coarsening, smoothing)).refresh()
+        M = Richardson(
+            Product(engine, stored.matrix), Cycle(hierarchy, Shape.K, Shape.K), cycles, x
+        )
+        engine.run(engine.record(lambda k: M.apply(k, y, x)))
+        return relative_residual(A, b, engine.read(y))
+
+    assert residual(DampedJacobi, 6) < 0.1 * residual(DampedJacobi, 1)
+    assert residual(DampedJacobi, 6) < 0.5 * residual(Lazy, 6)
 
 
 def test_print_shows_the_choices_and_the_levels():

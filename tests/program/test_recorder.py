@@ -99,7 +99,7 @@ def test_what_a_kernel_would_misread_is_refused():
         (lambda k: k.residual(y, M, x, y), "also an operand"),
         (lambda k: k.dot(x, short), "differ in size"),
         (lambda k: (k.apply(y, M, x), k.dot(y, narrow)), "differ in precision"),
-        (lambda k: k.true_residual(y, M, x, short, None, k.one), "differ in size"),
+        (lambda k: k.true_residual(y, M, x, short, None, k.one, k.one), "differ in size"),
         (lambda k: k.emit(Dense(y, x, x)), "differ in size"),
         (lambda k: k.emit(Weigh(narrow, M)), "differ in precision"),
         (lambda k: [k.one + k.one for _ in range(2000)], "too many scalars"),

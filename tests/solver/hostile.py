@@ -15,6 +15,7 @@ import scipy.sparse as sp
 import ldusolve as ldu
 
 EPSILON = np.finfo(float).eps
+FAULTS = "wrong", "false failure", "unsolved"
 
 
 class Trial(NamedTuple):
@@ -100,22 +101,9 @@ def exact_inverse(A):
     return work[:, len(A) :]
 
 
-def judge(seed, backend, on_gpu=False):
-    """A word for the outcome. "wrong" and "unsolved" are faults."""
-    A, b, x0, rows, columns, condition, imbalance, options, traits = draw(seed, on_gpu)
-    if condition > 1e5:
-        return "skipped"
-    given = sp.csr_array(rows[:, None] * A * columns), rows * b, x0 / columns
-    solution = ldu.solve(*given, backend=backend, check=False, **options)
-    x, rtol = solution.x * columns, options["rtol"]
-    assert np.isfinite([*x, *solution.history]).all()
-    if solution.status in ("stagnated", "breakdown"):
-        assert solution.final_residual <= solution.initial_residual * (1 + 1e-9)
-    if not solution.success:
-        is_owed = "named" not in traits and rtol >= 1e-8 and imbalance in (None, 0)
-        is_owed &= imbalance is None or not ("stiff" in traits or "columns" in traits)
-        return "unsolved" if is_owed else str(solution.status)
-
+def errors(trial, x):
+    """Whether `x` is too far off for a success, and whether it is too near for a failure."""
+    A, b, x0, _, columns, condition, imbalance, options, _ = trial
     if imbalance is not None:  # hold the first cell where the solver put it
         A, b = np.vstack([np.eye(1, len(A)), A[1:]]), np.append(x[0], b[1:])
     with localcontext(prec=250):
@@ -124,10 +112,38 @@ def judge(seed, backend, on_gpu=False):
     # What rounding the data could change (Skeel, 1979), and what the tolerance allows.
     rounding = EPSILON * abs(inverse.astype(float)) @ (abs(A) @ abs(exact) + abs(b))
     rounding += EPSILON * condition * (imbalance is not None) * abs(x0).max()
-    allowed = 300 * rounding + 1e3 * condition * rtol * max(abs(exact).max(), abs(x0).max())
-    if (abs(x - exact) / columns).max() > (allowed / columns).max():
+    size = options["rtol"] * max(abs(exact).max(), abs(x0).max())
+    allowed, error = 300 * rounding + 1e3 * condition * size, abs(x - exact)
+    is_wrong = (error / columns).max() > (allowed / columns).max()
+    return is_wrong, np.all(error <= rounding + options["rtol"] * abs(exact).max())
+
+
+def judge(seed, backend, on_gpu=False):
+    """A word for the outcome: a status, or one of `FAULTS`.
+
+    A failure is false if every unknown is within the tolerance, or within the rounding of the data.
+    Any other is honest, though "unsolved" where default options owe an answer.
+    """
+    trial = A, b, x0, rows, columns, condition, imbalance, options, traits = draw(seed, on_gpu)
+    if condition > 1e5:
+        return "skipped"
+    given = sp.csr_array(rows[:, None] * A * columns), rows * b, x0 / columns
+    solution = ldu.solve(*given, backend=backend, check=False, **options)
+    x, rtol = solution.x * columns, options["rtol"]
+    assert np.isfinite([*x, *solution.history]).all()
+    if solution.status in ("stagnated", "breakdown"):
+        assert solution.final_residual <= solution.initial_residual * (1 + 1e-9)
+    is_wrong, is_right = errors(trial, x)
+    has_run_away = imbalance is not None and abs(x).max() > 1e6 * (1 + abs(x0).max())
+    if not solution.success:
+        if is_right and not imbalance and not has_run_away:
+            return "false failure"
+        is_owed = "named" not in traits and rtol >= 1e-8 and imbalance in (None, 0)
+        is_owed &= imbalance is None or not ("stiff" in traits or "columns" in traits)
+        return "unsolved" if is_owed else str(solution.status)
+    if is_wrong:
         return "wrong"
-    if imbalance is not None and abs(x).max() > 1e6 * (1 + abs(x0).max()):
+    if has_run_away:
         return "wrong" if "columns" not in traits or imbalance > 1e-13 else "drifted"
     is_visible = (imbalance or 0) > 1e4 * max(rtol, 1e-14) * (1 + abs(x0).max())
     return "wrong" if is_visible and "stiff" not in traits else str(solution.status)
@@ -142,7 +158,7 @@ if __name__ == "__main__":
         except Exception as error:
             outcome = f"raised {error!r:.80}"
         outcomes[outcome] += 1
-        if outcome.startswith(("wrong", "unsolved", "raised")):
+        if outcome.startswith((*FAULTS, "raised")):
             print(seed, outcome, *draw(seed, name.startswith("gpu"))[-2:], flush=True)
         seed += 1
     print(dict(outcomes))

@@ -19,8 +19,34 @@ def test_hostile_systems(backend):
     assert "converged" in outcomes.values()
 
 
+# Most have stiff faces among unknowns in other units.
+DECEPTIVE = [
+    935, 1099, 4134, 4246, 5339, 5585, 5677, 7233, 11688, 12306, 13071, 15422, 16407, 17151, 17269,
+    18024, 20032, 20786, 26687, 28012, 28748, 34527, 36165, 40784, 41507, 51469, 52069, 60990,
+    61124,
+]  # fmt: skip
+
+
+def test_the_most_deceptive_systems():
+    assert [seed for seed in DECEPTIVE if judge(seed, "serial") == "wrong"] == []
+
+
+def test_one_that_deceives_float32(gpu):
+    assert judge(935, gpu, on_gpu=True) != "wrong"
+
+
+def test_the_hardest_regular_systems_are_solved():
+    seeds = 13, 330, 1157, 3575, 4604, 4891, 4972, 5537, 7477, 12868, 13924, 22671, 31459
+    assert {judge(seed, "serial") for seed in seeds} <= {"converged", "roundoff"}
+
+
+def test_the_judge_sees_a_right_answer_called_a_failure(monkeypatch):
+    monkeypatch.setattr("ldusolve.solver.loop.stopping.StoppingTest.success", lambda *_, **__: None)
+    assert any(judge(seed, "serial") == "false failure" for seed in range(10))
+
+
 def test_the_judge_sees_a_plain_residual_test_fail(monkeypatch):
-    monkeypatch.setattr("ldusolve.solver.loop.stopping.StoppingTest.hidden", lambda *_: 0.0)
+    monkeypatch.setattr("ldusolve.solver.loop.stopping.StoppingTest.shortfall", lambda *_: 0.0)
     assert any(judge(seed, "serial") == "wrong" for seed in range(300))
 
 
@@ -50,9 +76,8 @@ def test_stiff_faces(backend, options):
     ties = sp.coo_array(([1, -1, 1, -1], ([0, 0, 1, 1], [40, 41, 90, 102])), shape=(2, 144))
     A, b = diffusion(12) + 1e10 * ties.T @ ties, noise(144) + 1e10 * ties.T @ [0.5, -1]
     solution = ldu.solve(A, b, backend=backend, check=False, **options)
-    if backend.name == "gpu-f32" and "preconditioner" in options:  # beyond float32, and no ladder
-        assert not solution.success
-    else:
+    is_beyond_float32 = backend.name == "gpu-f32" and "preconditioner" in options  # with no ladder
+    if solution.success or not is_beyond_float32:
         assert_solves(solution, A, b, error=1e-4)
 
 

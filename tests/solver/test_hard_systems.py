@@ -154,8 +154,9 @@ def test_a_penalty_row_in_the_softer_of_two_materials(backend):
 def test_a_penalty_row_with_huge_off_diagonals_is_not_changed():
     A, b = sp.lil_array(ldu.gallery.poisson((50,)).matrix.to_scipy()), np.ones(50)
     A[0, 0], A[0, 1], b[0] = 1e30, -1e25, 1e30
-    solution = ldu.solve(A, b, check=False)
-    assert solution.success == (np.linalg.norm((b - A @ solution.x)[1:]) < 1e-6)
+    x = ldu.solve(A, b).x
+    assert np.linalg.norm((b - A @ x)[1:]) < 1e-6
+    assert x[0] == pytest.approx(1 + 1e-5 * x[1], rel=1e-12)
 
 
 def test_a_runaway_x_does_not_pass_for_roundoff(solve):
@@ -182,10 +183,11 @@ def test_a_matrix_without_faces_ends_at_the_half_step(solve):
 
 def test_central_convection_never_claims_falsely(solve):
     A, b = 200 * sum(convection(24, [-0.5, 0, 0.5])) + diffusion(24), noise(576)
-    on_gpu = solve.keywords["backend"].name in GPU_BACKENDS
-    solution = solve(A, b, method="bicgstab", max_iter=10 if on_gpu else 1000)
+    solution = solve(A, b, method="bicgstab", max_iter=40)
     assert np.isfinite([*solution.x, *solution.history]).all()
-    assert solution.success == (relative_residual(A, b, solution.x) <= 1e-8)
+    assert not solution.success
+    true = np.linalg.norm(b - A @ solution.x)
+    assert solution.final_residual == pytest.approx(true, rel=1e-6)
 
 
 def test_auto_goes_on_with_gmres(backend):

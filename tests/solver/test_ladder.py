@@ -1,4 +1,4 @@
-"""What `auto` does when its first choice fails, and the factors that it ends with."""
+"""What `auto` does when its first choice fails."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from test_hard_systems import assert_solves, convection, diffusion, noise
 import ldusolve as ldu
 from ldusolve.adapters import scipy as like_scipy
 from ldusolve.cli import main
-from ldusolve.preconditioners import factors, fill
+from ldusolve.preconditioners import factors
 
 
 def helmholtz(side=20):
@@ -19,15 +19,6 @@ def helmholtz(side=20):
 def bordered(side=8):
     border = sp.csr_array(np.ones((1, side * side)))
     return sp.block_array([[diffusion(side, wall=0), border.T], [border, None]], format="csr")
-
-
-@pytest.mark.parametrize("name", ["ilu", "lu"])
-@pytest.mark.parametrize("method", ["auto", "cg", "bicgstab"])
-def test_factors_serve_every_method(backend, name, method):
-    solution = ldu.solve(diffusion(), noise(), method=method, preconditioner=name, backend=backend)
-    assert_solves(solution, diffusion(), noise())
-    assert solution.preconditioner == name
-    assert solution.iterations <= (1 if name == "lu" else 6)
 
 
 def test_an_indefinite_matrix_climbs_to_lu(backend):
@@ -42,10 +33,60 @@ def test_an_indefinite_matrix_climbs_to_lu(backend):
     assert solution.iterations < 200
 
 
-def test_bad_pivots_are_left_at_once():
-    solution = ldu.solve(A := diffusion(12) @ diffusion(12).T, noise(144))
-    assert_solves(solution, A, noise(144))
-    assert (solution.preconditioner, "dic has bad pivots" in solution.message) == ("amg", True)
+def test_jacobi_follows_bad_pivots_at_once():
+    A = diffusion(12) @ diffusion(12).T + 0.01 * sp.eye_array(144)
+    assert_solves(solution := ldu.solve(A, noise(144)), A, noise(144))
+    assert (solution.preconditioner, "dic has bad pivots" in solution.message) == ("jacobi", True)
+
+
+def test_cg_that_converges_on_a_definite_matrix_is_not_dropped():
+    solution = ldu.solve(A := diffusion(56) @ diffusion(56).T, noise(56**2), rtol=1e-6)
+    assert_solves(solution, A, noise(56**2))
+    assert (solution.method, "failed" in solution.message) == ("cg", False)
+    assert solution.iterations > 500
+
+
+@pytest.mark.parametrize("name", ["auto", "amg"])
+def test_new_aggregates_come_before_any_other_rung(name):
+    grid = ldu.gallery.poisson((100, 100)).matrix
+    weights = np.where(grid.neighbour - grid.owner == 1, 1e4, 1.0)
+    diag = np.bincount(np.r_[grid.owner, grid.neighbour], np.r_[weights, weights])
+    layered = grid.with_coefficients(diag + (np.arange(10_000) < 100), -weights)
+    solver = ldu.Solver(grid, preconditioner=name)
+    solver.solve(b := noise(10_000))
+    solver.update(layered)
+    solution, fresh = solver.solve(b), ldu.solve(layered, b, preconditioner=name)
+    assert (solution.method, solution.preconditioner) == ("cg", "amg")
+    assert "set up anew" in solution.message
+    assert solution.iterations <= 64 + fresh.iterations
+    assert solver.solve(b).iterations == fresh.iterations
+
+
+def test_many_columns_climb_once():
+    first, *others = ldu.Solver(helmholtz()).solve_many(noise(4000).reshape(400, 10))
+    assert "failed" in first.message
+    assert [each.iterations for each in others] == [1] * 9
+
+
+def test_columns_that_fail_together_climb_together():
+    B = noise(3600).reshape(400, 9) * (np.arange(9) > 0)
+    for b, solution in zip(B.T[1:], ldu.Solver(helmholtz()).solve_many(B)[1:], strict=True):
+        assert_solves(solution, helmholtz(), b)
+        assert "so gmres with lu went on" in solution.message
+        assert "lu failed" not in solution.message
+
+
+def test_a_failure_names_its_likely_cause(monkeypatch):
+    monkeypatch.setattr(factors, "MAX_BYTES", 1000)
+    central = 200 * sum(convection(24, [-0.5, 0, 0.5])) + diffusion(24)
+    for A, cause in [
+        (diffusion(24) @ diffusion(24) @ diffusion(24), "too ill-conditioned"),
+        (helmholtz(24), "is indefinite"),
+        (central, "not diagonally dominant"),
+    ]:
+        solution = ldu.solve(A, noise(576), check=False, rtol=1e-12, max_iter=500)
+        assert cause in solution.message
+        assert "preconditioner='lu'" in solution.message
 
 
 def test_the_zero_pivot_of_a_closed_line_is_not_bad():
@@ -117,12 +158,6 @@ def test_zeros_on_the_diagonal_through_the_command_and_the_adapters(tmp_path, ca
         np.testing.assert_allclose(A @ x, b, atol=1e-4)
 
 
-def test_the_transposed_factors():
-    A, b, _ = ldu.gallery.convection_diffusion((9, 9))
-    M = ldu.aspreconditioner(A, preconditioner="lu")
-    np.testing.assert_allclose(A.to_scipy().T @ (M.T @ b), b)
-
-
 def test_a_singular_saddle_point_is_solved_with_a_bounded_x():
     slope = convection(6, [-1.0, 1, 0])[0].tocsr()[1:6, :6]
     A = sp.block_array([[sp.eye_array(5), slope], [slope.T, None]])
@@ -132,7 +167,7 @@ def test_a_singular_saddle_point_is_solved_with_a_bounded_x():
 
 
 def test_past_the_bound_it_fails_and_says_what_to_try(monkeypatch):
-    monkeypatch.setattr(fill, "_MAX_ENTRIES", 5000)
+    monkeypatch.setattr(factors, "MAX_BYTES", 60_000)
     for A in helmholtz(30), diffusion(30, wall=1.3) - 4 * sp.eye_array(900):
         solution = ldu.solve(A, noise(A.shape[0]), check=False, rtol=1e-13)
         assert not solution.success
@@ -140,22 +175,16 @@ def test_past_the_bound_it_fails_and_says_what_to_try(monkeypatch):
         assert ldu.solve(A, noise(A.shape[0]), preconditioner="lu").success
 
 
-def test_the_fill_is_foretold():
-    M = ldu.gallery.poisson((12, 10, 8)).matrix.to_scipy()
-    made = factors.Factors.factorise(M.tocsc())
-    assert fill._complete_fill(M, 10**9) == pytest.approx(made.L.nnz + made.U.nnz, rel=0.1)
-    assert fill._separator(bordered(40)) == 40
-
-
-@pytest.mark.parametrize("method", ["gmres", "bicgstab"])
-def test_a_failure_is_no_worse_than_the_guess(method):
-    A = diffusion(24) @ diffusion(24).T
-    options = {"method": method, "preconditioner": "dic", "check": False}
-    for system, b in (A, noise(576) ** 2), (helmholtz(24), noise(576)):
-        solution = ldu.solve(system, b, max_iter=60 if method == "gmres" else 5000, **options)
-        if method == "gmres" or solution.status != "max_iterations":
-            assert solution.final_residual <= solution.initial_residual
-            assert np.linalg.norm(b - system @ solution.x) <= np.linalg.norm(b) * (1 + 1e-12)
+@pytest.mark.parametrize(
+    ("method", "max_iter", "status"),
+    [("gmres", 60, "max_iterations"), ("bicgstab", 5000, "stagnated")],
+)
+def test_a_failure_is_no_worse_than_the_guess(method, max_iter, status):
+    A, b = diffusion(24) @ diffusion(24).T, noise(576) ** 2
+    solution = ldu.solve(A, b, method=method, preconditioner="dic", check=False, max_iter=max_iter)
+    assert solution.status == status
+    assert solution.final_residual <= solution.initial_residual
+    assert np.linalg.norm(b - A @ solution.x) <= np.linalg.norm(b) * (1 + 1e-12)
 
 
 def skewed(share, skew):

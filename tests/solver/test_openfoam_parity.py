@@ -18,10 +18,15 @@ def test_real_system(name, backend):
         if on_gpu and preconditioner != "jacobi":
             continue
         cut_short = on_gpu and iterations > 500  # too slow for a software adapter
-        solution = ldu.solve(
-            *system, preconditioner=preconditioner, backend=backend, norm="openfoam", atol=1e-8,
-            rtol=0, max_iter=5 if cut_short else 5000, check=not cut_short,
-        )  # fmt: skip
+        options = {"preconditioner": preconditioner, "norm": "openfoam", "atol": 1e-8, "rtol": 0}
+        options |= {"max_iter": 5 if cut_short else 5000, "check": not cut_short}
+        solution = ldu.solve(*system, backend=backend, **options)
         assert solution.initial_residual == pytest.approx(reference["initial_residual"], rel=1e-9)
-        if backend.name != "gpu-f32":
-            assert solution.iterations <= max(1.05 * iterations, iterations + 2)
+        if cut_short:
+            assert solution.history == pytest.approx(ldu.solve(*system, **options).history, 1e-3)
+            continue
+        slack = 1.8 if backend.name == "gpu-f32" else 1.05  # float32 restarts after five digits
+        assert solution.iterations <= max(slack * iterations, iterations + 2)
+        M, b = system.matrix.to_scipy(), system.source
+        fall = abs(b - M @ solution.x).sum() / abs(b - M @ system.x0).sum()
+        assert fall * reference["initial_residual"] <= 1.2e-8  # one case is at round-off there

@@ -1,4 +1,4 @@
-"""The stopping test's decisions, and the scaling's factors, one by one."""
+"""The stopping test's verdicts, and the scaling's factors, one by one."""
 
 from types import SimpleNamespace
 
@@ -7,78 +7,107 @@ import pytest
 
 import ldusolve as ldu
 from ldusolve.krylov.monitor import Ending
-from ldusolve.runtime.inputs import EPSILON, EPSILON_32
-from ldusolve.solver.loop.stopping import Criteria, Decision, Pass, StoppingTest
-from ldusolve.solver.system.equation import Hazards, Norms, ResidualNorms
+from ldusolve.matrix.snapshot import Regularity
+from ldusolve.runtime.inputs import EPSILON
+from ldusolve.solver.loop.criteria import Criteria
+from ldusolve.solver.loop.progress import Progress
+from ldusolve.solver.loop.stopping import StoppingTest
+from ldusolve.solver.system.residual import Norms, Sizes, TrueResidual
 from ldusolve.solver.system.scaling import Scaling
-
-GOOD, IDLE = Pass(Ending.REACHED, True, True), Pass(Ending.LIMIT, True, False)
-FUTILE, STALLED = Pass(Ending.REACHED, True, False), Pass(Ending.STALLED, True, True)
-BROKEN = Pass(Ending.BREAKDOWN, False, False)
-
 
 CLOSED = SimpleNamespace(weights=None)
 
 
-def norms(residual, *, reducible=None, error=1.0, bound=1.0):
-    reducible = residual if reducible is None else reducible
-    return ResidualNorms(Norms(residual, residual), Norms(reducible, reducible), 1, error, bound, 1)
+def residual(plain, equilibrated=None, terms=1.0):
+    sizes = Sizes(plain, terms, 1), Sizes(plain if equilibrated is None else equilibrated, terms, 1)
+    return TrueResidual(Norms(plain, plain), Norms(plain, plain), 1, *sizes)
 
 
-def decide(true, iterations=5, passes=(), has_fallback=False, regions=None):
-    """With a tolerance of 0.125, and from 2 to 10 iterations."""
-    equation = SimpleNamespace(
-        scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON_32, regions=regions
-    )
-    test = StoppingTest(Criteria(0.125, 0.01, "l2", 2, 10, None), equation, norms(1.0))
-    return test.decide(true, iterations, passes, test.tolerance, has_fallback=has_fallback)
+def verdict(true, *, first=None, contrast=1.0, is_refined=False, options=(), **facts):
+    """With a tolerance of 1e-8, unless the options have another."""
+    facts = {"regularity": Regularity.DOMINANT, "regions": None, "softest": 0} | facts
+    equation = SimpleNamespace(scaling=Scaling(), contrast=lambda harmless: contrast, **facts)
+    usual = {"rtol": 1e-8, "atol": 0, "norm": "l2", "min_iter": 0, "max_iter": 9, "callback": None}
+    test = StoppingTest(Criteria(**usual | dict(options)), equation, first or residual(1.0))
+    return test.success(true, is_refined=is_refined)
+
+
+EXACT = {"options": {"rtol": 0}}
 
 
 @pytest.mark.parametrize(
-    ("arguments", "expected"),
+    ("true", "facts", "expected"),
     [
-        ((norms(0.125),), Decision.TOLERANCE_MET),
-        ((norms(0.126),), Decision.ITERATE),
-        ((norms(0.126, reducible=0.01),), Decision.ITERATE),
-        ((norms(0.1), 1), Decision.ITERATE),
-        ((norms(0.1), 2), Decision.TOLERANCE_MET),
-        ((norms(0.1, reducible=0), 1), Decision.TOLERANCE_MET),
-        ((norms(0.1, error=EPSILON), 1), Decision.TOLERANCE_MET),
-        ((norms(0.1), 1, [BROKEN]), Decision.TOLERANCE_MET),
-        ((norms(1, error=4 * EPSILON),), Decision.AT_ROUNDOFF),
-        ((norms(1, error=4.1 * EPSILON),), Decision.ITERATE),
-        ((norms(1, error=1e-4, bound=4e12),), Decision.AT_ROUNDOFF),
-        ((norms(1, error=1e-4, bound=5e12),), Decision.ITERATE),
-        ((norms(1, error=0, bound=1e-150),), Decision.ITERATE),
-        ((norms(1, reducible=0.1, error=1e-7),), Decision.ITERATE),
-        ((norms(1, reducible=0.1, error=1e-7), 5, [], False, CLOSED), Decision.AT_INPUT_ROUNDOFF),
-        ((norms(1, reducible=0.2, error=1e-7), 5, [], False, CLOSED), Decision.ITERATE),
-        ((norms(1), 9), Decision.ITERATE),
-        ((norms(1), 10, [GOOD, IDLE]), Decision.OUT_OF_ITERATIONS),
-        ((norms(1), 10, [BROKEN], True), Decision.OUT_OF_ITERATIONS),
-        ((norms(1), 10, [FUTILE, GOOD]), Decision.NO_PROGRESS),
-        ((norms(1, reducible=0),), Decision.NO_PROGRESS),
-        ((norms(1), 5, [IDLE, GOOD, IDLE, IDLE]), Decision.ITERATE),
-        ((norms(1), 5, [GOOD, IDLE, IDLE, IDLE]), Decision.NO_PROGRESS),
-        ((norms(1), 5, [BROKEN]), Decision.BROKE_DOWN),
-        ((norms(1), 5, [BROKEN], True), Decision.FALL_BACK),
-        ((norms(1), 5, [STALLED]), Decision.ITERATE),
-        ((norms(1), 5, [STALLED], True), Decision.FALL_BACK),
+        (residual(1e-8), {}, "converged"),
+        (residual(1.01e-8), {}, None),
+        (residual(1e-8, 0.99e-6), {}, "converged"),
+        (residual(1e-8, 1.01e-6), {}, None),
+        (residual(1e-8, 1), {"options": {"norm": "openfoam"}}, "converged"),
+        (residual(1e-8, 1), {"options": {"plain": True}}, "converged"),
+        (residual(1e-8, 1), {"is_refined": True}, "converged"),
+        (residual(1e-7, 1), {"is_refined": True}, None),
+        (residual(1e-8, 0.99e-12), {"contrast": 1e6}, "converged"),
+        (residual(1e-8, 1.01e-12), {"contrast": 1e6}, None),
+        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.011}, "converged"),
+        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.009}, None),
+        (residual(1e-8, 4 * EPSILON), {"contrast": 1e12}, "converged"),
+        (residual(4 * EPSILON), EXACT, "roundoff"),
+        (residual(4.1 * EPSILON, EPSILON), EXACT, None),
+        (residual(EPSILON, 4.1 * EPSILON), EXACT, None),
+        (residual(0, terms=0), EXACT, "converged"),
+        (residual(1e-170, terms=1e-150), EXACT, None),
     ],
 )
-def test_each_decision(arguments, expected):
-    assert decide(*arguments) is expected
+def test_each_verdict(true, facts, expected):
+    assert verdict(true, **facts) == expected
 
 
 @pytest.mark.parametrize(
-    ("regions", "bound", "expected"), [(CLOSED, 2, 1), (CLOSED, 2.1, 0), (None, 1, 0)]
+    ("regularity", "contrast", "share"),
+    [
+        ("DOMINANT", 1e6, 1e-3),
+        ("UNKNOWN", 1, 1e-7),
+        ("UNKNOWN", 1e6, 1e-11),
+        ("SINGULAR", 1, 1e-11),
+    ],
 )
-def test_only_the_callers_offset_excuses_a_huge_x(regions, bound, expected):
-    equation = SimpleNamespace(
-        scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON, regions=regions
-    )
-    test = StoppingTest(Criteria(0, 0, "l2", 0, 10, None), equation, norms(1.0, bound=1e15))
-    assert test.at_roundoff(norms(1.0, error=0.1, bound=bound * 1e15)) == expected
+def test_the_rounding_of_a_large_x_may_hide_only_so_much(regularity, contrast, share):
+    facts = {"regularity": Regularity[regularity], "contrast": contrast, **EXACT}
+    for factor, expected in (0.99, "roundoff"), (1.01, None):
+        true = residual(factor * share, terms=factor * share / EPSILON)
+        assert verdict(true, **facts) == expected
+        assert verdict(true, **facts | {"regularity": Regularity.REGULAR}) == "roundoff"
+
+
+@pytest.mark.parametrize(
+    ("regions", "growth", "expected"),
+    [(CLOSED, 2, "roundoff"), (CLOSED, 2.1, None), (None, 1, None)],
+)
+def test_only_the_callers_offset_excuses_a_huge_x(regions, growth, expected):
+    first, true = residual(1.0, terms=1e15), residual(0.1, terms=growth * 1e15)
+    assert verdict(true, first=first, regions=regions, **EXACT) == expected
+
+
+def test_a_tolerance_that_a_huge_x_meets_by_luck_is_no_success():
+    assert verdict(residual(1e-9, terms=1e15)) is None
+
+
+@pytest.mark.parametrize(
+    ("residuals", "ending", "has_fallback", "expected"),
+    [
+        ([0.9, 0.5, 0.5, 0.5], Ending.LIMIT, False, False),
+        ([0.5, 0.5, 0.5, 0.5], Ending.LIMIT, False, True),
+        ([0.5], Ending.STALLED, False, False),
+        ([0.5], Ending.STALLED, True, True),
+        ([0.5], Ending.SLOW, False, True),
+        ([2000], Ending.BREAKDOWN, False, True),
+    ],
+)
+def test_when_a_rung_has_failed(residuals, ending, has_fallback, expected):
+    progress = Progress((1.0, 1.0))
+    for each in residuals:
+        progress.hear((each, each), ending, kept=progress.keeps((each, each), ending))
+    assert progress.has_failed(has_fallback=has_fallback) == expected
 
 
 @pytest.mark.parametrize("norm", ["l2", "openfoam"])
@@ -108,20 +137,6 @@ def test_an_ordinary_solve_after_an_extreme_one():
 def test_min_iter_beats_max_iter():
     solution = ldu.solve(*ldu.gallery.poisson(8), min_iter=3, max_iter=1, check=False)
     assert (solution.status, solution.iterations) == ("max_iterations", 3)
-
-
-def test_no_residual_at_all_is_round_off():
-    """Even where x is too small for its rounding to be measured."""
-    assert decide(norms(0, reducible=1, error=0, bound=0), 0) is Decision.TOLERANCE_MET
-
-
-def test_a_zero_source_meets_only_a_tolerance_above_rounding():
-    equation = SimpleNamespace(
-        scaling=Scaling(), hazards=Hazards(), epsilon=EPSILON, regions=CLOSED
-    )
-    test = StoppingTest(Criteria(1e-20, 0, "l2", 0, 10, None), equation, norms(1.0))
-    assert test.decide_zero_source(norms(1e-16)) is Decision.AT_ROUNDOFF
-    assert test.decide_zero_source(norms(1e-20)) is Decision.TOLERANCE_MET
 
 
 def test_a_guess_that_dwarfs_the_source_sets_the_scale():

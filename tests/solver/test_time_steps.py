@@ -72,7 +72,7 @@ def test_a_bad_recycle_is_refused(count):
 
 @pytest.mark.parametrize(("rtol", "recycles"), [(0.3, False), (1e-8, True)])
 def test_a_host_recycles_only_long_solves(rtol, recycles):
-    kept = KeptSolver("auto", "auto", "serial", recycle=4, thrifty=True)
+    kept = KeptSolver("auto", "auto", "serial", recycle=4, adaptive=True)
     for A, b in steps(ldu.gallery.poisson(30).matrix, 9):
         last = kept.given(A).solve(b, rtol=rtol).iterations
     assert (last < ldu.solve(A, b, rtol=rtol).iterations) == recycles

@@ -18,7 +18,7 @@ from ...runtime import inputs
 from ...runtime.inputs import Floats
 from ...runtime.team import Team
 from ...solver.auto.choice import why_not_multigrid
-from ...solver.loop.stopping import Criteria
+from ...solver.loop.criteria import Criteria
 from ...solver.solution import Status
 from ...solver.solver import Solver
 from .._kept import KeptSolver
@@ -151,7 +151,7 @@ def _solver(
     choice: tuple[Any, ...] = controls.method, name, controls.backend
     if (key := (mesh, user, *choice, controls.recycle)) not in _solvers:
         recycle = _RECYCLED if controls.recycle is None else controls.recycle
-        _solvers[key] = KeptSolver(*choice, recycle=recycle, thrifty=controls.recycle is None)
+        _solvers[key] = KeptSolver(*choice, recycle=recycle, adaptive=controls.recycle is None)
         is_leftover = name in ("dic", "dilu") and not why_not_multigrid(_scan(A))
         if is_leftover and mesh and ranks_of(A).rank == 0:
             _say_once(

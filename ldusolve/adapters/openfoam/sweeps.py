@@ -24,7 +24,7 @@ from ...runtime.jit import inline, kernel
 from ...runtime.ranks import Ranks
 from ...runtime.team import Team, available_threads
 from ...solver.auto.choice import is_dominant
-from ...solver.loop.stopping import Criteria
+from ...solver.loop.criteria import Criteria
 from ...solver.system.scaling import Scaling
 
 Flags = NDArray[np.bool_]

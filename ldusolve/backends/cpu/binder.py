@@ -112,7 +112,8 @@ class Binder:
         return self._call(
             streams.true_residual, count, span, padded(op.out.size, LANES),
             op.matrix.pattern, op.matrix.values.data, op.x.data,
-            op.b.data, _data(op.keep, np.float64), self.registers[op.mean :], op.out.data,
+            op.b.data, _data(op.keep, np.float64), self.registers[op.mean :],
+            self.registers[op.weight :], op.out.data,
             self._partials_for(op.norms, count), self._partials_for(op.scaled, count),
             rows=op.out.size,
         )  # fmt: skip

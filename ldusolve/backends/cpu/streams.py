@@ -149,22 +149,24 @@ def true_residual(
     b: Floats,
     keep: Floats,
     mean: Floats,
+    weight: Floats,
     out: Floats,
     norms: Floats,
     scaled: Floats,
 ) -> None:
     zero, tiny = like(x, 0), like(x, 1e-300)  # padding is all zeros
     for block in range(first, last):
-        factor = sizes = squares = magnitudes = error = floor = source = shares = zero
+        factor = sizes = squares = magnitudes = error = floor = source = plain_source = zero
         for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
             row, value, column, width, banded = _header(pattern, index)
             diagonal = row_sum = _fetch(values, row)
             product = diagonal * load(x, row)
-            bound, reach = magnitude(product), zero
+            bound, reach, lost = magnitude(product), zero, zero
             for step in range(width):
                 entries = _fetch(values, value + LANES * step)
                 terms = entries * _neighbours(x, pattern, column, step, banded)
-                product += terms
+                total = product + (terms - lost)
+                product, lost = total, (total - product) - (terms - lost)
                 bound += magnitude(terms)
                 row_sum += entries
                 reach += magnitude(entries)
@@ -178,16 +180,16 @@ def true_residual(
 
             bound += magnitude(right)
             sizes += (kept * bound) * (kept * bound)
-            share = residual / (bound + tiny)
-            shares += share * share
+            plain_source += (kept * right) * (kept * right)
 
-            inverse = like(x, 1) / (larger(magnitude(diagonal), reach) + tiny)
-            miss, bound = inverse * (right - product), inverse * bound
+            scale = larger(magnitude(diagonal), reach) + like(x, weight[0]) * bound
+            inverse = like(x, 1) / (scale + tiny)
+            miss, bound = inverse * residual, inverse * bound
             error += miss * miss
             floor += bound * bound
             source += (inverse * right) * (inverse * right)
         _save(norms, block, factor, sizes, squares, magnitudes)
-        _save(scaled, block, error, floor, source, shares)
+        _save(scaled, block, error, floor, source, plain_source)
 
 
 @Ranged

@@ -204,8 +204,9 @@ class Binder:
         groups = summing_groups(op.out.size)
         threads, matrix = self._rows(op.matrix, groups)
         firsts = (self._first_partial(sums, groups) for sums in (op.norms, op.scaled))
+        words = threads, op.keep is not None, op.mean, op.weight, *firsts
         return self._kernel(
-            "true_residual", groups, (threads, op.keep is not None, op.mean, *firsts), np.float64,
+            "true_residual", groups, words, np.float64,
             x=op.x.data, b=op.b.data, keep=_data(op.keep), out=op.out.data, **matrix,
         )  # fmt: skip
 

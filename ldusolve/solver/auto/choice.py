@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
-from ...matrix.snapshot import HOLLOW, LOPSIDED, Snapshot
+from ...matrix.snapshot import ZERO_DIAGONAL, Snapshot
 from ...preconditioners import PRECONDITIONERS
 from ...program.engine import Engine
-from .ladder import FACTORS
+from .options import KINDS
 
 # From where multigrid pays, for a symmetric matrix and for another.
 _MULTIGRID_CELLS = {True: 1000, False: 20_000}
 _WEAK_SHARE = {True: 0.1, False: 0.5}
 _THREADED_CELLS = 100_000  # from where Jacobi on several threads beats DILU on one
+_OTHER_UNITS = 1e3  # the ratio of units from which a constant is no smooth vector
 
 
 class Choice(NamedTuple):
@@ -18,33 +19,37 @@ class Choice(NamedTuple):
     reason: str = ""  # none, if the caller chose
 
 
-def choose_method(wanted: str, snapshot: Snapshot, preconditioner: str = "auto") -> Choice:
-    if wanted == "auto":
-        if snapshot.any_flags & HOLLOW or preconditioner in FACTORS:
-            return Choice("gmres", "it asks nothing of the matrix or of its factors")
-        if snapshot.asymmetry and not _suits_flexible_cg(snapshot, preconditioner):
-            return Choice("bicgstab", "the matrix is not symmetric")
-        if snapshot.has_mixed_signs:
-            return Choice("bicgstab", "the diagonal has both signs")
-        if snapshot.asymmetry:
-            return Choice(
-                "cg", "the matrix is nearly symmetric, and multigrid makes up for the rest"
-            )
-        return Choice("cg", "the matrix is symmetric, and its diagonal has one sign")
-    if wanted == "cg" and snapshot.asymmetry:
+def choose_method(
+    snapshot: Snapshot, preconditioner: str = "auto", *, suits_cg: bool = True
+) -> Choice:
+    """For the preconditioner's matrix. `suits_cg` says whether an `A` apart from that does."""
+    kind = KINDS.get(preconditioner)
+    is_symmetric = kind.is_symmetric if kind else True
+    if snapshot.any_flags & ZERO_DIAGONAL or is_symmetric is False:
+        return Choice("gmres", "it asks nothing of the matrix or of its preconditioner")
+    general = "bicgstab" if is_symmetric else "gmres"  # which lets an unknown preconditioner vary
+    if not suits_cg:
+        return Choice(general, "A is not symmetric, or its diagonal has both signs")
+    # Flexible CG needs no symmetry where its preconditioner alone would converge.
+    if snapshot.asymmetry and not (
+        snapshot.is_nearly_symmetric
+        and (kind.is_multilevel if kind else not why_not_multigrid(snapshot))
+    ):
+        return Choice(general, "the matrix is not symmetric")
+    if snapshot.has_mixed_signs:
+        return Choice(general, "the diagonal has both signs")
+    if snapshot.asymmetry:
+        return Choice("cg", "the matrix is nearly symmetric, and multigrid makes up for the rest")
+    return Choice("cg", "the matrix is symmetric, and its diagonal has one sign")
+
+
+def require_symmetric(snapshot: Snapshot) -> None:
+    if snapshot.asymmetry:
         row, column = map(snapshot.topology.halo.name, snapshot.asymmetry)
         raise ValueError(
             f"cg needs a symmetric matrix, but A is not symmetric: in row {row}, A[{row}, {column}]"
             f" differs from A[{column}, {row}]. Use method='bicgstab'"
         )
-    return Choice(wanted)
-
-
-def _suits_flexible_cg(snapshot: Snapshot, preconditioner: str) -> bool:
-    """It needs no symmetry where its preconditioner alone would converge."""
-    if preconditioner not in ("auto", "amg") or not snapshot.is_nearly_symmetric:
-        return False
-    return preconditioner == "amg" or not why_not_multigrid(snapshot)
 
 
 def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
@@ -55,7 +60,7 @@ def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
 def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Choice:
     if wanted != "auto":
         return Choice(wanted)
-    if snapshot.any_flags & HOLLOW:
+    if snapshot.any_flags & ZERO_DIAGONAL:
         return Choice("lu", "the diagonal has zeros")
     if not (reason := why_not_multigrid(snapshot)):
         return Choice("amg", "the system is large, and many rows are only weakly dominant")
@@ -67,7 +72,7 @@ def why_not_multigrid(snapshot: Snapshot) -> str:
     symmetric = snapshot.is_nearly_symmetric or snapshot.row_weights is not None
     if snapshot.topology.halo.total < _MULTIGRID_CELLS[symmetric]:
         return "the system is too small for multigrid"
-    if snapshot.any_flags & LOPSIDED:
+    if snapshot.unit_ratio > _OTHER_UNITS:
         return "the unknowns seem to differ in their units"
     if is_dominant(snapshot.weak_share, symmetric=symmetric):
         return "most rows are dominant, and need no coarse levels"
@@ -83,15 +88,11 @@ def one_level(snapshot: Snapshot, engine: Engine) -> str:
     return "dilu" if snapshot.asymmetry else "dic"
 
 
-def needs_diagonal(preconditioner: str) -> bool:
-    return preconditioner != "auto" and PRECONDITIONERS[preconditioner].divides
-
-
 def require_available(preconditioner: str, engine: Engine) -> None:
     usable = [
-        name for name, kind in PRECONDITIONERS.items() if not (kind.sequential and engine.queues)
+        name for name, kind in PRECONDITIONERS.items() if not (kind.needs_cpu and engine.queues)
     ]
-    if preconditioner not in ("auto", *usable):
+    if preconditioner in PRECONDITIONERS and preconditioner not in usable:
         raise ValueError(
             f"preconditioner {preconditioner!r} works row after row, so it runs only on the"
             f" backends serial and parallel. On a GPU, choose from {', '.join(usable)}"

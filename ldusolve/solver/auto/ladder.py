@@ -1,18 +1,27 @@
 """What `auto` climbs when its first choice fails, and which rung a solver stands on."""
 
 import math
+from enum import Enum, Flag, auto
 from typing import NamedTuple
 
-from ...matrix.snapshot import HOLLOW, Snapshot
-
-FACTORS = "ilu", "lu"
+from ...matrix.snapshot import ZERO_DIAGONAL, Snapshot
+from .options import KINDS, Options
 
 _USUAL_LIMIT = 1000  # iterations. A smaller `max_iter` is no reason to climb
+_RESERVE = 20  # iterations that the lower rungs leave for complete factors
 _LARGE = 200_000  # cells, from which factors cost more than many iterations
-_LEAST_HORIZON = 30
-_BET = 0.15  # the share of CG on a matrix that is only nearly symmetric
+_MOST, _HALF = 0.95, 0.5  # shares of the iterations left
+_BRIEFLY = 0.15  # CG tolerates slight asymmetry only with multigrid, so it gets a short try
 _PATIENCE = 150  # iterations of BiCGStab without a new best residual
 _FIRST_REST, _LONGEST_REST = 2, 64  # updates before the first rung is tried again
+
+
+class Finding(Flag):
+    """What the lower rungs have shown of the matrix."""
+
+    NOTHING = 0
+    BAD_PIVOTS = auto()
+    INDEFINITE = auto()  # CG has met negative curvature
 
 
 class Rung(NamedTuple):
@@ -20,6 +29,8 @@ class Rung(NamedTuple):
     preconditioner: str
     share: float = math.inf  # of the iterations left, within which its rate must promise the end
     definite: bool = False  # it ends where CG finds the matrix indefinite
+    only_after: Finding = Finding.NOTHING
+    not_after: Finding = Finding.NOTHING
 
     def __str__(self) -> str:
         return f"{self.method} with {self.preconditioner}"
@@ -29,31 +40,50 @@ class Rung(NamedTuple):
         return _PATIENCE if self.method == "bicgstab" else math.inf
 
     def horizon(self, done: int, most: int) -> float:
-        """The last rung has nothing to save iterations for."""
-        limit = _USUAL_LIMIT if self.share <= 1 else max(most, _USUAL_LIMIT)
-        return max(self.share * max(limit - done, 1), _LEAST_HORIZON)
+        """How many more iterations it may take. CG and the last rung may use all of `max_iter`."""
+        limit = max(most, _USUAL_LIMIT) if self.share > 1 or self.method == "cg" else _USUAL_LIMIT
+        if KINDS[self.preconditioner].is_exact:
+            return max(self.share * (limit - done), _RESERVE)
+        return self.share * max(limit - _RESERVE - done, 1)
 
 
-def rungs_for(
-    first: Rung, other: str, snapshot: Snapshot, *, any_method: bool, any_preconditioner: bool
-) -> list[Rung]:
+def rungs_for(first: Rung, other: str, snapshot: Snapshot, options: Options) -> list[Rung]:
     """`other` is the cheap preconditioner that is not `first`'s. What the caller named stays."""
-    robust = "gmres" if any_method else first.method
-    if first.method == "cg" and snapshot.asymmetry:  # a bet that only multigrid can win
-        free = {"any_method": any_method, "any_preconditioner": any_preconditioner}
-        return [
-            first._replace(share=_BET),
-            *rungs_for(first._replace(method="bicgstab"), other, snapshot, **free),
-        ]
-    if not any_preconditioner:
-        return list(dict.fromkeys([first, Rung(robust, first.preconditioner)]))
-    last = first._replace(share=4)  # for a matrix that is too large for its factors
-    if snapshot.any_flags & HOLLOW:
-        return [Rung(robust, "lu", 0.5), Rung(robust, "ilu", 0.5), Rung(robust, "none", 1)]
-    share = 0.95 if snapshot.topology.halo.total > _LARGE else 0.5
-    cheap = [Rung(first.method, name, share, True) for name in (first.preconditioner, other)]
-    stronger = [Rung(robust, name, 0.5) for name in ("amg",) * (robust != first.method) + FACTORS]
-    return [*cheap, *stronger, last]
+    method, robust = first.method, "gmres" if options.method == "auto" else first.method
+    if method == "cg" and options.method == "auto" and snapshot.asymmetry:
+        rest = rungs_for(first._replace(method="bicgstab"), other, snapshot, options)
+        return [first._replace(share=_BRIEFLY), *rest]
+    if options.preconditioner != "auto":
+        if method == robust:
+            return [first]
+        is_unknown = KINDS[first.preconditioner].is_symmetric is None
+        first = first._replace(share=_HALF, definite=True) if is_unknown else first
+        return [first, Rung(robust, first.preconditioner)]
+    if snapshot.any_flags & ZERO_DIAGONAL:
+        return [Rung(robust, "lu", _HALF), Rung(robust, "ilu", _HALF), Rung(robust, "none", 1)]
+
+    is_cg = method == "cg"
+    share = _MOST if is_cg or snapshot.topology.halo.total > _LARGE else _HALF
+    rungs = []
+    for name in first.preconditioner, other:
+        rungs.append(Rung(method, name, share, is_cg))
+        if name == "dic":
+            rungs.append(Rung(method, "jacobi", share, is_cg, only_after=Finding.BAD_PIVOTS))
+    if robust != method:  # on a definite matrix, GMRES would only be a slower CG
+        after = Finding.INDEFINITE if is_cg else Finding.NOTHING
+        rungs.append(Rung(robust, "amg", _HALF, only_after=after))
+    # Incomplete factors seldom work where CG has not.
+    rungs += [Rung(robust, name, _HALF) for name in (("lu", "ilu") if is_cg else ("ilu", "lu"))]
+    # For a matrix that is too large for its factors, the first choice gets all that is left.
+    if is_cg:
+        rungs.append(first._replace(not_after=Finding.INDEFINITE))
+    return [*rungs, first._replace(share=4)]
+
+
+class Standing(Enum):
+    UNTRIED = auto()  # no solve has ended on this rung
+    WORKS = auto()
+    EXHAUSTED = auto()  # every rung has failed, so the next solve starts from the first
 
 
 class Ladder:
@@ -62,7 +92,7 @@ class Ladder:
     def __init__(self) -> None:
         self.rungs: list[Rung] = []
         self.passed_over: list[str] = []  # why rungs were skipped on the way to this one
-        self.has_given_up = False  # every rung failed, so the next solve starts from the first
+        self.standing, self.findings = Standing.UNTRIED, Finding.NOTHING
         self.height, self._rest, self._waited = 0, _FIRST_REST, 0
 
     @property
@@ -72,21 +102,30 @@ class Ladder:
     def follow(self, rungs: list[Rung]) -> None:
         """Take the rungs for the next matrix."""
         self._waited += 1
-        if rungs != self.rungs or self.has_given_up:
-            self.has_given_up = False
-            self.rungs, self.height, self._rest, self._waited = rungs, 0, _FIRST_REST, 0
+        if rungs != self.rungs or self.standing is Standing.EXHAUSTED:
+            self.rungs, self._rest = rungs, _FIRST_REST
+            self.start_again()
         elif self._waited > self._rest and self.height:
-            self.height, self._rest, self._waited = 0, min(2 * self._rest, _LONGEST_REST), 0
+            self._rest = min(2 * self._rest, _LONGEST_REST)
+            self.start_again()
         elif not self.height:
             self._rest, self._waited = _FIRST_REST, 0
 
-    def above(self, *, is_indefinite: bool) -> list[int]:
-        """The heights that could still help."""
-        if self.rung.preconditioner == "lu":
-            return []
-        higher = list(range(self.height + 1, len(self.rungs)))
-        if is_indefinite:  # for which incomplete factors seldom work, and take as long to make
-            names = [self.rungs[each].preconditioner for each in higher]
-            if tuple(names[:2]) == FACTORS:
-                higher[:2] = higher[1::-1]
-        return higher
+    def start_again(self) -> None:
+        self.standing, self.findings = Standing.UNTRIED, Finding.NOTHING
+        self.height = self._waited = 0
+
+    def hear(self, *, success: bool, is_stuck: bool) -> None:
+        """How a solve has ended. One that only ran out of iterations says nothing of the rung."""
+        if success:
+            self.standing = Standing.WORKS
+        elif is_stuck and self.height:
+            self.standing = Standing.EXHAUSTED
+
+    def next_height(self) -> int | None:
+        """The next rung that could help, if there is one."""
+        for height in range(self.height + 1, len(self.rungs)):
+            rung = self.rungs[height]
+            if rung.only_after in self.findings and not rung.not_after & self.findings:
+                return height
+        return None

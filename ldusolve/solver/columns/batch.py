@@ -2,72 +2,65 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from ...krylov.method import Recurrence
 from ...krylov.monitor import Ending, IterationControl
+from ...matrix.snapshot import Regularity
 from ...program.columns import WIDTH, Columns
-from ...runtime.inputs import Floats
-from ..auto.ladder import FACTORS
-from ..auto.workspace import Workspace
-from ..loop.driver import advance, drive, require_whole, solving
+from ..auto.ladder import Standing
+from ..auto.strategy import Strategy
+from ..loop.driver import Driver, Task, advance
 from ..loop.refinement import Passes
-from ..loop.stopping import Criteria
 from ..solution import Solution
-from ..system.equation import Equation
+from ..system.assembled import AssembledEquation
 
 MOST_CELLS = 4_000_000  # past which the columns' vectors would take several gigabytes
 
 
-class Task(NamedTuple):
-    criteria: Criteria
-    b: Floats
-    x0: Floats | None
-    out: Floats
+class _Column:
+    """A column's equation. Its passes run on the vectors of the strategy's own."""
 
-
-class _Seat:
-    """A column's equation. Its passes run on the vectors of the workspace's own."""
-
-    def __init__(self, own: Equation) -> None:
+    def __init__(self, own: AssembledEquation) -> None:
         self.equation = equation = own.twin()
         self.lend_r = own.engine.record(lambda k: k.assign(own.r, equation.r))
         self.take_back = own.engine.record(lambda k: k.assign(equation.correction, own.correction))
 
 
 class Batch:
-    """It serves one workspace, and keeps what the columns need."""
+    """It serves one driver, and keeps what the columns need."""
 
     def __init__(self) -> None:
-        self._seats: list[_Seat] = []
+        self._held: list[_Column] = []
         self._columns: Columns | None = None
 
-    def solve(self, workspace: Workspace, tasks: Iterable[Task]) -> Iterator[Solution]:
-        require_whole(workspace.is_whole)
-        if not self._columns and workspace.n_cells <= MOST_CELLS:
-            self._columns = workspace.engine.columns(workspace.n_cells)
-        tasks = iter(tasks)
+    def solve(self, driver: Driver, tasks: Iterable[Task]) -> Iterator[Solution]:
+        strategy, tasks, size = driver.strategy, iter(tasks), driver.strategy.equation.x.size
+        driver.prepare()
+        if not self._columns and size <= MOST_CELLS:
+            self._columns = strategy.set_up.matrix.stored.engine.columns(size)
+        if _may_climb(strategy):  # one column finds the rung for all
+            yield from (driver.solve(task) for task in islice(tasks, 1))
         while some := list(islice(tasks, WIDTH if self._columns else 1)):
-            if self._is_worthwhile(workspace, len(some)):
-                yield from self._side_by_side(workspace, some)
+            driver.prepare()
+            if self._is_worthwhile(strategy, len(some)):
+                yield from self._side_by_side(driver, some)
             else:
-                yield from (drive(workspace, *task) for task in some)
+                yield from (driver.solve(task) for task in some)
 
-    def _is_worthwhile(self, workspace: Workspace, count: int) -> bool:
-        """GMRES and the factors do part of each iteration on the host."""
-        return (
-            bool(self._columns and count >= self._columns.least)
-            and workspace.set_up.name not in FACTORS
-            and isinstance(workspace.method(), Recurrence)
-        )
+    def _is_worthwhile(self, strategy: Strategy, count: int) -> bool:
+        """GMRES does part of each iteration on the host, as some operators do."""
+        if not self._columns or count < self._columns.least:
+            return False
+        method = strategy.method()
+        return isinstance(method, Recurrence) and not (method.A.on_host or method.M.on_host)
 
-    def _side_by_side(self, workspace: Workspace, tasks: list[Task]) -> list[Solution]:
-        solves: list[Passes[Solution]] = []
-        for column, task in enumerate(tasks):
-            if column == len(self._seats):
-                self._seats.append(_Seat(workspace.equation))
-            self._seats[column].equation.follow(workspace.equation)
-            solves.append(solving(workspace, self._seats[column].equation, *task))
+    def _side_by_side(self, driver: Driver, tasks: list[Task]) -> list[Solution]:
+        own, solves = driver.strategy.equation, list[Passes[Solution]]()
+        assert isinstance(own, AssembledEquation)
+        self._held += [_Column(own) for _ in tasks[len(self._held) :]]
+        for held, task in zip(self._held, tasks, strict=False):
+            held.equation.follow(own)
+            solves.append(driver.passes(held.equation, task))
         waiting: dict[int, IterationControl | None] = {}
         solutions: dict[int, Solution] = {}
 
@@ -83,32 +76,37 @@ class Batch:
             resume(column)
         while waiting:
             if controls := {column: control for column, control in waiting.items() if control}:
-                for column, ending in self._run(workspace, controls).items():
+                for column, ending in self._run(driver.strategy, controls).items():
                     resume(column, ending)
-            else:  # all that are left want another rung, and take their turns at the ladder
-                resume(min(waiting))
+            else:  # all that are left want another rung: the first climbs, and the rest follow
+                for column in list(waiting):
+                    resume(column)
         return [solutions[column] for column in range(len(tasks))]
 
-    def _run(
-        self, workspace: Workspace, controls: dict[int, IterationControl]
-    ) -> dict[int, Ending]:
-        engine, method, columns = workspace.equation.engine, workspace.method(), self._columns
+    def _run(self, strategy: Strategy, controls: dict[int, IterationControl]) -> dict[int, Ending]:
+        engine, method, columns = strategy.equation.engine, strategy.method(), self._columns
         endings: dict[int, Ending] = {}
-        if not self._is_worthwhile(workspace, len(controls)):
+        if not self._is_worthwhile(strategy, len(controls)):
             for column, control in controls.items():
-                engine.run(self._seats[column].lend_r)
-                endings[column] = workspace.run_method(control)
-                engine.run(self._seats[column].take_back)
+                engine.run(self._held[column].lend_r)
+                endings[column] = strategy.run_pass(control)
+                engine.run(self._held[column].take_back)
             return endings
         assert columns
         assert isinstance(method, Recurrence)
         for column in controls:
-            engine.run(self._seats[column].lend_r)
-            workspace.hand_in(method)
+            engine.run(self._held[column].lend_r)
+            strategy.hand_in(method)
             columns.stash(method.r, column)
         endings = method.solve_columns(columns, controls)
         for column in controls:
             columns.unstash(method.x, column)
-            workspace.hand_out(method)
-            engine.run(self._seats[column].take_back)
+            strategy.hand_out(method)
+            engine.run(self._held[column].take_back)
         return endings
+
+
+def _may_climb(strategy: Strategy) -> bool:
+    """The first rung seldom fails on a diagonally dominant matrix."""
+    is_untried = strategy.ladder.standing is Standing.UNTRIED and strategy.has_fallback
+    return is_untried and strategy.regularity is not Regularity.DOMINANT

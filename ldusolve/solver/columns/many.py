@@ -11,9 +11,9 @@ from ...runtime import inputs
 from ...runtime.arrays import largest_magnitude
 from ...runtime.inputs import Floats
 from ...runtime.team import Team
-from ..loop.stopping import Criteria
+from ..loop.criteria import Criteria
+from ..loop.driver import Task
 from ..solution import Solution
-from .batch import Task
 
 
 def block(name: str, values: ArrayLike, team: Team, n: int, k: int | None = None) -> Floats:

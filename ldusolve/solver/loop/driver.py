@@ -1,31 +1,31 @@
 """One solve, from the caller's arrays to a `Solution`."""
 
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...krylov.monitor import Ending, IterationControl
 from ...runtime.inputs import Floats
-from ..auto.workspace import Workspace
-from ..solution import SUCCESSES, Solution, Status
-from ..system.equation import Equation, Norms, ResidualNorms
+from ..auto.ladder import Standing
+from ..auto.strategy import Strategy
+from ..solution import Solution, Status
+from ..system.equation import Equation
 from ..system.recycling import Recycler
-from ..system.regions import Regions
+from ..system.residual import UNDERFLOW
+from .advice import advice
+from .criteria import Criteria
+from .floating import solve_floating
 from .refinement import Passes, Refinement
-from .stopping import Criteria, Decision, StoppingTest
+from .stopping import StoppingTest
 
-_FAILURES = Status.STAGNATED, Status.BREAKDOWN
+INTERRUPTED = "the last update was interrupted; call update again"
 
 
-def drive(
-    workspace: Workspace, criteria: Criteria, b: Floats, x0: Floats | None, out: Floats
-) -> Solution:
-    require_whole(workspace.is_whole)
-    passes = solving(workspace, workspace.equation, criteria, b, x0, out)
-    step = advance(passes)
-    while not isinstance(step, Solution):
-        step = advance(passes, workspace.run_method(step) if step else None)
-    return step
+class Task(NamedTuple):
+    criteria: Criteria
+    b: Floats
+    x0: Floats | None
+    out: Floats
 
 
 def advance(
@@ -38,126 +38,106 @@ def advance(
         return cast(Solution, end.value)
 
 
-def solving(
-    workspace: Workspace, equation: Equation, criteria: Criteria, b: Floats, x0: Floats | None,
-    out: Floats,
-) -> Passes[Solution]:  # fmt: skip
-    regions = equation.regions
-    if workspace.ladder.has_given_up:
-        workspace.move_to(range(len(workspace.ladder.rungs)))
-    first = equation.load(b, x0, needs_mean=criteria.norm == "openfoam")
-    test = StoppingTest(criteria, equation, first)
-    if equation.scaling.loses_b and test.tolerance < Norms.UNDERFLOW:
-        raise ValueError("b is lost in float64 beside A x0, which is far larger: start from zero")
-    refinement = Refinement(workspace, equation, test, first)
-    recycler = _recycle(workspace.recycler if criteria.recycles else None, refinement)
-    start = test.norm(refinement.true.residual)
+class Driver:
+    def __init__(self, strategy: Strategy, backend: str) -> None:
+        self.strategy, self._backend, options = strategy, backend, strategy.options
+        self._recycler: Recycler | None = None
+        if options.recycle:
+            adaptive = options.recycles_adaptively
+            self._recycler = Recycler(strategy.equation, options.recycle, adaptive=adaptive)
 
-    if equation.b_is_zero:
-        equation.load_x(regions.spread(regions.means(x0)) if regions and x0 is not None else None)
-        refinement.true = equation.true_residual()
-        decision = test.decide_zero_source(refinement.true)
-    elif regions:
-        decision = yield from _solve_floating(refinement, regions, b)
-    else:
-        decision = yield from refinement.run(test.tolerance)
+    def follow(self) -> None:
+        """The equation has a new matrix."""
+        if self._recycler:
+            self._recycler.refresh()
 
-    equation.read_x(out)
-    solution = _solution(refinement, decision, out)
-    workspace.ladder.has_given_up = bool(workspace.ladder.height) and decision.status in _FAILURES
-    if recycler and solution.iterations:
-        recycler.remember()
-    if solution.iterations and solution.final_residual and decision is not Decision.UNBALANCED:
-        final = test.norm(refinement.true.residual)
-        workspace.preconditioner.observe(solution.iterations, start / final)
-        if workspace.recycler and criteria.recycles:
-            reduction = test.norm(first.residual) / final
-            workspace.recycler.observe(solution.iterations, reduction, start / final)
-    return solution
+    def prepare(self) -> None:
+        """It comes before each solve, or each batch of them."""
+        if not self.strategy.is_ready:
+            raise ValueError(INTERRUPTED)
+        if self.strategy.ladder.standing is Standing.EXHAUSTED:
+            self.strategy.start_again()
+
+    def solve(self, task: Task) -> Solution:
+        self.prepare()
+        step = advance(passes := self.passes(self.strategy.equation, task))
+        while not isinstance(step, Solution):
+            step = advance(passes, self.strategy.run_pass(step) if step else None)
+        return step
+
+    def passes(self, equation: Equation, task: Task) -> Passes[Solution]:
+        """A solve in this equation, which is the strategy's own or a twin of that."""
+        (criteria, b, x0, out), regions, strategy = task, equation.regions, self.strategy
+        first = equation.load(b, x0, needs_mean=criteria.norm == "openfoam")
+        test = StoppingTest(criteria, equation, first)
+        if equation.scaling.loses_b and test.tolerance < UNDERFLOW:
+            raise ValueError(
+                "b is lost in float64 beside A x0, which is far larger: start from zero"
+            )
+        refinement = Refinement(strategy, equation, test, first)
+        recycler = self._recycler if criteria.recycles else None
+        recycles = recycler and _recycle(recycler, refinement)
+        start, moves = test.norm(refinement.true.norms), strategy.moves
+
+        if equation.b_is_zero:  # x is written down, so what is left of its residual is rounding
+            equation.load_x(
+                regions.spread(regions.means(x0)) if regions and x0 is not None else None
+            )
+            refinement.true = equation.true_residual()
+            status = Status.CONVERGED if test.meets_tolerance(refinement.true) else Status.ROUNDOFF
+        elif regions:
+            status = yield from solve_floating(refinement, regions, b)
+        else:
+            status = yield from refinement.run(test.tolerance)
+
+        equation.read_x(out)
+        solution = self._solution(refinement, status, out)
+        if not solution.iterations:
+            return solution
+        is_stuck = status in (Status.STAGNATED, Status.BREAKDOWN)
+        strategy.ladder.hear(success=solution.success, is_stuck=is_stuck)
+        if recycler and recycles:
+            recycler.remember()
+        final = test.norm(refinement.true.norms)
+        if (
+            solution.final_residual
+            and status is not Status.INCONSISTENT
+            and moves == strategy.moves
+        ):
+            strategy.preconditioner.observe(solution.iterations, start / final)
+            if recycler:
+                recycler.observe(solution.iterations, test.norm(first.norms) / final, start / final)
+        return solution
+
+    def _solution(self, refinement: Refinement, status: Status, x: Floats) -> Solution:
+        strategy, test, history = self.strategy, refinement.test, refinement.history
+        final = test.reported(test.norm(refinement.true.norms))
+        if refinement.iterations:
+            history[-1] = final
+        summary = (
+            f"{status}: the residual is {final:.3g} after {refinement.iterations} iterations,"
+            f" from {history[0]:.3g}, with a tolerance of {test.reported(test.tolerance):.3g}."
+        )
+        remarks = strategy.preconditioner.remark, *refinement.remarks
+        return Solution(
+            x=x,
+            status=status,
+            message=" ".join(filter(None, [summary, *advice(status, refinement), *remarks])),
+            iterations=refinement.iterations,
+            initial_residual=history[0],
+            final_residual=final,
+            history=np.array(history),
+            method=strategy.ladder.rung.method,
+            preconditioner=strategy.set_up.name,
+            backend=self._backend,
+        )
 
 
-def require_whole(is_whole: bool) -> None:
-    if not is_whole:
-        raise ValueError("the last update was interrupted; call update again")
-
-
-def _recycle(recycler: Recycler | None, refinement: Refinement) -> Recycler | None:
-    """Improve a guess that needs it. Returns the recycler, if it takes part in this solve."""
-    if not (recycler and recycler.is_active and refinement.needs_a_pass):
-        return None
+def _recycle(recycler: Recycler, refinement: Refinement) -> bool:
+    """Improve a guess that needs it. Returns whether the recycler takes part in this solve."""
+    if not recycler.is_active or refinement.equation.b_is_zero or refinement.status():
+        return False
     recycler.begin()
     if recycler.propose():
         refinement.try_guess()
-    return recycler
-
-
-def _solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passes[Decision]:
-    """No `x` removes a source's imbalance. If that alone is too much, solve without it."""
-    equation, test = refinement.equation, refinement.test
-    excess = regions.imbalance(b)
-    sums = regions.sums(np.abs(scaled := excess * equation.scaling.of_b))
-    norms = Norms.of(regions.sums(scaled**2).sum(), sums.sum())
-    imbalance, is_idle = test.norm(norms), test.at_roundoff(refinement.true)
-    # Uneven rows would gather it in the largest of them.
-    leftover = imbalance * (1 if regions.rows is None else regions.sizes.max() ** 0.5)
-    if is_idle or (leftover <= test.tolerance and not _hides(equation, test, scaled, norms)):
-        return (yield from refinement.run(max(0.0, test.tolerance - leftover)))
-
-    equation.load_b(b - excess)
-    refinement.true = equation.true_residual()
-    balanced = yield from refinement.run(max(test.tolerance - imbalance, 0) or test.tolerance)
-    left = refinement.true
-    equation.load_b(b)
-    refinement.true = equation.true_residual()
-
-    decision = test.decide_unbalanced(balanced, left, refinement.true, imbalance)
-    if decision.status not in SUCCESSES:
-        worst = int(np.argmax(sums))
-        total, size = regions.sums(excess)[worst], regions.sizes[worst]
-        refinement.remarks.append(
-            f"The source has an imbalance of {total:.6g}"
-            f" ({total / size:.6g} a cell) in the floating region of {size:,.0f}"
-            f" cells around cell {regions.first_cell(worst)}. Balance it, or fix a value there."
-            + " x solves the balanced system."
-            * (decision is Decision.UNBALANCED)
-        )
-    return decision
-
-
-def _hides(equation: Equation, test: StoppingTest, imbalance: Floats, norms: Norms) -> bool:
-    """Whether an imbalance within the tolerance is large for its own rows."""
-
-    def matters(error: float) -> bool:
-        return test.hidden(ResidualNorms(norms, norms, 0, error, 0, 0)) > 0.5
-
-    rows = equation.regions and equation.regions.rows
-    if not isinstance(rows, np.ndarray):
-        return matters(norms.l2 / equation.hazards.least)
-    scaled = imbalance / np.maximum(rows, equation.hazards.least)
-    return matters(float(np.sqrt(equation.halo.ranks.total(np.array([scaled @ scaled]))[0])))
-
-
-def _solution(refinement: Refinement, decision: Decision, x: Floats) -> Solution:
-    assert decision.status
-    workspace, test, history = refinement.workspace, refinement.test, refinement.history
-    final = test.reported(test.norm(refinement.true.residual))
-    if refinement.iterations:
-        history[-1] = final
-    summary = (
-        f"{decision.status}: the residual is {final:.3g} after {refinement.iterations} iterations,"
-        f" from {history[0]:.3g}, with a tolerance of {test.reported(test.tolerance):.3g}."
-    )
-    remarks = test.remark(decision, refinement.true), workspace.preconditioner.remark
-    sentences = summary, decision.explanation, *remarks, *refinement.remarks
-    return Solution(
-        x=x,
-        status=decision.status,
-        message=" ".join(filter(None, sentences)),
-        iterations=refinement.iterations,
-        initial_residual=history[0],
-        final_residual=final,
-        history=np.array(history),
-        method=workspace.ladder.rung.method,
-        preconditioner=workspace.set_up.name,
-        backend=workspace.backend.name,
-    )
+    return True

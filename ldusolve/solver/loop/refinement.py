@@ -1,8 +1,8 @@
-"""The loop of a solve: run a pass, take the true residual, and ask the stopping test.
+"""The loop of a solve: take the true residual, ask the stopping test, and else run a pass.
 
 A pass is one run of a Krylov method, for a correction to `x`. Usually one is enough. Further
 ones are iterative refinement: they restart a method that broke down, and carry a float32 engine
-to a float64 answer.
+to a float64 answer. When passes stop helping, the loop renews the set-up or climbs the ladder.
 
 The loop yields each pass for its caller to run, who can so run those of several columns together.
 """
@@ -14,21 +14,23 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from ...krylov.monitor import Ending, IterationControl
+from ...matrix.snapshot import Regularity
+from ...runtime.inputs import EPSILON
 from ...runtime.log import logger
-from ..auto.ladder import Rung
-from ..auto.workspace import Workspace
-from ..solution import SUCCESSES
-from ..system.equation import Equation, ResidualNorms
+from ..auto.ladder import Finding
+from ..auto.strategy import Strategy
+from ..solution import Status
+from ..system.equation import Equation
+from ..system.residual import TrueResidual
 from ..system.scaling import Scaling
-from .stopping import Decision, Pass, StoppingTest, idle_passes
+from .progress import Progress, Residuals
+from .stopping import StoppingTest, backward_error
 
 _TRUSTED_DIGITS = 0.75  # the share of a type's digits that one pass is trusted to gain
 _TIGHTENING = 0.03  # by which a pass aims lower, where the last one's aim was not enough
-_PROGRESS = 0.7  # a pass has progressed if it leaves less than this share of the best residual
-_SETBACK = 1e3  # by which an unfinished pass may raise the residual and still be kept
 
 T = TypeVar("T")
-# Yields a pass to run, and hears how it ended. Or yields None, before it changes the ladder's rung.
+# Yields a pass to run, and hears how it ended. Or yields None, before it changes the rung.
 Passes: TypeAlias = Generator[IterationControl | None, Ending, T]
 
 
@@ -36,155 +38,174 @@ class Refinement:
     """Improves the equation's `x`, whose true residual is always `self.true`."""
 
     def __init__(
-        self, workspace: Workspace, equation: Equation, test: StoppingTest, first: ResidualNorms
+        self, strategy: Strategy, equation: Equation, test: StoppingTest, first: TrueResidual
     ) -> None:
-        self.workspace, self.test, self.true = workspace, test, first
-        self.history = [test.reported(test.norm(first.residual))]
-        self.remarks = list(workspace.ladder.passed_over)
-        self.equation, self._criteria = equation, test.criteria
-        self._best = self._measures(first)
+        self.strategy, self.equation, self.test, self.true = strategy, equation, test, first
+        self.history = [test.reported(test.norm(first.norms))]
+        self.remarks = list(strategy.ladder.passed_over)
+        self._criteria, self._goal = test.criteria, test.tolerance
         self._saved: float | None = None  # the residual of an earlier x, while that is the best
+        self._begin_rung()
 
     @property
     def iterations(self) -> int:
         return len(self.history) - 1
 
-    @property
-    def needs_a_pass(self) -> bool:
-        """Whether the caller's guess leaves anything to do."""
-        test = self.test
-        decision = test.decide(self.true, 0, [], test.tolerance, has_fallback=False)
-        return decision is Decision.ITERATE and not self.equation.b_is_zero
-
-    def run(self, target: float) -> Passes[Decision]:
-        """Iterate until the test gives a status. `target` is for the reducible residual."""
-        self._begin_rung(target)
-        is_indefinite = False
-        while True:
-            rung = self.workspace.ladder.rung
-            is_indefinite |= rung.definite and rung.method == "cg" and self._broke_down
-            above = self.workspace.ladder.above(is_indefinite=is_indefinite)
-            decision = self.test.decide(
-                self.true, self.iterations, self._passes, target, has_fallback=bool(above)
-            )
-            if decision.status:
-                # At `max_iter`, OpenFOAM's methods give their last iterate.
-                is_cut_short = decision is Decision.OUT_OF_ITERATIONS and rung.method != "gmres"
-                self._end_rung(goes_back=decision.status not in SUCCESSES and not is_cut_short)
-                return decision
-            if decision is Decision.FALL_BACK:
-                self._end_rung(goes_back=True)
+    def run(self, goal: float) -> Passes[Status]:
+        """Iterate until the solve has a status. `goal` is for the reducible residual."""
+        self._goal = goal
+        self._begin_rung()
+        while not (status := self.status()):
+            if self._has_failed:
+                self._return_to_best()
                 yield None
-                self._climb(rung, above)
-                self._begin_rung(target)
-                continue
-            if self._passes:
-                logger.info(
-                    "%s restarts after %d iterations, from a true residual of %.3g: %s",
-                    rung.method, self.iterations, self.history[-1], self._passes[-1].ending.value,
-                )  # fmt: skip
-            scale = Scaling.of_pass(self.true.reducible.l1, self.equation.halo.total)
-            ending = yield from self._run_pass(scale)
-            self._passes.append(self._take_correction(ending, scale))
+                self._change_rung()
+            else:
+                yield from self._run_pass()
+        # At `max_iter`, OpenFOAM's methods give their last iterate.
+        is_last = status is Status.MAX_ITERATIONS and self._rung.method != "gmres"
+        if status not in (Status.CONVERGED, Status.ROUNDOFF) and not is_last:
+            self._return_to_best()
+        self._saved = None
+        return status
+
+    def status(self) -> Status | None:
+        """How the solve ends with the present `x`, or None if it goes on."""
+        test, true, progress = self.test, self.true, self._progress
+        reducible, has_failed = test.norm(true.reducible), self._has_failed
+        may_stop = self.iterations >= self._criteria.min_iter or has_failed or not reducible
+        is_refined = test.regularity is Regularity.REGULAR and progress.idle_passes > 0
+        if success := test.success(true, is_refined=is_refined):
+            return success if may_stop or test.at_roundoff(true) else None
+        # A floating region given in float32 floats only to that rounding, which no pass removes.
+        is_done = self.equation.regions and may_stop and (reducible <= self._target or has_failed)
+        if is_done and (success := test.success(true, epsilon=self.equation.epsilon)):
+            return success
+        if self.iterations >= self._criteria.most_iterations:
+            return Status.STAGNATED if progress.is_futile else Status.MAX_ITERATIONS
+        if not reducible or (has_failed and not self._has_fallback):
+            has_broken = reducible and progress.ending is Ending.BREAKDOWN
+            return Status.BREAKDOWN if has_broken else Status.STAGNATED
+        return None
 
     def try_guess(self) -> None:
         """Take the equation's `correction` before the first pass, unless it makes things worse."""
         trial = self.equation.try_correction(1.0)
-        self._keep_or_drop(trial, trial.is_finite and self._is_below(trial, 1.0))
+        self._take(trial, trial.is_finite and self._progress.is_below(self._residuals(trial), 1))
+
+    # Rungs
+
+    def _begin_rung(self) -> None:
+        strategy, done = self.strategy, self.iterations
+        self._rung, self._moves, self._target = strategy.ladder.rung, strategy.moves, self._goal
+        self._progress = Progress(self._residuals(self.true))
+        self.test.regularity = strategy.regularity
+        residual = self.test.norm(self.true.reducible)
+        reduction = residual / max(self._goal, EPSILON * residual) if residual else 1.0
+        self._renewal = strategy.preconditioner.renewal_horizon(reduction)
+        horizon = min(self._rung.horizon(done, self._criteria.most_iterations), self._renewal)
+        self._deadline = done + horizon  # for all its passes
 
     @property
-    def _broke_down(self) -> bool:
-        return bool(self._passes) and self._passes[-1].ending is Ending.BREAKDOWN
+    def _has_fallback(self) -> bool:
+        has_moved = self._moves != self.strategy.moves  # for another column
+        return has_moved or self._renewal < math.inf or self.strategy.has_fallback
 
-    def _begin_rung(self, target: float) -> None:
-        self._target, self._best = target, self._measures(self.true)
-        self._passes: list[Pass] = []
-        horizon = self.workspace.ladder.rung.horizon(
-            self.iterations, self._criteria.most_iterations
-        )
-        self._deadline = self.iterations + horizon  # for all its passes
-        self.test.is_regular = self.workspace.preconditioner.is_regular
+    @property
+    def _has_failed(self) -> bool:
+        return self._progress.has_failed(has_fallback=self._has_fallback)
 
-    def _end_rung(self, *, goes_back: bool) -> None:
-        """Go back to the best `x`, if asked to."""
-        if goes_back and self._saved is not None:
+    def _change_rung(self) -> None:
+        """An earlier matrix's aggregates are renewed first. Another column may have done so."""
+        strategy, failed = self.strategy, self._rung
+        if self._moves == strategy.moves:
+            strategy.renew() if self._renewal < math.inf else strategy.climb()
+        self._begin_rung()
+        if (rung := self._rung) == failed:
+            remark = f"{failed} was slow after {self.iterations} iterations, and was set up anew."
+        else:
+            is_alike = rung.preconditioner == failed.preconditioner and rung.method != failed.method
+            old, new = (failed.method, rung.method) if is_alike else (failed, rung)
+            remark = f"{old} failed after {self.iterations} iterations, so {new} went on."
+        self.remarks += [*strategy.ladder.passed_over, remark]
+        logger.info(remark)
+
+    def _return_to_best(self) -> None:
+        if self._saved is not None:
             self.equation.restore_x()
-            self.true = self.equation.true_residual()
-        self._saved = None
+            self.true, self._saved = self.equation.true_residual(), None
 
-    def _climb(self, failed: Rung, heights: list[int]) -> None:
-        workspace = self.workspace
-        workspace.move_to(heights)
-        self.remarks += workspace.ladder.passed_over
-        rung = workspace.ladder.rung
-        is_alike = rung.preconditioner == failed.preconditioner
-        old, new = (failed.method, rung.method) if is_alike else (failed, rung)
-        self.remarks.append(f"{old} failed after {self.iterations} iterations, so {new} went on.")
-        logger.info(self.remarks[-1])
+    # Passes
 
-    def _run_pass(self, scale: float) -> Passes[Ending]:
-        """Leave a correction in the equation, and log the method's residuals but its last.
-
-        A pass that reaches the target lowers it for the next.
-        """
-        criteria, done, rung = self._criteria, self.iterations, self.workspace.ladder.rung
-        initial = self.test.norm(self.true.reducible) * scale
-        floor = initial * self._attainable() * _TIGHTENING ** idle_passes(self._passes)
-        is_met = self.test.norm(self.true.residual) <= self.test.tolerance
-        if is_met and (hidden := self.test.hidden(self.true)) > 1:
-            aim = initial / scale / (2 * hidden)
-            self._target = min(self._target, aim)
+    def _run_pass(self) -> Passes[None]:
+        done, progress = self.iterations, self._progress
+        if progress.ending:
+            logger.info(
+                "%s restarts after %d iterations, from a true residual of %.3g: %s",
+                self._rung.method, done, self.history[-1], progress.ending.value,
+            )  # fmt: skip
+        scale = Scaling.of_pass(self.true.reducible.l1, self.equation.halo.total)
 
         def log(residuals: list[float]) -> None:
             for residual in residuals[self.iterations - done :]:
                 self._log(residual / scale, scale)
 
-        control = IterationControl(
-            norm=criteria.norm,
-            initial=initial,
-            target=max(self._target * scale, floor),
-            floor=floor,
-            least=criteria.min_iter - done,
-            most=criteria.most_iterations - done,
-            patience=rung.patience,
-            horizon=max(self._deadline - done, 1),
-            definite=rung.definite,
-            direct=bool(self.test.is_regular) and all(each.progressed for each in self._passes),
-            report=log if criteria.callback or criteria.watch else None,
-            stepwise=criteria.watch is not None,
-        )
+        control = self._control(scale)
+        if self._criteria.callback or self._criteria.watch:
+            control.report = log
         self.equation.scale_residual(scale)
         ending = yield control
         log(control.residuals[:-1])
         # Another pass can then only mean that the method's residual had drifted from the true one.
         if ending is Ending.REACHED and control.residuals[-1] / scale <= self._target:
             self._target *= _TIGHTENING
-        return ending
+        if ending is Ending.BREAKDOWN and self._rung.definite:
+            self.strategy.ladder.findings |= Finding.INDEFINITE
+
+        trial = self.equation.try_correction(1 / scale)
+        self._take(
+            trial, kept := trial.is_finite and progress.keeps(self._residuals(trial), ending)
+        )
+        self._log(self.test.norm(self.true.norms))
+        ending = Ending.SLOW if self.iterations >= self._deadline else ending
+        progress.hear(self._residuals(self.true), ending, kept=kept)
+
+    def _control(self, scale: float) -> IterationControl:
+        """What the next pass must do, on a residual that is multiplied by `scale`."""
+        test, criteria, done = self.test, self._criteria, self.iterations
+        residual, horizon = test.norm(self.true.reducible), max(self._deadline - done, 1)
+        if test.meets_tolerance(self.true) and (shortfall := test.shortfall(self.true)) > 1:
+            self._target = min(self._target, residual / (2 * shortfall))
+        floor = residual * self._attainable() * _TIGHTENING**self._progress.idle_passes
+        is_inverse = test.regularity is Regularity.REGULAR and not self._progress.has_idled
+        return IterationControl(
+            norm=criteria.norm,
+            initial=scale * residual,
+            target=scale * max(self._target, floor),
+            floor=scale * floor,
+            least=criteria.min_iter - done,
+            most=math.ceil(min(criteria.most_iterations - done, horizon)),
+            patience=self._rung.patience,
+            horizon=horizon,
+            definite=self._rung.definite,
+            direct=is_inverse,
+            stepwise=criteria.watch is not None,
+        )
 
     def _attainable(self) -> float:
         """The least share of its residual that a pass should try to leave."""
-        epsilon = float(np.finfo(self.workspace.preconditioner.engine.dtype).eps)
+        epsilon = float(np.finfo(self.strategy.preconditioner.engine.dtype).eps)
         if self.equation.regions:
             epsilon = max(epsilon, self.equation.epsilon)
-        to_roundoff = 1 / (self.test.noise(self.true) or math.inf)
+        to_roundoff = EPSILON / (backward_error(self.true) or math.inf)
         # A later pass that went below round-off would only chase the residual's own noise.
         margin = 1.0 if self.iterations else 0.1
         return max(math.pow(epsilon, _TRUSTED_DIGITS), margin * min(to_roundoff, 0.1))
 
-    def _take_correction(self, ending: Ending, scale: float) -> Pass:
-        """Take the true residual of the corrected `x`, and keep that `x` unless it is far worse."""
-        trial = self.equation.try_correction(1 / scale)
-        kept = trial.is_finite and (ending is Ending.REACHED or self._is_below(trial, _SETBACK))
-        self._keep_or_drop(trial, kept)
-        self._log(self.test.norm(self.true.residual))
-
-        progressed = self._is_below(self.true, _PROGRESS)
-        self._best = tuple(map(min, self._best, self._measures(self.true)))
-        return Pass(Ending.SLOW if self.iterations > self._deadline else ending, kept, progressed)
-
-    def _keep_or_drop(self, trial: ResidualNorms, keeps: bool) -> None:
+    def _take(self, trial: TrueResidual, keeps: bool) -> None:
+        """Make the trial `x`, or drop it. The best `x` so far is saved before a worse one."""
         if keeps:
-            present, following = self.test.norm(self.true.residual), self.test.norm(trial.residual)
+            present, following = self.test.norm(self.true.norms), self.test.norm(trial.norms)
             if self._saved is None and following > present:
                 self.equation.save_x()
                 self._saved = present
@@ -193,17 +214,8 @@ class Refinement:
             self.equation.accept_correction()
         self.true = trial if keeps else self.equation.true_residual()
 
-    def _measures(self, true: ResidualNorms) -> tuple[float, ...]:
-        """The residual as it is, and under the test's scalings. Progress in any of them counts."""
-        return (
-            self.test.norm(true.reducible),
-            true.error,
-            true.shares * self.equation.hazards.is_lopsided,
-        )
-
-    def _is_below(self, true: ResidualNorms, factor: float) -> bool:
-        pairs = zip(self._measures(true), self._best, strict=True)
-        return any(measure < factor * best for measure, best in pairs)
+    def _residuals(self, true: TrueResidual) -> Residuals:
+        return self.test.norm(true.reducible), self.test.equilibrated(true)
 
     def _log(self, residual: float, pass_scale: float | None = None) -> None:
         """`pass_scale` is that of a pass under way, whose correction is not yet in `x`."""
@@ -213,5 +225,5 @@ class Refinement:
         if self._criteria.watch:
             x = self.equation.engine.read(self.equation.x)
             if pass_scale:
-                x += self.workspace.correction_so_far() / pass_scale
+                x += self.strategy.correction_so_far() / pass_scale
             self._criteria.watch(x / self.equation.scaling.of_x)

@@ -25,29 +25,27 @@ _COST = 1.5, 25_000  # iterations for the step's kernels, and cells whose iterat
 class Recycler:
     """A solve calls `begin`, perhaps `propose`, and then `remember`."""
 
-    def __init__(self, equation: Equation, count: int, *, thrifty: bool) -> None:
-        """If `thrifty`, it rests while solves are short."""
+    def __init__(self, equation: Equation, count: int, *, adaptive: bool) -> None:
+        """If `adaptive`, it rests while solves are short."""
         self._equation, engine = equation, equation.engine
-        self._start, *self._corrections = (
-            engine.vector_for(equation.stored.matrix) for _ in range(count + 1)
-        )
+        self._start, *self._corrections = (engine.vector_like(equation.x) for _ in range(count + 1))
         self._products = engine.variables(count * (count + 1))  # Dᵀr, then DᵀAD by columns
         self._factors = engine.variables(count)
         self._gram = np.zeros((count, count))
         self._outdated: set[int] = set()  # columns of that
         self._remembered, self._symmetric = 0, True
-        self._thrifty, self._usual = thrifty, 0.0  # iterations that a solve would take unaided
+        self._adaptive, self._usual = adaptive, 0.0  # iterations that a solve would take unaided
         self._programs: dict[tuple[object, ...], Program] = {}
 
     @property
     def is_active(self) -> bool:
         halo = self._equation.halo
         cost = _COST[0] + _COST[1] * halo.ranks.size / max(halo.total, 1)
-        return not self._thrifty or _SAVED * self._usual >= cost
+        return not self._adaptive or _SAVED * self._usual >= cost
 
-    def refresh(self, *, symmetric: bool) -> None:
+    def refresh(self) -> None:
         """Follow a changed matrix."""
-        self._symmetric = symmetric
+        self._symmetric = self._equation.is_symmetric
         self._outdate_all()
 
     def _outdate_all(self) -> None:
@@ -101,7 +99,7 @@ class Recycler:
 
     def _multiply(self, column: int, k: Recorder) -> None:
         product = self._equation.correction
-        k.apply(product, self._equation.stored.matrix, self._corrections[column])
+        self._equation.operator(self._equation.engine).apply(k, product, self._corrections[column])
         self._store_dots(k, product, 1 + column)
 
     def _project(self, k: Recorder) -> None:

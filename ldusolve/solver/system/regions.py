@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...matrix.components import components_of
 from ...matrix.halo import Halo
 from ...matrix.pattern import group
-from ...matrix.snapshot import BALANCED, CUT, LEAKING, Snapshot
+from ...matrix.snapshot import BALANCED, COLUMN_UNBALANCED, CUT, Snapshot
 from ...matrix.topology import Topology
 from ...program.engine import Engine
 from ...program.operations import Vector
@@ -30,6 +30,7 @@ class Regions:
     halo: Halo
     weights: Floats | None = None  # the left null vector, unless it is constant
     rows: Floats | None = None  # their sizes, if those differ so widely that their roundings do
+    least: float = 1.0  # of those sizes
 
     def matches(self, other: "Regions | None") -> bool:
         is_alike = other is not None and self.is_even == other.is_even
@@ -42,6 +43,10 @@ class Regions:
     @property
     def is_even(self) -> bool:
         return self.weights is None and self.rows is None
+
+    @property
+    def row_sizes(self) -> Floats | float:
+        return self.least if self.rows is None else np.maximum(self.rows, self.least)
 
     def first_cell(self, region: int) -> str:
         own = self.halo.numbers(np.flatnonzero(self.labels == region)[:1])
@@ -60,11 +65,12 @@ class Regions:
         shares = self.sums(np.multiply(self.weights, source)) / self.sums(self.weights**2)
         return np.multiply(self.weights, self.spread(shares))
 
-    def leak(self, snapshot: Snapshot) -> bool:
-        """Whether some of their columns do not sum to zero."""
-        if not snapshot.any_flags & LEAKING:
+    def has_unbalanced_columns(self, snapshot: Snapshot) -> bool:
+        if not snapshot.any_flags & COLUMN_UNBALANCED:
             return False
-        return self.halo.ranks.any(np.any(snapshot.flags[self.labels != NOWHERE] & LEAKING))
+        return self.halo.ranks.any(
+            np.any(snapshot.flags[self.labels != NOWHERE] & COLUMN_UNBALANCED)
+        )
 
     def spread(self, means: Floats) -> Floats:
         """Each cell's region's value, and 0 outside the regions."""

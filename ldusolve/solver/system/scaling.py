@@ -13,8 +13,6 @@ float32 engine has its own copy of `A`.
 import math
 from dataclasses import dataclass, replace
 
-from ...matrix.snapshot import Snapshot
-
 _ORDINARY = 1e30  # sizes within this factor of 1 need no scaling
 _MAX_EXPONENT = 1000  # of any factor, so that its inverse is finite too
 
@@ -28,8 +26,8 @@ class Scaling:
     loses_b: bool = False  # its scaled values underflow
 
     @classmethod
-    def for_matrix(cls, snapshot: Snapshot) -> "Scaling":
-        return cls(snapshot.magnitude, snapshot.exponent)
+    def for_matrix(cls, magnitude: float) -> "Scaling":
+        return cls(magnitude, math.frexp(magnitude)[1])
 
     def for_ordinary_vectors(self) -> "Scaling":
         return Scaling(self.magnitude, self.matrix_exponent)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...matrix.gathered import MAX_GATHERED, count_entries, gathered
+from ...matrix.gathered import MAX_GATHERED, arrays_of, count_entries, gathered
 from ...matrix.ldu import epsilon_of
 from ...matrix.snapshot import Snapshot
 from ...runtime.inputs import NOWHERE, Floats, Indices
@@ -61,8 +61,7 @@ def _largest(values: Floats, labels: Indices) -> Floats:
 def _by_ratios(M: Any, labels: Indices) -> Floats:
     """If scaling its rows makes the matrix symmetric, then `wᵢaᵢⱼ = wⱼaⱼᵢ` on every face."""
     fractions, exponents = np.zeros(len(labels)), np.zeros(len(labels))
-    offsets, columns = M.indptr.astype(np.uint32), M.indices.astype(np.uint32)
-    _spread_ratios(offsets, columns, M.data, M.tocsc().data, fractions, exponents)
+    _spread_ratios(*arrays_of(M), M.tocsc().data, fractions, exponents)
     return np.asarray(fractions * np.exp2(exponents - _largest(exponents, labels)))
 
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ...matrix.penalty import SETTLING_SWEEPS
+from ...matrix.penalty import RELAXATIONS
 from ...matrix.snapshot import Snapshot
 from ...program.operations import Vector
 from ...program.recorder import Recorder
 from ...storage.stored import StoredMatrix
 
 
-class Settler:
+class PenaltyRows:
     """The engine holds such rows with capped diagonals, but `x` as the caller's rows give it."""
 
     def __init__(self, stored: StoredMatrix, *, is_capped: bool) -> None:
@@ -21,8 +21,8 @@ class Settler:
 
     @classmethod
     def for_rows(
-        cls, last: "Settler | None", stored: StoredMatrix, snapshot: Snapshot
-    ) -> "Settler | None":
+        cls, last: "PenaltyRows | None", stored: StoredMatrix, snapshot: Snapshot
+    ) -> "PenaltyRows | None":
         """`last` itself, if its programs will do."""
         if snapshot.penalty is None:
             return None
@@ -31,20 +31,20 @@ class Settler:
         factors[:] = 1
         factors[rows] = snapshot.penalty.factors
         is_capped = snapshot.topology.halo.ranks.any(np.any(snapshot.penalty.factors < 1))
-        settler = (
+        held = (
             last
             if last and bool(last._uncapping) == is_capped
             else cls(stored, is_capped=is_capped)
         )
-        stored.engine.write(settler._inverses, inverses)
-        stored.engine.write(settler.keep, (inverses == 0).astype(np.float64))
+        stored.engine.write(held._inverses, inverses)
+        stored.engine.write(held.keep, (inverses == 0).astype(np.float64))
         if is_capped:
-            stored.engine.write(settler._uncapping[0], factors)
-            stored.engine.write(settler._uncapping[1], (1 - factors) * inverses)
-        return settler
+            stored.engine.write(held._uncapping[0], factors)
+            stored.engine.write(held._uncapping[1], (1 - factors) * inverses)
+        return held
 
-    def settle(self, k: Recorder, x: Vector, b: Vector, *, spare: Vector) -> None:
-        for out, source in [(spare, x), (x, spare)] * (SETTLING_SWEEPS // 2):
+    def relax(self, k: Recorder, x: Vector, b: Vector, *, spare: Vector) -> None:
+        for out, source in [(spare, x), (x, spare)] * (RELAXATIONS // 2):
             k.relax(out, self._stored.matrix, source, b, self._inverses)
         if self._uncapping:  # the neighbours pull a cell from b/d only f times as far
             k.assign(spare, b, weight=self._uncapping[1])

@@ -1,0 +1,69 @@
+"""A user's `LinearOperator`, whose products are checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from ..runtime import inputs
+from ..runtime.inputs import Floats
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+
+class LinearOperator(Protocol):
+    """SciPy's, or anything with these members."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def matvec(self, x: Any, /) -> Any: ...
+
+
+def is_operator(A: object) -> TypeIs[LinearOperator]:
+    return hasattr(A, "matvec") and hasattr(A, "shape")
+
+
+@dataclass(frozen=True)
+class UserOperator:
+    name: str  # of the argument
+    given: LinearOperator
+    member: str = "matvec"
+
+    def __post_init__(self) -> None:
+        if len(shape := self.given.shape) != 2 or shape[0] != shape[1]:
+            raise ValueError(f"{self.name} must be square, but has shape {shape}")
+        inputs.require_size(self.n_cells)
+
+    @property
+    def n_cells(self) -> int:
+        return int(self.given.shape[0])
+
+    @property
+    def T(self) -> UserOperator:
+        return replace(self, member="rmatvec")
+
+    def __call__(self, x: Floats) -> Floats:
+        """The user may keep or change `x`."""
+        if not np.isfinite(x).all():  # a method has broken down, which is not the operator's fault
+            return np.full(len(x), np.nan)
+        name = f"{self.name}.{self.member}(x)"
+        multiply: Callable[[Floats], Any] = getattr(self.given, self.member, _undefined)
+        try:
+            result = multiply(x)
+        except NotImplementedError:
+            raise ValueError(f"this solve needs {name}, which is not defined") from None
+        except ValueError as error:
+            if "cannot reshape" not in str(error):  # as SciPy says of a result's wrong length
+                raise
+            raise ValueError(f"{name} must have length {self.n_cells}: {error}") from error
+        inputs.require_finite(name, values := inputs.floats(name, result, self.n_cells))
+        return values
+
+
+def _undefined(_: Floats) -> Any:
+    raise NotImplementedError

@@ -1,0 +1,46 @@
+"""What a solver is asked to be."""
+
+from dataclasses import dataclass
+
+from ...krylov import METHODS
+from ...matrix.matrix_free import LinearOperator, UserOperator, is_operator
+from ...preconditioners import PRECONDITIONERS, Preconditioner
+from ...preconditioners.user import UserPreconditioner
+from ...runtime import inputs
+from ..system.recycling import MAX_RECYCLE
+
+MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
+
+KINDS: dict[str, type[Preconditioner]] = {**PRECONDITIONERS, "user": UserPreconditioner}
+
+
+@dataclass(frozen=True)
+class Options:
+    method: str = "auto"
+    preconditioner: str = "auto"  # or a name in `KINDS`
+    restart: int = 30
+    recycle: int = 0
+    recycles_adaptively: bool = False  # only while that pays
+    operator: UserOperator | None = None  # the preconditioner "user"
+
+    def __post_init__(self) -> None:
+        inputs.require_choice("method", self.method, ("auto", *METHODS))
+        if not self.operator:
+            inputs.require_choice("preconditioner", self.preconditioner, ("auto", *PRECONDITIONERS))
+        inputs.require_count("restart", self.restart, least=1, most=MAX_RESTART)
+        inputs.require_count("recycle", self.recycle, most=MAX_RECYCLE)
+
+    @classmethod
+    def of(
+        cls, method: str, preconditioner: str | LinearOperator, restart: int, recycle: int = 0,
+        *, adaptively: bool = False, name: str = "preconditioner",
+    ) -> "Options":  # fmt: skip
+        """`name` is the argument that gave the preconditioner."""
+        if is_operator(preconditioner):
+            operator = UserOperator(name, preconditioner)
+            return cls(method, "user", restart, recycle, adaptively, operator)
+        return cls(method, preconditioner, restart, recycle, adaptively)
+
+    @property
+    def needs_diagonal(self) -> bool:
+        return self.preconditioner != "auto" and KINDS[self.preconditioner].needs_diagonal

@@ -1,0 +1,61 @@
+"""A solve with floating regions, where no `x` can remove an imbalance of the source."""
+
+import numpy as np
+
+from ...runtime.inputs import Floats
+from ..solution import SUCCESSES, Status
+from ..system.equation import Equation
+from ..system.regions import Regions
+from ..system.residual import Norms, TrueResidual
+from .refinement import Passes, Refinement
+from .stopping import ROUNDOFF_MULTIPLE
+
+
+def solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passes[Status]:
+    """If the imbalance alone fails the stopping test, it solves without it, and tests that `x`."""
+    equation, test = refinement.equation, refinement.test
+    excess = regions.imbalance(b)
+    sums = regions.sums(np.abs(scaled := excess * equation.scaling.of_b))
+    imbalance = test.norm(Norms.of(regions.sums(scaled**2).sum(), sums.sum()))
+    # Uneven rows would gather it in the largest of them.
+    leftover = imbalance * (1 if regions.rows is None else regions.sizes.max() ** 0.5)
+    if test.at_roundoff(refinement.true) or (
+        leftover <= test.tolerance and test.shortfall(_alone(refinement, regions, scaled)) <= 0.5
+    ):
+        return (yield from refinement.run(max(0.0, test.tolerance - leftover)))
+
+    equation.load_b(b - excess)
+    refinement.true = equation.true_residual()
+    status = yield from refinement.run(max(test.tolerance - imbalance, 0) or test.tolerance)
+    equation.load_b(b)
+    refinement.true = equation.true_residual()
+    if status in SUCCESSES:
+        status = test.success(refinement.true) or Status.INCONSISTENT
+        if status is Status.INCONSISTENT and _is_rounding(equation, regions, b):
+            return (yield from refinement.run(test.tolerance))  # which leaves it in the large rows
+    if status not in SUCCESSES:
+        worst = int(np.argmax(sums))
+        total, size = regions.sums(excess)[worst], regions.sizes[worst]
+        refinement.remarks.append(
+            f"The source has an imbalance of {total:.6g}"
+            f" ({total / size:.6g} a cell) in the floating region of {size:,.0f}"
+            f" cells around cell {regions.first_cell(worst)}. Balance it, or fix a value there."
+            + " x solves the balanced system."
+            * (status is Status.INCONSISTENT)
+        )
+    return status
+
+
+def _is_rounding(equation: Equation, regions: Regions, b: Floats) -> bool:
+    """Whether each region's imbalance is within the rounding of its rows' terms."""
+    source, weights = equation.scaling.of_b * b, 1 if regions.weights is None else regions.weights
+    terms = np.abs(source) + 2 * regions.row_sizes * np.abs(equation.engine.read(equation.x))
+    rounding = ROUNDOFF_MULTIPLE * equation.epsilon * regions.sums((weights * terms) ** 2) ** 0.5
+    return bool(np.all(np.abs(regions.sums(weights * source)) <= rounding))
+
+
+def _alone(refinement: Refinement, regions: Regions, imbalance: Floats) -> TrueResidual:
+    """The present residual, with the imbalance alone as its equilibrated part."""
+    size = float(np.sqrt(regions.sums((imbalance / regions.row_sizes) ** 2).sum()))
+    true = refinement.true
+    return true._replace(equilibrated=true.equilibrated._replace(residual=size))

@@ -1,0 +1,45 @@
+"""A matrix where a solver needs it: on the engine of the methods, and in float64."""
+
+from dataclasses import replace
+
+from ...matrix.changes import Changes
+from ...matrix.ldu import LduMatrix, epsilon_of
+from ...matrix.penalty import Penalty
+from ...matrix.snapshot import RowScanner, Snapshot
+from ...program.engine import Engine
+from ...runtime.inputs import EPSILON
+from ...storage.stored import StoredMatrix
+from .scaling import Scaling
+
+
+class HeldMatrix:
+    """It serves the matrices of one pattern. `precise` is `stored`, unless the engines differ."""
+
+    def __init__(
+        self, A: LduMatrix, engine: Engine, float64: Engine, *, needs_diagonal: bool = False
+    ) -> None:
+        self.scanner = RowScanner(A.topology, engine.team, needs_diagonal=needs_diagonal)
+        self.stored = StoredMatrix(engine, A)
+        self.precise = self.stored if float64 is engine else StoredMatrix(float64, A)
+        self.scaling, self.epsilon = Scaling(), EPSILON  # of the type in which it was given
+        self.penalty: Penalty | None = None
+
+    def load(self, snapshot: Snapshot, changes: Changes = Changes.ALL) -> None:
+        self.scaling, self.penalty = Scaling.for_matrix(snapshot.magnitude), snapshot.penalty
+        self.epsilon = epsilon_of(snapshot.matrix)
+        self.precise.load(snapshot, self.scaling.of_matrix, changes)
+        if self.stored is not self.precise:
+            self.stored.load(snapshot, self.scaling.of_float32_matrix, changes)
+
+    def on(self, engine: Engine) -> StoredMatrix:
+        return self.stored if engine is self.stored.engine else self.precise
+
+    def read(self) -> LduMatrix:
+        """The matrix as it was given. The caller's own arrays may have changed since."""
+        A = self.precise.read(self.epsilon)
+        if self.penalty:  # the engine holds those capped
+            A.diag[self.penalty.rows] = self.penalty.diag
+        return A
+
+    def rescan(self) -> Snapshot:
+        return replace(self.scanner.scan(self.read()), magnitude=self.scaling.magnitude)

@@ -1,0 +1,49 @@
+"""What the true residual `r = b − Ax` says of an `x`, in the engine's scaled units."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+UNDERFLOW = 1e-140  # below this, a sum of squares has lost terms
+
+
+@dataclass(frozen=True)
+class Norms:
+    """A vector's size in both norms."""
+
+    l2: float
+    l1: float
+
+    @classmethod
+    def of(cls, squares: float, magnitudes: float) -> "Norms":
+        l2 = math.sqrt(squares)
+        return cls(magnitudes if l2 < UNDERFLOW else l2, magnitudes)
+
+
+class Sizes(NamedTuple):
+    """The 2-norms of three vectors, under one scaling of the rows."""
+
+    residual: float
+    terms: float  # |A||x| + |b|, which sets the rounding of the residual
+    source: float  # b
+
+    @property
+    def backward_error(self) -> float:
+        """The relative change of `A` and `b` that would make `x` exact."""
+        if self.terms > UNDERFLOW:
+            return self.residual / self.terms
+        return math.inf if self.residual or self.terms else 0.0
+
+
+class TrueResidual(NamedTuple):
+    """Penalty rows have none. Their terms and sources count only in `equilibrated`."""
+
+    norms: Norms
+    reducible: Norms  # of r without its imbalance in floating regions
+    norm_factor: float  # OpenFOAM's, without its 1e-20
+    plain: Sizes
+    equilibrated: Sizes  # with each row divided by its scale, as `Equation` defines that
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.norms.l2 + sum(self.equilibrated))
