@@ -18,6 +18,7 @@ from .stiffness import STIFF
 from .topology import Coefficients, Topology
 
 WEAK_DOMINANCE = 0.97  # the share of the diagonal that off-diagonals reach in a weak row
+OTHER_UNITS = 1e3  # the ratio above which units clearly differ. A zero diagonal counts as that much
 
 # What a row can be. The first eight are kept for each row.
 _FLAGS = [1 << bit for bit in range(9)]
@@ -35,7 +36,6 @@ _FLAGS = [1 << bit for bit in range(9)]
 
 _SAME_UNITS = 30  # times its diagonal, that a row of a high-order element or a solid may reach
 _WILD = 1e12  # a range of diagonals that only units explain, unless all rows are dominant
-_MULTIPLIERS = 1e3  # the least ratio of units where a zero diagonal leaves them unknown
 _WIDEST = 1e40  # the most by which units are taken to differ
 _BLOCK = 4096
 _LEAST, _LEAST_HUGE, _SOFTEST, _MOST, _MOST_HUGE, _CONTRAST, _REACH, _WEAK, _ANY = range(9)
@@ -106,7 +106,7 @@ class Snapshot:
         """How far the units of the unknowns seem to differ: 1, unless columns look scaled."""
         spread = self.most / self.least if self.any_flags & NOT_DOMINANT else 1.0
         ratio = max(self.reach * (self.reach > _SAME_UNITS), spread * (spread > _WILD))
-        return min(max(ratio, _MULTIPLIERS if self.any_flags & ZERO_DIAGONAL else 1.0), _WIDEST)
+        return min(max(ratio, OTHER_UNITS if self.any_flags & ZERO_DIAGONAL else 1.0), _WIDEST)
 
     @property
     def has_mixed_signs(self) -> bool:

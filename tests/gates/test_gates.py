@@ -7,7 +7,15 @@ import re
 
 import numpy as np
 import pytest
-from support import CASES, backend_or_skip, device_of, float64_gpu, gpu_with_limits, run_python
+from support import (
+    CASES,
+    GPU_BACKENDS,
+    backend_or_skip,
+    device_of,
+    float64_gpu,
+    gpu_with_limits,
+    run_python,
+)
 
 from ldusolve.backends import Backend
 from ldusolve.backends.cpu.engine import CpuEngine
@@ -47,10 +55,15 @@ def failures(gates, backend):
     return [gate for gate in gates.run(backend) if not gate.passed]
 
 
-def test_every_backend_passes(gates, backend):
-    assert not failures(gates, backend)
+@pytest.mark.parametrize(
+    "name",
+    ["serial", "parallel", *(pytest.param(name, marks=pytest.mark.slow) for name in GPU_BACKENDS)],
+)
+def test_every_backend_passes(gates, name):
+    assert not failures(gates, backend_or_skip(name))
 
 
+@pytest.mark.slow
 def test_an_adapter_without_float64_passes():
     gates = Gates(SMALL | SMALL_GRAPH | {"solves": solve_check})  # gpu-f32 has had the rest
     backend = backend_or_skip("gpu", adapter="OpenGL")
@@ -90,6 +103,7 @@ def test_every_shader_is_gated_within_webgpus_least_limits(monkeypatch):
     assert used == set(SHADERS)
 
 
+@pytest.mark.slow
 def test_arrays_in_several_bindings_pass():
     float64_gpu()
     A = samples.tangled(4200)

@@ -314,6 +314,18 @@ def the_ladder(backend):
     np.testing.assert_allclose(ldu.solve(part.matrix, part.source, backend=backend).x, 1 / 143)
 
 
+def an_approximation(backend):
+    A, b = poisson_block(16)
+    local = A.local.with_coefficients(1.1 * A.local.diag, A.local.upper)
+    shifted = DistributedMatrix(local, A.interfaces)
+    solver = ldu.Solver(shifted, approximation=A, backend=backend)
+    np.testing.assert_allclose(shifted @ solver.solve(b).x, b, atol=1e-5)
+    solver.update(A)
+    assert solver.solve(b).iterations == ldu.solve(A, b, backend=backend).iterations
+    with pytest.raises(ValueError, match="same ranks"):
+        ldu.Solver(A, approximation=A.local)
+
+
 def recycling(backend):
     A, b = poisson_block(16)
     solver = ldu.Solver(A, recycle=2, backend=backend)

@@ -14,11 +14,11 @@ from ldusolve.multigrid import coarsening
 SIDE = 16
 N = SIDE * SIDE
 WALL = np.arange(0, N, SIDE)
+# "dilu" is "dic" under another name, and "parallel" gives the bits of "serial".
 CHOICES = [
-    (backend, preconditioner)
-    for backend in ("serial", "parallel", *GPU_BACKENDS)
-    for preconditioner in ("jacobi", "dic", "dilu", "amg", "deep amg")
-    if backend not in GPU_BACKENDS or preconditioner not in ("dic", "dilu")
+    *(("serial", name) for name in ("jacobi", "dic", "amg", "deep amg")),
+    ("parallel", "dilu"),
+    *((backend, name) for backend in GPU_BACKENDS for name in ("jacobi", "deep amg")),
 ]
 
 

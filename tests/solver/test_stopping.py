@@ -26,6 +26,7 @@ def residual(plain, equilibrated=None, terms=1.0):
 def verdict(true, *, first=None, contrast=1.0, is_refined=False, options=(), **facts):
     """With a tolerance of 1e-8, unless the options have another."""
     facts = {"regularity": Regularity.DOMINANT, "regions": None, "softest": 0} | facts
+    facts["is_badly_scaled"] = contrast > 1
     equation = SimpleNamespace(scaling=Scaling(), contrast=lambda harmless: contrast, **facts)
     usual = {"rtol": 1e-8, "atol": 0, "norm": "l2", "min_iter": 0, "max_iter": 9, "callback": None}
     test = StoppingTest(Criteria(**usual | dict(options)), equation, first or residual(1.0))
@@ -40,16 +41,16 @@ EXACT = {"options": {"rtol": 0}}
     [
         (residual(1e-8), {}, "converged"),
         (residual(1.01e-8), {}, None),
-        (residual(1e-8, 0.99e-6), {}, "converged"),
-        (residual(1e-8, 1.01e-6), {}, None),
+        (residual(1e-8, 2.99e-7), {}, "converged"),
+        (residual(1e-8, 3.01e-7), {}, None),
         (residual(1e-8, 1), {"options": {"norm": "openfoam"}}, "converged"),
         (residual(1e-8, 1), {"options": {"plain": True}}, "converged"),
         (residual(1e-8, 1), {"is_refined": True}, "converged"),
         (residual(1e-7, 1), {"is_refined": True}, None),
-        (residual(1e-8, 0.99e-12), {"contrast": 1e6}, "converged"),
-        (residual(1e-8, 1.01e-12), {"contrast": 1e6}, None),
-        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.011}, "converged"),
-        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.009}, None),
+        (residual(1e-8, 2.99e-13), {"contrast": 1e6}, "converged"),
+        (residual(1e-8, 3.01e-13), {"contrast": 1e6}, None),
+        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.034}, "converged"),
+        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.033}, None),
         (residual(1e-8, 4 * EPSILON), {"contrast": 1e12}, "converged"),
         (residual(4 * EPSILON), EXACT, "roundoff"),
         (residual(4.1 * EPSILON, EPSILON), EXACT, None),
@@ -67,8 +68,8 @@ def test_each_verdict(true, facts, expected):
     [
         ("DOMINANT", 1e6, 1e-3),
         ("UNKNOWN", 1, 1e-7),
-        ("UNKNOWN", 1e6, 1e-11),
-        ("SINGULAR", 1, 1e-11),
+        ("UNKNOWN", 1e6, 1e-10),
+        ("SINGULAR", 1, 1e-10),
     ],
 )
 def test_the_rounding_of_a_large_x_may_hide_only_so_much(regularity, contrast, share):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...matrix.snapshot import ZERO_DIAGONAL, Snapshot
+from ...matrix.snapshot import OTHER_UNITS, ZERO_DIAGONAL, Snapshot
 from ...preconditioners import PRECONDITIONERS
 from ...program.engine import Engine
 from .options import KINDS
@@ -11,7 +11,6 @@ from .options import KINDS
 _MULTIGRID_CELLS = {True: 1000, False: 20_000}
 _WEAK_SHARE = {True: 0.1, False: 0.5}
 _THREADED_CELLS = 100_000  # from where Jacobi on several threads beats DILU on one
-_OTHER_UNITS = 1e3  # the ratio of units from which a constant is no smooth vector
 
 
 class Choice(NamedTuple):
@@ -72,7 +71,7 @@ def why_not_multigrid(snapshot: Snapshot) -> str:
     symmetric = snapshot.is_nearly_symmetric or snapshot.row_weights is not None
     if snapshot.topology.halo.total < _MULTIGRID_CELLS[symmetric]:
         return "the system is too small for multigrid"
-    if snapshot.unit_ratio > _OTHER_UNITS:
+    if snapshot.unit_ratio > OTHER_UNITS:  # a constant is then no smooth vector
         return "the unknowns seem to differ in their units"
     if is_dominant(snapshot.weak_share, symmetric=symmetric):
         return "most rows are dominant, and need no coarse levels"

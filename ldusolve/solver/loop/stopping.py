@@ -2,19 +2,18 @@
 
 It looks at the true residual twice: as it is, and equilibrated, with each row divided by its scale.
 
-1. `converged`: the residual meets the tolerance, and the equilibrated one is small too. That is, it
-   has fallen as far, within a factor of 100 over the contrast of any stiff faces; or it is down to
-   round-off; or refinement with regular factors no longer lowers it.
-2. `roundoff`: the residual is down to round-off instead, and the equilibrated one is as small.
+1. The plain residual must meet the tolerance (`converged`), or be down to round-off (`roundoff`).
+2. The equilibrated one must have fallen as far, within a factor of 30 over the contrast of any
+   stiff faces, or else be as low as rounding allows.
+3. Unless the matrix is known to be regular, `x` must not be so large that its rounding could hide
+   a source that has no solution.
 
-Neither holds for an `x` so large that its own rounding could hide a source outside the range of a
-singular matrix. Under OpenFOAM's rule or SciPy's, only the plain residual must meet the tolerance.
+OpenFOAM's rule and SciPy's meet their tolerance without the second.
 """
 
 import math
 
 from ...matrix.snapshot import Regularity
-from ...matrix.stiffness import STIFF
 from ...runtime.inputs import EPSILON
 from ..solution import Status
 from ..system.equation import Equation
@@ -23,16 +22,19 @@ from .criteria import Criteria
 
 ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
 
-_LEEWAY = 100  # by which ordinary scalings of the rows make their residuals differ
+_LEEWAY = 30  # on graded meshes and across phases, the two residuals' falls differ by up to 4
+_MEASURABLE = 100  # times the rounding: from there, meeting a tolerance is no luck
 
 # The share of `b` that the rounding of `x` may reach. Any `x` that is large enough has a residual
 # of mere rounding, so that is no proof unless the matrix is known to be regular.
+_STRICTEST = 1e-10  # also where a badly scaled `b` overstates most rows' sources
 _HIDDEN_SHARE = {
     Regularity.REGULAR: math.inf,
     Regularity.DOMINANT: 1e-3,
     Regularity.UNKNOWN: 1e-7,
-    Regularity.SINGULAR: 1e-11,
+    Regularity.SINGULAR: _STRICTEST,
 }
+_MAYBE_SINGULAR = Regularity.UNKNOWN, Regularity.SINGULAR
 
 
 class StoppingTest:
@@ -65,9 +67,9 @@ class StoppingTest:
         `x` `is_refined` if a step with regular factors has just failed to improve it.
         """
         roundoff, is_met = ROUNDOFF_MULTIPLE * epsilon, self.meets_tolerance(true)
-        if is_met and self.shortfall(true) <= 1:
-            return Status.CONVERGED if self._is_measurable(true) or self.is_bounded(true) else None
         is_final = is_refined or true.equilibrated.backward_error <= roundoff
+        if is_met and self.shortfall(true) <= 1:
+            return Status.CONVERGED if self.is_bounded(true, self.tolerance) else None
         if is_final and (is_met or true.plain.backward_error <= roundoff) and self.is_bounded(true):
             return Status.CONVERGED if is_met else Status.ROUNDOFF
         return None
@@ -94,26 +96,23 @@ class StoppingTest:
         now, first = true.equilibrated, self._first.equilibrated
         return now.residual * (first.source / now.source if first.source and now.source else 1)
 
-    def is_bounded(self, true: TrueResidual) -> bool:
-        """Whether `x` has not grown along a null vector, until its rounding covers `b`."""
-        equation = self._equation
+    def is_bounded(self, true: TrueResidual, met: float = 0.0) -> bool:
+        """Whether `x` has not grown along a null vector, until its rounding covers `b`.
+
+        A tolerance that it has `met` shows that too, if it lies well above that rounding.
+        """
+        equation, regularity, rounding = (
+            self._equation,
+            self.regularity,
+            _rounding(true.equilibrated),
+        )
         is_closed = equation.regions and equation.regions.weights is None
         if is_closed and true.equilibrated.terms <= 2 * self._first.equilibrated.terms:
             return True  # its size is the offset of the caller's `x0`
-        rounding = max(_rounding(true.plain), _rounding(true.equilibrated))
-        if rounding <= _HIDDEN_SHARE[Regularity.SINGULAR]:
-            return True
-        return rounding <= _HIDDEN_SHARE[self.regularity] and not self._may_inflate_b()
-
-    def _is_measurable(self, true: TrueResidual) -> bool:
-        """Whether the tolerance lies well above the rounding, so that meeting it is no luck."""
-        is_above = _LEEWAY * EPSILON * true.plain.terms <= self.tolerance
-        return is_above and not (self.regularity is Regularity.SINGULAR and self._may_inflate_b())
-
-    def _may_inflate_b(self) -> bool:
-        """Stiff faces can, and a share of `b` then says little of the other rows' sources."""
-        is_doubtful = self.regularity in (Regularity.UNKNOWN, Regularity.SINGULAR)
-        return is_doubtful and not self._equation.softest and self._equation.contrast(STIFF) > STIFF
+        if rounding > _STRICTEST and regularity in _MAYBE_SINGULAR and equation.is_badly_scaled:
+            return False
+        is_measurable = _MEASURABLE * EPSILON * true.plain.terms <= met
+        return is_measurable or max(rounding, _rounding(true.plain)) <= _HIDDEN_SHARE[regularity]
 
 
 def backward_error(true: TrueResidual) -> float:

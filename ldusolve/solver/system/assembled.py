@@ -7,8 +7,8 @@ from functools import cache, partial
 import numpy as np
 
 from ...matrix.ldu import values_of
-from ...matrix.snapshot import NOT_DOMINANT, Regularity, Snapshot
-from ...matrix.stiffness import stiffness
+from ...matrix.snapshot import NOT_DOMINANT, OTHER_UNITS, Regularity, Snapshot
+from ...matrix.stiffness import STIFF, stiffness
 from ...program.engine import Engine
 from ...program.operations import Vector
 from ...program.operator import Operator, Product
@@ -87,7 +87,7 @@ class AssembledEquation(Equation):
 
     def _follow_parts(self) -> None:
         if self._unit_ratio > 1:
-            self.engine.set(self._unit_weight, [self._unit_ratio * self.halo.total])
+            self.engine.set(self._unit_weight, [self._unit_ratio**2 * self.halo.total])
         if self._recorded != (parts := (self._projector, self._penalty_rows, self._unit_ratio > 1)):
             self._record()
             self._recorded = parts
@@ -96,6 +96,11 @@ class AssembledEquation(Equation):
         """Finding the clusters takes a search of the matrix, which a bound mostly saves."""
         bound = self._contrast_bound
         return bound if bound <= max(harmless, 1) else min(bound, self._stiffness())
+
+    @property
+    def is_badly_scaled(self) -> bool:
+        is_uneven = self._unit_ratio > OTHER_UNITS
+        return not self.is_symmetric and (is_uneven or self.contrast(harmless=STIFF) > STIFF)
 
     def _set_mean(self, mean: float) -> None:
         self.engine.set(self._mean, [mean])
@@ -110,7 +115,7 @@ class AssembledEquation(Equation):
         if self._penalty_rows:
             self._penalty_rows.relax(k, x, self.b, spare=r)
             keep = self._penalty_rows.keep
-        # The floor is what the terms would be if all unknowns had the least size that units allow.
+        # Neighbours show only part of the units' range, so the floor lies a squared ratio below x.
         weight = k.load(self._unit_weight[0]) / k.norm_l1(x) if self._unit_ratio > 1 else k.zero
         sums = k.true_residual(r, A, x, self.b, keep, k.load(self._mean[0]), weight)
         if self._projector:

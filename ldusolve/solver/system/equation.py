@@ -71,6 +71,11 @@ class Equation(ABC):
         """By which stiff faces outweigh the weak ones that hold them, or a `harmless` bound."""
         return 1.0
 
+    @property
+    def is_badly_scaled(self) -> bool:
+        """Whether stiff faces or units may make `b` look far larger than most rows' sources."""
+        return False
+
     def _record(self) -> None:
         self._residual_of_x = self.engine.record(partial(self._record_residual, x=self.x))
         self._try = self.engine.record(self._correct)
