@@ -1,6 +1,8 @@
 // The true residual, with all the sums that the stopping rule needs.
 // uses: threads common slices fold
 
+const ROUNDOFF = 0x1p-50;  // as in program/operations.py
+
 struct Parameters {
     threads: u32,
     has_keep: u32,
@@ -22,7 +24,7 @@ struct Parameters {
 fn main(thread: Thread) {
     if halted[0].x != 0u { return; }
     let mean = registers[parameters.mean];
-    let one = registers[1];  // which keeps a compiler from cancelling the compensation
+    let one = registers[1];  // which keeps a compiler from reordering the compensated sum
     let weight = registers[parameters.weight];
     var norms = vec4(Real(0));
     var scaled = vec4(Real(0));
@@ -43,9 +45,9 @@ fn main(thread: Thread) {
             let j = four_columns(row, k);
             let entries = four_values(row, k);
             let terms = entries * vec4(x[j.x], x[j.y], x[j.z], x[j.w]);
-            let added = sum_of(terms) - lost;
+            let added = (sum_of(terms) - lost) * one;
             let total = (product + added) * one;
-            lost = (total - product) - added;
+            lost = ((total - product) * one - added) * one;
             product = total;
             bound += sum_of(abs(terms));
             row_sum += sum_of(entries);
@@ -59,7 +61,8 @@ fn main(thread: Thread) {
         norms += vec4(factor, (kept * bound) * (kept * bound), residual * residual, abs(residual));
         let size = max(abs(diagonal), reach) + weight * bound;
         if size != Real(0) && bound != Real(0) {  // padding is all zeros
-            let ratios = vec4(vec3(residual, bound, right) * (Real(1) / size), kept * right);
+            let excess = max(abs(residual) - ROUNDOFF * bound, Real(0));
+            let ratios = vec4(vec3(residual, bound, right) * (Real(1) / size), excess);
             scaled += ratios * ratios;
         }
     }

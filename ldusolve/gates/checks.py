@@ -304,7 +304,7 @@ class Bench:
             keep * r**2,
             keep * abs(r),
             *scaled,
-            keep * b**2,
+            keep * r**2,
         ]
         scale = [terms + 2 * d, terms**2, terms**2, terms, *[scaled[1]] * 3, terms**2]
         yield Outcome(

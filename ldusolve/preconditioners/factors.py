@@ -18,7 +18,7 @@ from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..storage.stored import StoredMatrix
 from .inverse import Inverse
-from .ordering import Ordering, column_ordering, separator, symmetric_ordering
+from .ordering import Ordering, pivoted_entries, separator, symmetric_ordering
 from .preconditioner import Demands, Preconditioner
 from .superlu import ILU_FILL
 
@@ -57,16 +57,17 @@ class Factors(Preconditioner):
         self._holder.scale = snapshot.scale
         is_complete, found = self._is_complete(snapshot), (1, Regularity.UNKNOWN.value)
         if (M := gathered(snapshot)) is not None:
-            inverse = Inverse(M)
-            if is_complete:
-                ordering = _ordering(snapshot, M)
+            ordering = _ordering(snapshot, M) if is_complete else None
+            n, inverse = M.shape[0], Inverse(M)
+            del M
+            if ordering is None:
+                logger.info("factorising %d unknowns incompletely", n)
+                inverse.factorise_incompletely()
+            else:
                 if ordering.multiplications > _LONG:
                     size = ordering.entries * _ENTRY_BYTES / 1e9
-                    logger.info("factorising %d unknowns, into about %.2f GB", M.shape[0], size)
-                inverse.factorise(ordering, partial(self._may_pivot, M))
-            else:
-                logger.info("factorising %d unknowns incompletely", M.shape[0])
-                inverse.factorise_incompletely()
+                    logger.info("factorising %d unknowns, into about %.2f GB", n, size)
+                inverse.factorise(ordering, self._may_pivot)
             self._holder.inverse, found = inverse, (inverse.steps, inverse.regularity.value)
         steps, regularity = snapshot.topology.halo.ranks.gather(found)[0]
         self.regularity = Regularity(regularity)
@@ -76,8 +77,7 @@ class Factors(Preconditioner):
         return True
 
     def _may_pivot(self, M: Any) -> bool:
-        is_bounded = self.demands.bounded
-        if is_bounded and _PIVOTING * column_ordering(M).entries * _ENTRY_BYTES > MAX_BYTES:
+        if self.demands.bounded and _PIVOTING * pivoted_entries(M) * _ENTRY_BYTES > MAX_BYTES:
             return False
         logger.info("factorising again with pivoting, as refinement could not confirm the factors")
         return True

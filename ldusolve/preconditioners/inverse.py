@@ -41,21 +41,20 @@ class Inverse:
 
     def factorise_incompletely(self) -> None:
         for shift in (0,) * _has_full_rank(self._matrix) + _SHIFTS:
-            if self._factorise(self._shifted(shift), None, incomplete=True):
+            if self._factorise(self._shifts(shift), None, incomplete=True):
                 break
         self._matrix = None
 
-    def factorise(self, ordering: Ordering, may_pivot: Callable[[], bool]) -> None:
+    def factorise(self, ordering: Ordering, may_pivot: Callable[[Any], bool]) -> None:
         """A pivot of mere rounding would send `x` far along a null vector, so it gets a shift."""
         order: Indices | None = ordering.order
-        perturbed = _with_small_pivots(self._matrix)
-        error, growth = self._try(perturbed, order)
+        pivots = _small_pivots(self._matrix)
+        error, growth = self._try(pivots, order)
         # Small pivots can make a regular matrix seem singular, which is checked where it is cheap.
-        is_in_doubt = perturbed is not self._matrix and ordering.multiplications < _CHEAP
-        del perturbed
+        is_in_doubt = pivots.any() and ordering.multiplications < _CHEAP
         if error > _REGULAR and (is_in_doubt or error == np.inf) and _has_full_rank(self._matrix):
-            if may_pivot():
-                error, growth = self._try(self._matrix, order := None)
+            if may_pivot(self._matrix):
+                error, growth = self._try(0 * pivots, order := None)
             elif self._factors:  # they are inexact, and the method must make up for that
                 self._matrix, self.steps = None, 1
                 return
@@ -63,27 +62,28 @@ class Inverse:
         if self.regularity is Regularity.SINGULAR:
             self.steps = 1
             for shift in () if growth <= _BOUNDED else _SHIFTS:
-                if self._factorise(self._shifted(shift), order):
+                if self._factorise(self._shifts(shift), order):
                     break
         self._matrix = None
 
-    def _try(self, M: Any, order: Indices | None) -> tuple[float, float]:
+    def _try(self, added: Floats, order: Indices | None) -> tuple[float, float]:
         """Factorise. Returns `_sensitivity`, or infinities if the factors are unstable."""
-        is_stable = self._factorise(M, order) and self._is_stable()
+        is_stable = self._factorise(added, order) and self._is_stable()
         return self._sensitivity() if is_stable else (np.inf, np.inf)
 
-    def _shifted(self, shift: float) -> Any:
+    def _shifts(self, size: float) -> Floats:
         """Away from zero. A constraint's diagonal gets the sign of its Schur complement's."""
+        diagonal = self._matrix.diagonal()
+        return np.copysign(size, np.where(diagonal, diagonal, _schur_diagonal(self._matrix)))
+
+    def _factorise(self, added: Floats, order: Indices | None, *, incomplete: bool = False) -> bool:
+        """With that added to the diagonal. Returns whether it met no pivot of zero."""
         from scipy.sparse import diags_array
 
-        diagonal = self._matrix.diagonal()
-        signs = np.where(diagonal, diagonal, _schur_diagonal(self._matrix))
-        return self._matrix + diags_array(np.copysign(shift, signs))
-
-    def _factorise(self, M: Any, order: Indices | None, *, incomplete: bool = False) -> bool:
-        """Returns whether it met no pivot of zero. Without an order, it exchanges rows."""
         self._factors = None  # before the next ones take their memory
+        M = self._matrix + diags_array(added)
         try:
+            M = (M if order is None else M[order][:, order]).tocsc()
             self._factors = SuperLU(M, order, incomplete=incomplete)
         except (RuntimeError, MemoryError, SystemError) as error:
             if "singular" not in str(error):
@@ -145,16 +145,14 @@ def _schur_diagonal(M: Any) -> Floats:
     return np.asarray(-(M.multiply(M.T) @ inverses))
 
 
-def _with_small_pivots(M: Any) -> Any:
+def _small_pivots(M: Any) -> Floats:
     """With its Schur complement's sign, a saddle point factors in any order (Vanderbei, 1995)."""
-    from scipy.sparse import diags_array
-
     diagonal = M.diagonal()
     if not (is_small := abs(diagonal) <= _NOISE).any():
-        return M
+        return np.zeros(len(diagonal))
     schur = _schur_diagonal(M)
     pivots = _SMALL_PIVOT * np.where(schur, np.clip(schur, -1, 1), 1)
-    return M + diags_array(np.where(is_small & (abs(diagonal) < abs(pivots)), pivots - diagonal, 0))
+    return np.where(is_small & (abs(diagonal) < abs(pivots)), pivots - diagonal, 0)
 
 
 def _balance(sizes: Any) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from ..runtime.jit import kernel
 
 SYMMETRIC: dict[str, Any] = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 
-_DISSECTION_COST = 3000  # multiplications of the factorisation that it takes, for each entry
+_DISSECTION_COST = 150  # for each entry: from that cube of a separator, it repays its own time
 _MOST_COUNTED = 2**31  # entries: SuperLU's indices can hold no more
 
 
@@ -31,16 +31,18 @@ def symmetric_ordering(M: Any) -> Ordering:
     is_dense = _dense_rows(M)
     sparse, dense = np.flatnonzero(~is_dense), np.flatnonzero(is_dense)
     part = M[sparse][:, sparse].sorted_indices() if len(dense) else M
-    best = _counted(M, np.append(sparse[_superlu_order(part, "MMD_AT_PLUS_A")], dense))
-    if best.multiplications > _DISSECTION_COST * M.nnz and find_spec("pymetis") and len(sparse):
-        other = _counted(M, np.append(sparse[_nested_dissection(part)], dense))
-        return min(best, other, key=lambda each: each.multiplications)
-    return best
+    # The work goes with the cube of a separator, in two dimensions and in three.
+    dissects = separator(M) ** 3 > _DISSECTION_COST * M.nnz and find_spec("pymetis")
+    order = _nested_dissection(part) if dissects else _superlu_order(part, "MMD_AT_PLUS_A")
+    return _counted(M, np.append(sparse[order], dense))
 
 
-def column_ordering(M: Any) -> Ordering:
-    """SuperLU's own, which bounds the fill whichever rows are exchanged."""
-    return _counted(M, _superlu_order(M, "COLAMD"))
+def pivoted_entries(M: Any) -> int:
+    """Those of any matrix's factors in SuperLU's own order, which allows for exchanges of rows."""
+    from scipy.sparse import eye_array
+
+    pattern = (abs(M) + abs(M).T + eye_array(M.shape[0])).tocsr().sorted_indices()
+    return _counted(pattern, _superlu_order(pattern, "COLAMD")).entries
 
 
 def _superlu_order(M: Any, name: Literal["COLAMD", "MMD_AT_PLUS_A"]) -> Any:
@@ -61,7 +63,7 @@ def _nested_dissection(M: Any) -> Any:
     index = pymetis.zero_copy_dtype()
     offsets, columns = M.indptr - np.arange(len(M.indptr)), M.indices[~_is_diagonal(M)]
     graph = pymetis.CSRAdjacency(offsets.astype(index), columns.astype(index))
-    return np.asarray(pymetis.nested_dissection(graph)[0])
+    return np.asarray(pymetis.nested_dissection(graph, options=pymetis.Options(niter=1))[0])
 
 
 def _is_diagonal(M: Any) -> Any:

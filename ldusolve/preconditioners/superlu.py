@@ -17,6 +17,7 @@ ILU_FILL = 10  # times the matrix's entries
 
 _DROPPED = 1e-4  # of its column: an entry below this stays out of the incomplete factors
 _PIVOT = 0.1  # of its column's largest entry, which lets the diagonal be the pivot
+_SUPERNODES = {"relax": 4, "panel_size": 10}  # as fast as the defaults, in less memory
 
 _retired: list[Any] = []  # the main thread's, which another thread has let go
 
@@ -29,15 +30,18 @@ class SuperLU:
     _factors: Any = None
 
     def __init__(self, M: Any, order: Indices | None, *, incomplete: bool) -> None:
-        """With an order, it pivots on the diagonal. Without, it chooses one and exchanges rows."""
+        """`M` is stored by columns, and already in the `order`, if there is one.
+
+        It then pivots on the diagonal. Otherwise it chooses an order, and exchanges rows.
+        """
         from scipy.sparse.linalg import spilu, splu
 
         options: dict[str, Any] = {"diag_pivot_thresh": _PIVOT}
         if order is not None:
-            M, options = M[order][:, order], {"permc_spec": "NATURAL", **SYMMETRIC}
+            options = {"permc_spec": "NATURAL", **SYMMETRIC, **_SUPERNODES}
         if incomplete:
             options |= {"drop_tol": _DROPPED, "fill_factor": ILU_FILL}
-        M, self._order, self._is_copy = M.tocsc(), order, not _is_main_thread()
+        self._order, self._is_copy = order, not _is_main_thread()
         if not self._is_copy:
             _retired.clear()
         factors = spilu(M, **options) if incomplete else splu(M, **options)

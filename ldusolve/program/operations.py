@@ -25,6 +25,7 @@ WAITING = 8  # operations whose partial sums can wait to be added up
 SLOTS = 2 * WAITING  # for those sums: an operation that runs in two parts takes two
 MAX_PARTIALS = 4096  # for each slot; a partial is four sums
 MAX_TERMS = 2  # other vectors that one kernel adds to its result
+ROUNDOFF = 2.0**-50  # 4ε: the share of its terms within which a residual is only rounding
 NEGATED = 1 << 31  # marks an index of a `Plan` whose value is subtracted
 
 
@@ -276,8 +277,8 @@ class TrueResidual:
     Let `m = mean A1` and `t = |A||x| + |b|`. A row's scale is `s = d + weight t`, where `d` is the
     larger of its diagonal and the sum of its other magnitudes. `norms` gets
     `Σ keep (|Ax − m| + |b − m|)`, `Σ keep t²`, `out·out` and `Σ|out|`. `scaled` gets the squared
-    norms of `out/s`, `t/s`, `b/s` and `keep b`. Each row's sum is compensated (Kahan, 1965),
-    so its rounding does not grow with its length.
+    norms of `out/s`, `t/s`, `b/s`, and of what `|out|` has beyond `ROUNDOFF t`. Each row's sum is
+    compensated (Kahan, 1965), so its rounding does not grow with its length.
     """
 
     out: Vector

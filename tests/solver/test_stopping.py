@@ -19,8 +19,8 @@ CLOSED = SimpleNamespace(weights=None)
 
 
 def residual(plain, equilibrated=None, terms=1.0):
-    sizes = Sizes(plain, terms, 1), Sizes(plain if equilibrated is None else equilibrated, terms, 1)
-    return TrueResidual(Norms(plain, plain), Norms(plain, plain), 1, *sizes)
+    sizes = Sizes(plain, terms), Sizes(plain if equilibrated is None else equilibrated, terms)
+    return TrueResidual(Norms(plain, plain), Norms(plain, plain), 1, *sizes, 1, plain)
 
 
 def verdict(true, *, first=None, contrast=1.0, is_refined=False, options=(), **facts):

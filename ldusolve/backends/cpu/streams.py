@@ -8,6 +8,7 @@ wanted is an empty array.
 from typing import Any
 
 from ...program.layout import HEADER
+from ...program.operations import ROUNDOFF
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import Ranged, inline
 from .lanes import AHEAD, LANES, gather, larger, like, load, magnitude, pick, prefetch, store, total
@@ -156,7 +157,7 @@ def true_residual(
 ) -> None:
     zero, tiny = like(x, 0), like(x, 1e-300)  # padding is all zeros
     for block in range(first, last):
-        factor = sizes = squares = magnitudes = error = floor = source = plain_source = zero
+        factor = sizes = squares = magnitudes = error = floor = source = excess = zero
         for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
             row, value, column, width, banded = _header(pattern, index)
             diagonal = row_sum = _fetch(values, row)
@@ -180,7 +181,8 @@ def true_residual(
 
             bound += magnitude(right)
             sizes += (kept * bound) * (kept * bound)
-            plain_source += (kept * right) * (kept * right)
+            beyond = larger(magnitude(residual) - like(x, ROUNDOFF) * bound, zero)
+            excess += beyond * beyond
 
             scale = larger(magnitude(diagonal), reach) + like(x, weight[0]) * bound
             inverse = like(x, 1) / (scale + tiny)
@@ -189,7 +191,7 @@ def true_residual(
             floor += bound * bound
             source += (inverse * right) * (inverse * right)
         _save(norms, block, factor, sizes, squares, magnitudes)
-        _save(scaled, block, error, floor, source, plain_source)
+        _save(scaled, block, error, floor, source, excess)
 
 
 @Ranged

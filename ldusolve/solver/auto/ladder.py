@@ -1,7 +1,9 @@
 """What `auto` climbs when its first choice fails, and which rung a solver stands on."""
 
 import math
+from collections.abc import Sequence
 from enum import Enum, Flag, auto
+from functools import cache
 from typing import NamedTuple
 
 from ...matrix.snapshot import ZERO_DIAGONAL, Snapshot
@@ -47,23 +49,41 @@ class Rung(NamedTuple):
         return self.share * max(limit - _RESERVE - done, 1)
 
 
-def rungs_for(first: Rung, other: str, snapshot: Snapshot, options: Options) -> list[Rung]:
-    """`other` is the cheap preconditioner that is not `first`'s. What the caller named stays."""
-    method, robust = first.method, "gmres" if options.method == "auto" else first.method
-    if method == "cg" and options.method == "auto" and snapshot.asymmetry:
-        rest = rungs_for(first._replace(method="bicgstab"), other, snapshot, options)
+class Outline(NamedTuple):
+    """All that the rungs depend on, beyond the first."""
+
+    any_method: bool  # what the caller named stays
+    any_preconditioner: bool
+    is_symmetric: bool
+    has_zero_diagonal: bool
+    is_large: bool
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, options: Options) -> "Outline":
+        return cls(
+            options.method == "auto", options.preconditioner == "auto", not snapshot.asymmetry,
+            bool(snapshot.any_flags & ZERO_DIAGONAL), snapshot.topology.halo.total > _LARGE,
+        )  # fmt: skip
+
+
+@cache
+def rungs_for(first: Rung, other: str, outline: Outline) -> Sequence[Rung]:
+    """`other` is the cheap preconditioner that is not `first`'s."""
+    method, robust = first.method, "gmres" if outline.any_method else first.method
+    if method == "cg" and outline.any_method and not outline.is_symmetric:
+        rest = rungs_for(first._replace(method="bicgstab"), other, outline)
         return [first._replace(share=_BRIEFLY), *rest]
-    if options.preconditioner != "auto":
+    if not outline.any_preconditioner:
         if method == robust:
             return [first]
-        is_unknown = KINDS[first.preconditioner].is_symmetric is None
-        first = first._replace(share=_HALF, definite=True) if is_unknown else first
+        if KINDS[first.preconditioner].is_symmetric is None:  # it may not suit CG
+            first = first._replace(share=_HALF, definite=True)
         return [first, Rung(robust, first.preconditioner)]
-    if snapshot.any_flags & ZERO_DIAGONAL:
+    if outline.has_zero_diagonal:
         return [Rung(robust, "lu", _HALF), Rung(robust, "ilu", _HALF), Rung(robust, "none", 1)]
 
     is_cg = method == "cg"
-    share = _MOST if is_cg or snapshot.topology.halo.total > _LARGE else _HALF
+    share = _MOST if is_cg or outline.is_large else _HALF
     rungs = []
     for name in first.preconditioner, other:
         rungs.append(Rung(method, name, share, is_cg))
@@ -90,7 +110,7 @@ class Ladder:
     """It keeps its height from one matrix to the next, and now and then starts again below."""
 
     def __init__(self) -> None:
-        self.rungs: list[Rung] = []
+        self.rungs: Sequence[Rung] = []
         self.passed_over: list[str] = []  # why rungs were skipped on the way to this one
         self.standing, self.findings = Standing.UNTRIED, Finding.NOTHING
         self.height, self._rest, self._waited = 0, _FIRST_REST, 0
@@ -99,7 +119,7 @@ class Ladder:
     def rung(self) -> Rung:
         return self.rungs[self.height]
 
-    def follow(self, rungs: list[Rung]) -> None:
+    def follow(self, rungs: Sequence[Rung]) -> None:
         """Take the rungs for the next matrix."""
         self._waited += 1
         if rungs != self.rungs or self.standing is Standing.EXHAUSTED:

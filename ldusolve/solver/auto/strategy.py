@@ -14,7 +14,7 @@ from ...runtime.inputs import Floats
 from ...runtime.log import logger
 from ..system.equation import Equation
 from .choice import Choice, choose_method, one_level
-from .ladder import Finding, Ladder, Rung, Standing, rungs_for
+from .ladder import Finding, Ladder, Outline, Rung, Standing, rungs_for
 from .options import KINDS, Options
 from .set_up import SetUp
 
@@ -64,12 +64,9 @@ class Strategy:
             if choice != self._choice:
                 logger.info("auto chose the method %s: %s", *choice)
         self._choice, first = choice, Rung(choice.name, self.set_up.choose(snapshot))
-        is_multilevel, engine = (
-            KINDS[first.preconditioner].is_multilevel,
-            self.set_up.matrix.stored.engine,
-        )
-        other = one_level(snapshot, engine) if is_multilevel else "amg"
-        self.ladder.follow(rungs_for(first, other, snapshot, options))
+        engine = self.set_up.matrix.stored.engine
+        other = one_level(snapshot, engine) if KINDS[first.preconditioner].is_multilevel else "amg"
+        self.ladder.follow(rungs_for(first, other, Outline.of(snapshot, options)))
         self._stand(self.ladder.height, new and snapshot)
 
     def climb(self) -> None:

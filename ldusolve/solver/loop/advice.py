@@ -1,12 +1,13 @@
 """What a solution's message says of its status: the likely cause, and the next thing to try."""
 
 from ...matrix.snapshot import Regularity
+from ...program.operations import ROUNDOFF
 from ...runtime.inputs import EPSILON
 from ..auto.ladder import Finding
 from ..solution import Status
 from ..system.matrix_free import MatrixFreeEquation
 from .refinement import Refinement
-from .stopping import ROUNDOFF_MULTIPLE, backward_error
+from .stopping import backward_error
 
 _LARGE = 1e-3  # a residual in OpenFOAM's norm that would surprise beside `roundoff`
 
@@ -61,7 +62,7 @@ def _diagnosis(refinement: Refinement) -> tuple[str, list[str]]:
             "The matrix is singular to working precision, and b may lie outside its range.",
             holding,
         )
-    if not test.is_bounded(true) and backward_error(true) <= 1e3 * ROUNDOFF_MULTIPLE * EPSILON:
+    if not test.is_bounded(true) and backward_error(true) <= 1e3 * ROUNDOFF:
         return "x is so large that its rounding hides b: the matrix may be singular.", [
             holding[0],
             *stronger,

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ...runtime.inputs import Floats
+from ...program.operations import ROUNDOFF
+from ...runtime.inputs import EPSILON, Floats
 from ..solution import SUCCESSES, Status
 from ..system.equation import Equation
 from ..system.regions import Regions
 from ..system.residual import Norms, TrueResidual
 from .refinement import Passes, Refinement
-from .stopping import ROUNDOFF_MULTIPLE
 
 
 def solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passes[Status]:
@@ -50,12 +50,12 @@ def _is_rounding(equation: Equation, regions: Regions, b: Floats) -> bool:
     """Whether each region's imbalance is within the rounding of its rows' terms."""
     source, weights = equation.scaling.of_b * b, 1 if regions.weights is None else regions.weights
     terms = np.abs(source) + 2 * regions.row_sizes * np.abs(equation.engine.read(equation.x))
-    rounding = ROUNDOFF_MULTIPLE * equation.epsilon * regions.sums((weights * terms) ** 2) ** 0.5
+    rounding = ROUNDOFF * equation.epsilon / EPSILON * regions.sums((weights * terms) ** 2) ** 0.5
     return bool(np.all(np.abs(regions.sums(weights * source)) <= rounding))
 
 
 def _alone(refinement: Refinement, regions: Regions, imbalance: Floats) -> TrueResidual:
-    """The present residual, with the imbalance alone as its equilibrated part."""
+    """The present residual, as the stopping test would see it if only the imbalance were left."""
     size = float(np.sqrt(regions.sums((imbalance / regions.row_sizes) ** 2).sum()))
-    true = refinement.true
-    return true._replace(equilibrated=true.equilibrated._replace(residual=size))
+    true, plain = refinement.true, float(np.sqrt(regions.sums(imbalance**2).sum()))
+    return true._replace(equilibrated=true.equilibrated._replace(residual=size), excess=plain)

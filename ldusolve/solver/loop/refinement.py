@@ -53,8 +53,9 @@ class Refinement:
 
     def run(self, goal: float) -> Passes[Status]:
         """Iterate until the solve has a status. `goal` is for the reducible residual."""
-        self._goal = goal
-        self._begin_rung()
+        if goal != self._goal or self.true is not self._start:
+            self._goal = goal
+            self._begin_rung()
         while not (status := self.status()):
             if self._has_failed:
                 self._return_to_best()
@@ -98,7 +99,7 @@ class Refinement:
     def _begin_rung(self) -> None:
         strategy, done = self.strategy, self.iterations
         self._rung, self._moves, self._target = strategy.ladder.rung, strategy.moves, self._goal
-        self._progress = Progress(self._residuals(self.true))
+        self._start, self._progress = self.true, Progress(self._residuals(self.true))
         self.test.regularity = strategy.regularity
         residual = self.test.norm(self.true.reducible)
         reduction = residual / max(self._goal, EPSILON * residual) if residual else 1.0

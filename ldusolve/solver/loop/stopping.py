@@ -14,13 +14,12 @@ OpenFOAM's rule and SciPy's meet their tolerance without the second.
 import math
 
 from ...matrix.snapshot import Regularity
+from ...program.operations import ROUNDOFF
 from ...runtime.inputs import EPSILON
 from ..solution import Status
 from ..system.equation import Equation
-from ..system.residual import Norms, Sizes, TrueResidual
+from ..system.residual import Norms, TrueResidual
 from .criteria import Criteria
-
-ROUNDOFF_MULTIPLE = 4  # of ε(|A||x| + |b|), within which a residual is only rounding
 
 _LEEWAY = 30  # on graded meshes and across phases, the two residuals' falls differ by up to 4
 _MEASURABLE = 100  # times the rounding: from there, meeting a tolerance is no luck
@@ -66,7 +65,7 @@ class StoppingTest:
 
         `x` `is_refined` if a step with regular factors has just failed to improve it.
         """
-        roundoff, is_met = ROUNDOFF_MULTIPLE * epsilon, self.meets_tolerance(true)
+        roundoff, is_met = ROUNDOFF * epsilon / EPSILON, self.meets_tolerance(true)
         is_final = is_refined or true.equilibrated.backward_error <= roundoff
         if is_met and self.shortfall(true) <= 1:
             return Status.CONVERGED if self.is_bounded(true, self.tolerance) else None
@@ -78,7 +77,7 @@ class StoppingTest:
         return self.norm(true.norms) <= self.tolerance
 
     def at_roundoff(self, true: TrueResidual) -> bool:
-        return backward_error(true) <= ROUNDOFF_MULTIPLE * EPSILON and self.is_bounded(true)
+        return backward_error(true) <= ROUNDOFF and self.is_bounded(true)
 
     def shortfall(self, true: TrueResidual) -> float:
         """The factor by which the equilibrated residual must still fall."""
@@ -86,42 +85,37 @@ class StoppingTest:
             return 0.0
         residual, tolerance = self.equilibrated(true), self._equilibrated_tolerance
         # Stiff faces inflate a row's scale: at most by their contrast, and from the softest hold.
-        most = max(residual, _ratio(true.plain.residual, self._equation.softest))
+        softest = self._equation.softest
+        most = max(residual, _ratio(true.excess, softest) if softest else math.inf)
         if most > tolerance and residual:
             most = min(most, residual * self._equation.contrast(harmless=tolerance / residual))
         return _ratio(most, tolerance)
 
     def equilibrated(self, true: TrueResidual) -> float:
         """That residual in the first one's units, as the rows' scales may have changed with `x`."""
-        now, first = true.equilibrated, self._first.equilibrated
-        return now.residual * (first.source / now.source if first.source and now.source else 1)
+        now, first = true.source, self._first.source
+        return true.equilibrated.residual * (first / now if first and now else 1)
 
     def is_bounded(self, true: TrueResidual, met: float = 0.0) -> bool:
         """Whether `x` has not grown along a null vector, until its rounding covers `b`.
 
         A tolerance that it has `met` shows that too, if it lies well above that rounding.
         """
-        equation, regularity, rounding = (
-            self._equation,
-            self.regularity,
-            _rounding(true.equilibrated),
-        )
+        equation, regularity = self._equation, self.regularity
+        rounding = _ratio(EPSILON * true.equilibrated.terms, true.source)
         is_closed = equation.regions and equation.regions.weights is None
         if is_closed and true.equilibrated.terms <= 2 * self._first.equilibrated.terms:
             return True  # its size is the offset of the caller's `x0`
         if rounding > _STRICTEST and regularity in _MAYBE_SINGULAR and equation.is_badly_scaled:
             return False
         is_measurable = _MEASURABLE * EPSILON * true.plain.terms <= met
-        return is_measurable or max(rounding, _rounding(true.plain)) <= _HIDDEN_SHARE[regularity]
+        growth = _ratio(EPSILON * true.plain.terms, self._first.plain.terms)
+        return is_measurable or max(rounding, growth) <= _HIDDEN_SHARE[regularity]
 
 
 def backward_error(true: TrueResidual) -> float:
     """Under the less kind scaling of the rows."""
     return max(true.plain.backward_error, true.equilibrated.backward_error)
-
-
-def _rounding(sizes: Sizes) -> float:
-    return _ratio(EPSILON * sizes.terms, sizes.source)
 
 
 def _ratio(value: float, limit: float) -> float:

@@ -1,8 +1,8 @@
 """The equation of a matrix whose entries are known."""
 
 import math
-from dataclasses import replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class AssembledEquation(Equation):
         # Unless the rows were scaled, those inside a cluster are held as those at its edge are.
         is_unscaled = self.is_symmetric and self._unit_ratio == 1
         self.softest = snapshot.softest * snapshot.scale if is_unscaled else 0.0
-        self._stiffness = cache(partial(_stiffness, matrix, self._unit_ratio))
+        self._stiffness = _Stiffness(matrix, self._unit_ratio)
         self._penalty_rows = PenaltyRows.for_rows(self._penalty_rows, matrix.precise, snapshot)
         self._follow_parts()
 
@@ -95,7 +95,7 @@ class AssembledEquation(Equation):
     def contrast(self, harmless: float) -> float:
         """Finding the clusters takes a search of the matrix, which a bound mostly saves."""
         bound = self._contrast_bound
-        return bound if bound <= max(harmless, 1) else min(bound, self._stiffness())
+        return bound if bound <= max(harmless, 1) else min(bound, self._stiffness.contrast)
 
     @property
     def is_badly_scaled(self) -> bool:
@@ -128,10 +128,17 @@ class AssembledEquation(Equation):
         factor, terms, *sums = self.engine.get(self._sums).tolist()
         norms = Norms.of(*sums[:2])
         reducible = Norms.of(*sums[6:]) if self._projector else norms
-        plain = Sizes(norms.l2, math.sqrt(terms), math.sqrt(sums[5]))
-        return TrueResidual(norms, reducible, factor, plain, Sizes(*map(math.sqrt, sums[2:5])))
+        *equilibrated, source, excess = map(math.sqrt, sums[2:6])
+        sizes = Sizes(norms.l2, math.sqrt(terms)), Sizes(*equilibrated)
+        return TrueResidual(norms, reducible, factor, *sizes, source, excess)
 
 
-def _stiffness(matrix: HeldMatrix, unit_ratio: float) -> float:
-    A = matrix.read()
-    return stiffness(A.topology, A.topology.fold(*values_of(A)), unit_ratio)
+@dataclass
+class _Stiffness:
+    matrix: HeldMatrix
+    unit_ratio: float
+
+    @cached_property
+    def contrast(self) -> float:
+        A = self.matrix.read()
+        return stiffness(A.topology, A.topology.fold(*values_of(A)), self.unit_ratio)

@@ -92,7 +92,9 @@ class Equation(ABC):
         """
         self.scaling, self.b_is_zero = self.scaling.for_ordinary_vectors(), False
         first = self._load(b, x0, needs_mean)
-        if self.scaling.suits(first.norms.l2, first.norms.l1, *first.equilibrated[1:]):
+        if self.scaling.suits(
+            first.norms.l2, first.norms.l1, first.source, first.equilibrated.terms
+        ):
             return first
 
         largest_b, largest_x = self.halo.ranks.largest(

@@ -62,8 +62,10 @@ class _Host:
             r = b - product
             norms = Norms.of(float(r @ r), float(np.abs(r).sum()))
             factor = float(np.sum(np.abs(product - level) + np.abs(b - level)))
-            sizes = [Sizes(*(_norm(each / scale) for each in (r, terms, b))) for scale in (1, rows)]
-        self.last = TrueResidual(norms, norms, factor, *sizes)
+            sizes = [Sizes(_norm(r / scale), _norm(terms / scale)) for scale in (1, rows)]
+        self.last = TrueResidual(
+            norms, norms, factor, sizes[0], sizes[1], _norm(b / rows), norms.l2
+        )
         return r
 
 

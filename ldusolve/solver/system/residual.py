@@ -21,11 +21,10 @@ class Norms:
 
 
 class Sizes(NamedTuple):
-    """The 2-norms of three vectors, under one scaling of the rows."""
+    """Two 2-norms, under one scaling of the rows."""
 
     residual: float
-    terms: float  # |A||x| + |b|, which sets the rounding of the residual
-    source: float  # b
+    terms: float  # of |A||x| + |b|, which sets the rounding of the residual
 
     @property
     def backward_error(self) -> float:
@@ -36,13 +35,15 @@ class Sizes(NamedTuple):
 
 
 class TrueResidual(NamedTuple):
-    """Penalty rows have none. Their terms and sources count only in `equilibrated`."""
+    """Penalty rows have none. Their terms count only in `equilibrated`."""
 
     norms: Norms
     reducible: Norms  # of r without its imbalance in floating regions
     norm_factor: float  # OpenFOAM's, without its 1e-20
     plain: Sizes
     equilibrated: Sizes  # with each row divided by its scale, as `Equation` defines that
+    source: float  # the norm of b, equilibrated too
+    excess: float  # that of what each row's residual has beyond its rounding
 
     @property
     def is_finite(self) -> bool:
