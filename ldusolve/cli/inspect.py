@@ -9,11 +9,11 @@ import numpy as np
 from ..backends import open_engine, resolve
 from ..io import as_system, load_vector, read
 from ..matrix.ldu import System
+from ..matrix.regions import floating_regions
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..runtime.team import Team
 from ..solver.auto.choice import choose_method, choose_preconditioner
-from ..solver.system.regions import floating_regions
 
 Fact = tuple[str, str]
 

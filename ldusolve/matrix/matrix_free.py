@@ -14,6 +14,9 @@ from ..runtime.inputs import Floats
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
 
+_PROBES = 3  # products, with which hardly any row seems a hundred times too small
+_SKEW = 1e-12  # of their terms, by which u·Av and v·Au may differ for a symmetric operator
+
 
 class LinearOperator(Protocol):
     """SciPy's, or anything with these members."""
@@ -63,6 +66,23 @@ class UserOperator:
             raise ValueError(f"{name} must have length {self.n_cells}: {error}") from error
         inputs.require_finite(name, values := inputs.floats(name, result, self.n_cells))
         return values
+
+
+class Probed:
+    """An operator's symmetry and the sizes of its rows, from products with random vectors.
+
+    Bradley and Murray (2011) equilibrate operators so.
+    """
+
+    def __init__(self, A: UserOperator) -> None:
+        probes = np.random.default_rng(0).standard_normal((_PROBES, A.n_cells))
+        products = np.array([A(probe.copy()).copy() for probe in probes])
+        self.A, self.rows, self.signs = A, np.abs(products).mean(axis=0), np.sign(probes[0])
+        if not self.rows.all():
+            raise ValueError(f"row {np.argmin(self.rows)} of {A.name} is empty: no x can solve it")
+        self.magnitude = float(np.median(self.rows)) if A.n_cells else 1.0
+        gram, terms = probes @ products.T / self.magnitude, self.rows / self.magnitude
+        self.is_symmetric = bool(np.all(abs(gram - gram.T) <= _SKEW * np.linalg.norm(terms)))
 
 
 def _undefined(_: Floats) -> Any:

@@ -38,7 +38,7 @@ _SAME_UNITS = 30  # times its diagonal, that a row of a high-order element or a 
 _WILD = 1e12  # a range of diagonals that only units explain, unless all rows are dominant
 _WIDEST = 1e40  # the most by which units are taken to differ
 _BLOCK = 4096
-_LEAST, _LEAST_HUGE, _SOFTEST, _MOST, _MOST_HUGE, _CONTRAST, _REACH, _WEAK, _ANY = range(9)
+_LEAST, _LEAST_HUGE, _WEAKEST, _MOST, _MOST_HUGE, _CONTRAST, _REACH, _WEAK, _ANY = range(9)
 
 
 class Regularity(Enum):
@@ -67,7 +67,7 @@ class Snapshot:
     weak_share: float  # of the rows that are at most weakly dominant
     penalty: Penalty | None
     contrast: float  # the most that `stiffness` can find, if the unknowns share their units
-    softest: float  # the least that holds a row with such a contrast
+    weakest_face: float  # of those that hold a row with such a contrast
     reach: float  # the most by which a row's other magnitudes outweigh its nonzero diagonal
     most: float
     least: float  # of the ordinary diagonals, like the last
@@ -153,7 +153,7 @@ class RowScanner:
         lows = blocks[:, :_MOST].min(axis=0, initial=np.inf)
         highs = blocks[:, _MOST:_WEAK].max(axis=0, initial=0)
         found = halo.ranks.largest(*-lows, *highs, *(own_flags & flag for flag in _FLAGS))
-        least, least_huge, softest = (-float(low) for low in found[:_MOST])
+        least, least_huge, weakest = (-float(low) for low in found[:_MOST])
         most, most_huge, contrast, reach = map(float, found[_MOST:_WEAK])
         any_flags = int(sum(found[_WEAK:]))
         weak = halo.ranks.total(blocks[:, _WEAK].sum(keepdims=True))
@@ -172,7 +172,7 @@ class RowScanner:
         return Snapshot(
             A, self.topology, coefficients, self._row_sums, self._flags, any_flags,
             min(max(magnitude, 1e-300), 1e300), weak[0] / max(halo.total, 1), penalty,
-            max(contrast, 1.0), softest, reach, most, least,
+            max(contrast, 1.0), weakest, reach, most, least,
         )  # fmt: skip
 
     def _refuse(self, A: LduMatrix, diag: Floats, refused: int) -> None:
@@ -226,7 +226,7 @@ def _scan(
     flags: NDArray[np.uint8], blocks: Floats,
 ) -> None:  # fmt: skip
     for block in range(first, last):
-        least = least_huge = softest = np.inf
+        least = least_huge = weakest = np.inf
         most = most_huge = most_contrast = most_reach = 0.0
         weak = seen = 0
         stop = min((block + 1) * _BLOCK, len(diag))
@@ -262,7 +262,7 @@ def _scan(
                 is_floating_pair = row_sum == 0 and strongest == reach
                 if contrast > STIFF and size <= PENALTY_RATIO * reach and not is_floating_pair:
                     most_contrast = max(most_contrast, contrast)
-                    softest = min(softest, size / contrast)
+                    weakest = min(weakest, size / contrast)
             if size > PENALTY_RATIO * reach:
                 flag |= HUGE_DIAGONAL
                 least_huge, most_huge = min(least_huge, size), max(most_huge, size)
@@ -274,7 +274,7 @@ def _scan(
         summary = blocks[block]
         summary[_LEAST], summary[_MOST], summary[_WEAK], summary[_ANY] = least, most, weak, seen
         summary[_LEAST_HUGE], summary[_MOST_HUGE] = least_huge, most_huge
-        summary[_CONTRAST], summary[_SOFTEST] = most_contrast, softest
+        summary[_CONTRAST], summary[_WEAKEST] = most_contrast, weakest
         summary[_REACH] = most_reach
 
 

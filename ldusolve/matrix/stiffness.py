@@ -8,21 +8,23 @@ import numpy as np
 from ..runtime.inputs import EPSILON, frozen
 from ..runtime.team import Team
 from .components import components_of
-from .topology import Coefficients, Topology
+from .ldu import LduMatrix, values_of
+from .topology import Coefficients
 
 STIFF = 1e4  # the contrast from which strong faces can hide weak ones
 
 _STRONG = 10 / STIFF  # the strength that joins a cluster. A weak face's other share may exceed 1
 
 
-def stiffness(topology: Topology, coefficients: Coefficients, unit_ratio: float) -> float:
+def stiffness(A: LduMatrix, unit_ratio: float) -> float:
     """The most by which the faces inside a cluster outweigh those that leave it.
 
     Clusters are joined by the strength `aᵢⱼaⱼᵢ / aᵢᵢaⱼⱼ` (Vaněk, Mandel and Brezina, 1996), which
     no scaling of rows or columns changes. How that divides between a face's two rows depends on
     the units, so it is taken at its worst within `unit_ratio`.
     """
-    halo, n, (diag, upper, lower) = topology.halo, topology.n_cells, coefficients
+    topology, halo, n = A.topology, A.topology.halo, A.n_cells
+    diag, upper, lower = topology.fold(*values_of(A))
     ends, sizes = (topology.owner, topology.neighbour), halo.extend(np.abs(diag))
     with np.errstate(all="ignore"):
         shares = np.abs(upper) / sizes[ends[0]], np.abs(lower) / sizes[ends[1]]

@@ -48,7 +48,7 @@ class Factors(Preconditioner):
         self._steps = 1
 
     @classmethod
-    def obstacle(cls, snapshot: Snapshot) -> str:
+    def reason_to_skip(cls, snapshot: Snapshot) -> str:
         fits = _complete_entries(snapshot) * _ENTRY_BYTES <= MAX_BYTES
         return "" if fits else _TOO_LARGE.format("lu", MAX_BYTES / 1e9)
 
@@ -104,7 +104,7 @@ class IncompleteFactors(Factors):
     is_exact, varies = False, True
 
     @classmethod
-    def obstacle(cls, snapshot: Snapshot) -> str:
+    def reason_to_skip(cls, snapshot: Snapshot) -> str:
         is_small = count_entries(snapshot.topology) * ILU_FILL * _ENTRY_BYTES <= MAX_BYTES
         if not is_small or _separator(snapshot) > _MAX_ILU_SEPARATOR:
             return _TOO_LARGE.format("ilu", MAX_BYTES / 1e9)

@@ -18,13 +18,13 @@ from .superlu import SuperLU
 
 _SMALL_PIVOT = 1e-8  # about √ε, which makes its error as large as the growth of rounding
 _NOISE = 1e-14  # of its row: a diagonal below this counts as zero
-_SHIFTS = 1e-9, 1e-4, 2  # of a singular matrix's diagonal. The last makes it dominant
+_SHIFTS = 1e-9, 1e-4, 1e-2, 2  # of a singular matrix's diagonal. The last makes it dominant
 _BALANCING_SWEEPS = 12
 _CHEAP = 1e7  # multiplications
 _MOST_STEPS = 4  # of refinement, the first solve included
 _STABLE = 1e-13  # the backward error at which refinement has reached round-off
 _REGULAR = 1e-2  # the most error that rounding may cause in a solve with a regular matrix
-_BOUNDED = 1e11  # the most that a singular matrix's factors may magnify, in its balanced form
+_BOUNDED = 1e10  # the most that a singular matrix's factors may magnify, in its balanced form
 
 
 class Inverse:
@@ -40,7 +40,7 @@ class Inverse:
         self.regularity = Regularity.UNKNOWN
 
     def factorise_incompletely(self) -> None:
-        for shift in (0,) * _has_full_rank(self._matrix) + _SHIFTS:
+        for shift in (0,) * _has_structural_rank(self._matrix) + _SHIFTS:
             if self._factorise(self._shifts(shift), None, incomplete=True):
                 break
         self._matrix = None
@@ -52,7 +52,11 @@ class Inverse:
         error, growth = self._try(pivots, order)
         # Small pivots can make a regular matrix seem singular, which is checked where it is cheap.
         is_in_doubt = pivots.any() and ordering.multiplications < _CHEAP
-        if error > _REGULAR and (is_in_doubt or error == np.inf) and _has_full_rank(self._matrix):
+        if (
+            error > _REGULAR
+            and (is_in_doubt or error == np.inf)
+            and _has_structural_rank(self._matrix)
+        ):
             if may_pivot(self._matrix):
                 error, growth = self._try(0 * pivots, order := None)
             elif self._factors:  # they are inexact, and the method must make up for that
@@ -62,7 +66,11 @@ class Inverse:
         if self.regularity is Regularity.SINGULAR:
             self.steps = 1
             for shift in () if growth <= _BOUNDED else _SHIFTS:
-                if self._factorise(self._shifts(shift), order):
+                # A defective matrix magnifies by a power of the shift's inverse.
+                if (
+                    self._factorise(self._shifts(shift), order)
+                    and self._sensitivity()[1] <= _BOUNDED
+                ):
                     break
         self._matrix = None
 
@@ -108,7 +116,7 @@ class Inverse:
             for self.steps in range(1, _MOST_STEPS + 1):
                 x = self._refine(x, b)
                 terms = sizes @ np.maximum(abs(x), abs(known))
-                if np.all(abs(b - M @ x) <= _STABLE * (terms + terms.mean())):
+                if np.all(abs(b - M @ x) <= _STABLE * (terms + terms.sum() / max(len(terms), 1))):
                     return True
         return False
 
@@ -131,8 +139,8 @@ class Inverse:
             return np.asarray(last * self._factors.solve(first * r, transpose=transpose))
 
 
-def _has_full_rank(M: Any) -> bool:
-    """By its pattern. SuperLU can crash on a matrix that has not."""
+def _has_structural_rank(M: Any) -> bool:
+    """Whether that is full. SuperLU can crash on a matrix whose pattern is singular."""
     from scipy.sparse.csgraph import structural_rank
 
     return bool(M.diagonal().all() or structural_rank(M != 0) == M.shape[0])

@@ -42,7 +42,7 @@ class Preconditioner(Operator):
         self.regularity = Regularity.UNKNOWN  # of the matrix, as far as its set-up has shown
 
     @classmethod
-    def obstacle(cls, snapshot: Snapshot) -> str:
+    def reason_to_skip(cls, snapshot: Snapshot) -> str:
         """Why `auto` should not make it for this matrix, if there is a reason. It is collective."""
         return ""
 

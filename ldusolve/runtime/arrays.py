@@ -1,9 +1,9 @@
 """Passes over callers' arrays, which every engine makes on the host's threads."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from .inputs import Floats, Indices, Words, frozen
+from .inputs import Floats, Indices, Words, frozen, numeric
 from .jit import Ranged
 from .team import Team
 
@@ -134,3 +134,19 @@ def _largest_bits(first: int, last: int, bits: Words, blocks: Words) -> None:
         for i in range(len(part)):
             largest = max(largest, part[i] & 0x7FFF_FFFF_FFFF_FFFF)
         blocks[block] = largest
+
+
+def block(name: str, values: ArrayLike, team: Team, n: int, k: int | None = None) -> Floats:
+    """A caller's checked columns. They are converted later, one at a time, and never whole."""
+    array = np.asarray(values)
+    if array.ndim != 2 or len(array) != n or k not in (None, array.shape[1]):
+        raise ValueError(f"{name} has shape {array.shape}, but must have shape ({n}, {k or 'k'})")
+    numeric(name, array[:1].ravel())
+    if array.dtype == np.float64 and array.flags.forc:
+        extremes = [largest_magnitude(team, array.ravel("K"))]
+    else:
+        extremes = [array.min(initial=0), array.max(initial=0)]
+    if not np.isfinite(extremes).all():
+        row, column = np.argwhere(~np.isfinite(array))[0]
+        raise ValueError(f"non-finite {name}[{row}, {column}] = {array[row, column]}")
+    return array

@@ -99,6 +99,14 @@ def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -
     return copy
 
 
+def output(out: Floats | None, *shape: int) -> Floats:
+    """The caller's, once it is checked, or else a new one."""
+    if out is None:
+        return np.empty(shape, order="F")
+    require_output(out, shape)
+    return out
+
+
 def require_output(out: object, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> None:
     dtype = np.dtype(dtype)
     fits = isinstance(out, np.ndarray) and out.dtype == dtype and out.shape == shape

@@ -27,7 +27,7 @@ class Local(Workspace):
     def __init__(self, operands: Operands, options: Options, backend: str | Backend) -> None:
         A = operands.A
         halo = A.topology.halo if isinstance(A, LduMatrix) else Halo(A.n_cells)
-        super().__init__(operands, options, resolve(backend, halo), _solve_aside)
+        super().__init__(operands, options, resolve(backend, halo), _solve_auxiliary)
 
     def refresh(self, operands: Operands, changes: Changes | None = None) -> None:
         super().refresh(operands, changes)
@@ -52,7 +52,7 @@ class Local(Workspace):
         return self._transpose.solve(self, tasks)
 
 
-def _solve_aside(M: Any, b: Floats) -> Floats:
+def _solve_auxiliary(M: Any, b: Floats) -> Floats:
     A = LduMatrix.from_scipy(M)
     workspace = Local(Operands(A), Options(), "auto")
     criteria = Criteria(1e-14, 0.0, "l2", 0, 1000, None)

@@ -109,7 +109,7 @@ class Merged:
     def update(self, A: DistributedMatrix) -> bool:
         """Take the matrix if it has this pattern. Returns whether it has."""
         part = unjoined(A)
-        is_ready = self.is_ready and (not self._group.leads or self.workspace.strategy.is_ready)
+        is_ready = self.is_ready and (not self._group.leads or self.workspace.is_ready)
         if not self._world.all(is_ready and self._matrix.fits(part)):
             return False
         self.is_ready = False  # until the leaders have heard what changed

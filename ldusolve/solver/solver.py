@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn, Self, TypeAlias
+from typing import NoReturn, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import Backend
 from ..matrix.distributed import DistributedMatrix, part_of, ranks_of
-from ..matrix.ldu import MatrixLike
+from ..matrix.ldu import LduMatrix, MatrixLike
 from ..matrix.matrix_free import LinearOperator, UserOperator, is_operator
 from ..runtime import inputs
+from ..runtime.arrays import block
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
 from .auto.options import Options
-from .columns.many import block, solve_columns
+from .columns.many import solve_columns
 from .local import Local
 from .loop.criteria import Criteria
-from .loop.driver import Task
+from .loop.driver import Task, Unwrapping
 from .merged import Merged, merge
 from .solution import ConvergenceError, Solution
-from .turn import Turn
 from .workspace import Operands
 
 Assembled: TypeAlias = MatrixLike | DistributedMatrix
@@ -81,7 +82,7 @@ class Solver:
         recycle: int = 0,
         approximation: Assembled | None = None,
     ) -> None:
-        self._ranks, self._backend, self._turn = ranks_of(A), backend, Turn()
+        self._ranks, self._backend, self._lock = ranks_of(A), backend, threading.Lock()
         self._workspace: Local | Merged | None = None
         with self._ranks.together():
             adaptively = self._recycles_adaptively
@@ -92,20 +93,20 @@ class Solver:
                 method=method, preconditioner=options.preconditioner, restart=restart,
                 recycle=recycle, approximation=approximation is not None,
             )  # fmt: skip
-            merged = merge(A, options, backend) if approximation is None else None
-            self._take(merged or Local(self._operands(A, approximation), options, backend))
+            self._set_up(A, self._part_of_approximation(approximation), options)
 
-    def _operands(self, A: Assembled | LinearOperator, approximation: Assembled | None) -> Operands:
-        if is_operator(approximation):
+    def _part_of_approximation(self, P: Assembled | None) -> LduMatrix | None:
+        if is_operator(P) or isinstance(P, np.ndarray):
             raise ValueError(
-                "approximation must be a matrix. Pass an approximate inverse as preconditioner="
+                "approximation must be a sparse matrix. An inverse is a preconditioner"
             )
-        if approximation is not None and ranks_of(approximation) is not self._ranks:
+        if P is not None and ranks_of(P) is not self._ranks:
             raise ValueError("approximation must lie on the same ranks as A")
-        given = UserOperator("A", A) if is_operator(A) else part_of(A)
-        return Operands(given, None if approximation is None else part_of(approximation))
+        return None if P is None else part_of(P)
 
-    def _take(self, workspace: Local | Merged) -> None:
+    def _set_up(self, A: Assembled | LinearOperator, P: LduMatrix | None, options: Options) -> None:
+        merged = merge(A, options, self._backend) if P is None else None
+        workspace = merged or Local(Operands(_part_or_operator(A), P), options, self._backend)
         self._ranks.largest()  # no rank takes it unless all have one
         self._workspace = workspace
 
@@ -158,7 +159,7 @@ class Solver:
         >>> ldu.Solver(A).solve([1, 0, 1], rtol=1e-10).x.round(6)
         array([1., 1., 1.])
         """
-        with self._ranks.together(), self._turn:
+        with self._ranks.together(), Unwrapping(), self._free_lock():
             workspace = self._open_workspace()
             criteria = Criteria(
                 rtol, atol, norm, min_iter, max_iter, callback, None, transpose, not transpose
@@ -168,7 +169,7 @@ class Solver:
             b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
             if self._ranks.any(x0 is not None) and x0 is None:
                 x0 = np.zeros(n)
-            solution = workspace.drive(Task(criteria, b, x0, _output(out, n)))
+            solution = workspace.drive(Task(criteria, b, x0, inputs.output(out, n)))
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution
@@ -201,7 +202,8 @@ class Solver:
             callback: Called as `callback(iteration, residuals)` once every column has come that
                 far. One that has ended gives its final residual.
             check: Whether a column without success raises, once all have been solved.
-            out: A writable float64 array of `B`'s shape that receives the answers. It may be `X0`.
+            out: A writable float64 array of `B`'s shape that receives the answers. It may overlap
+                `B` or `X0`.
             transpose: Whether to solve with `Aᵀ` instead.
 
         Returns:
@@ -217,7 +219,7 @@ class Solver:
         >>> [each.x.round(6).tolist() for each in ldu.Solver(A).solve_many([[1, 3], [1, 0]])]
         [[1.0, 1.0], [2.0, 1.0]]
         """
-        with self._ranks.together(), self._turn:
+        with self._ranks.together(), Unwrapping(), self._free_lock():
             workspace = self._open_workspace()
             criteria = Criteria(rtol, atol, norm, min_iter, max_iter, None, None, transpose, False)
             inputs.require_callback(callback)
@@ -227,7 +229,9 @@ class Solver:
             if self._ranks.any(X0 is not None) and X0 is None:
                 X0 = np.zeros(B.shape)
             drive = partial(workspace.drive_many, transpose=transpose)
-            solutions = solve_columns(drive, criteria, B, X0, _output(out, *B.shape), callback)
+            solutions = solve_columns(
+                drive, criteria, B, X0, inputs.output(out, *B.shape), callback
+            )
         for column, solution in enumerate(solutions):
             if check and not solution.success:
                 message = f"column {column}: {solution.message}"
@@ -256,29 +260,19 @@ class Solver:
         >>> solver.solve([1, 0, 1]).x.round(6)
         array([0.5, 0.5, 0.5])
         """
-        with self._ranks.together(), self._turn:
+        with self._ranks.together(), Unwrapping(), self._free_lock():
             workspace = self._open_workspace()
             if ranks_of(A) is not self._ranks:
                 raise ValueError("A must lie on the same ranks as the solver's first matrix")
             self._ranks.require_same(approximation=approximation is not None)
-            options = workspace.options
-            if isinstance(A, DistributedMatrix) and approximation is None:
-                if isinstance(workspace, Merged) and workspace.update(A):
-                    return
-                if isinstance(workspace, Merged) and (merged := merge(A, options, self._backend)):
-                    self._take(merged)
-                    return
-            operands = self._operands(A, approximation)
-            if isinstance(workspace, Local) and workspace.fits(operands):
+            P = self._part_of_approximation(approximation)
+            if isinstance(workspace, Merged):
+                if P is not None or not workspace.update(cast(DistributedMatrix, A)):
+                    self._set_up(A, P, workspace.options)
+            elif workspace.fits(operands := Operands(_part_or_operator(A), P)):
                 workspace.refresh(operands)
-                return
-            if (
-                isinstance(workspace, Local)
-                and workspace.has_approximation
-                and approximation is None
-            ):
-                operands = operands._replace(approximation=workspace.set_up.matrix.read())
-            self._take(Local(operands, options, self._backend))
+            else:
+                self._set_up(A, workspace.approximation() if P is None else P, workspace.options)
 
     def close(self) -> None:
         """Free the solver's memory, on the device too. Leaving a `with` block does the same.
@@ -305,6 +299,14 @@ class Solver:
 
     def __repr__(self) -> str:
         return self._workspace.describe() if self._workspace else "Solver, closed"
+
+    def _free_lock(self) -> threading.Lock:
+        """The bare lock, since Ctrl-C could part any Python around it from its release."""
+        if self._lock.locked():
+            raise RuntimeError(
+                "the solver is in use: it serves one call, and one thread, at a time"
+            )
+        return self._lock
 
     def _open_workspace(self) -> Local | Merged:
         if self._workspace is None:
@@ -388,8 +390,5 @@ def solve(
         )  # fmt: skip
 
 
-def _output(out: Floats | None, *shape: int) -> Floats:
-    if out is None:
-        return np.empty(shape, order="F")
-    inputs.require_output(out, shape)
-    return out
+def _part_or_operator(A: Assembled | LinearOperator) -> LduMatrix | UserOperator:
+    return UserOperator("A", A) if is_operator(A) else part_of(A)

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..matrix.ldu import LduMatrix, values_of
+from ..matrix.regions import Regions
 from ..preconditioners.weighted import weigh_rows
 from ..runtime.errors import BackendError
 from ..runtime.inputs import Floats, frozen
 from .loop.driver import Task
 from .solution import Solution
-from .system.regions import Regions
 from .workspace import Operands, Workspace
 
 
@@ -48,7 +48,8 @@ class Transpose:
         return self._solve_weighted(self._workspace, tasks, regions, self._weights)
 
     def _take(self, original: Workspace, operands: Operands) -> None:
-        self._weights = weights = original.strategy.row_weights()
+        has_own = original.options.operator  # a preconditioner, which knows nothing of weights
+        self._weights = weights = None if has_own else original.strategy.row_weights()
         A, P = (
             weigh_rows(each, each.topology.fold(*values_of(each)), weights)
             if isinstance(each, LduMatrix) and weights is not None else each
@@ -57,16 +58,20 @@ class Transpose:
         assert A
         transposed = Operands(A.T, P.T if isinstance(P, LduMatrix) else None)
         # Weights and capped penalties make its matrix differ from the original's transpose.
-        lends = weights is None and not original.set_up.matrix.penalty
+        shares_set_up = weights is None and not original.set_up.matrix.penalty
         try:
-            if self._workspace and self._workspace.strategy.is_ready:
-                if not lends:
+            if self._workspace and self._workspace.is_ready:
+                if not shares_set_up:
                     self._workspace.set_up.original = None
                 self._workspace.refresh(transposed)
             else:
                 M = original.options.operator
                 options = replace(original.options, recycle=0, operator=M and M.T)
-                parts = original.backend, original.solve_aside, original.set_up if lends else None
+                parts = (
+                    original.backend,
+                    original.solve_auxiliary,
+                    original.set_up if shares_set_up else None,
+                )
                 self._workspace = Workspace(transposed, options, *parts)
         except ValueError as error:
             raise ValueError(f"in the transpose of A: {error}") from None

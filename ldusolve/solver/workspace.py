@@ -9,7 +9,8 @@ import numpy as np
 from ..backends import Backend, float64_engine, open_engine
 from ..matrix.changes import ChangeDetector, Changes
 from ..matrix.ldu import LduMatrix, epsilon_of
-from ..matrix.matrix_free import UserOperator
+from ..matrix.matrix_free import Probed, UserOperator
+from ..matrix.null_vector import Solve
 from ..matrix.snapshot import Snapshot
 from ..preconditioners import Demands
 from ..runtime.team import Team
@@ -22,8 +23,7 @@ from .loop.driver import Driver, Task
 from .solution import Solution
 from .system.assembled import AssembledEquation
 from .system.matrix import HeldMatrix
-from .system.matrix_free import MatrixFreeEquation, Probed
-from .system.null_vector import Solve
+from .system.matrix_free import MatrixFreeEquation
 
 
 class Operands(NamedTuple):
@@ -50,7 +50,12 @@ class Workspace:
         """`solve` finds left null vectors. `original` is the set-up of the transposed system."""
         operands.require_fit(options)
         (A, P), engine = operands, open_engine(backend)
-        self.options, self.backend, self.engine, self.solve_aside = options, backend, engine, solve
+        self.options, self.backend, self.engine, self.solve_auxiliary = (
+            options,
+            backend,
+            engine,
+            solve,
+        )
         self.has_approximation, float64 = P is not None, float64_engine(engine)
         if P is None and isinstance(A, UserOperator):
             options, P = _without_entries(options), LduMatrix([], [], np.ones(A.n_cells), [])
@@ -60,7 +65,7 @@ class Workspace:
         held = HeldMatrix(source, engine, float64, needs_diagonal=options.needs_diagonal)
         self.equation: AssembledEquation | MatrixFreeEquation
         if isinstance(A, UserOperator):
-            self.equation = MatrixFreeEquation(float64, source.topology.halo)
+            self.equation = MatrixFreeEquation(held)
         else:
             own = held if P is None else HeldMatrix(A, engine, float64)
             self.equation = AssembledEquation(own, solve)
@@ -81,6 +86,10 @@ class Workspace:
     def team(self) -> Team:
         return self.engine.team
 
+    @property
+    def is_ready(self) -> bool:
+        return self.driver.is_loaded and self.strategy.is_ready
+
     def fits(self, operands: Operands) -> bool:
         """Whether `refresh` can take them. It is collective."""
         (A, P), equation = operands, self.equation
@@ -90,7 +99,7 @@ class Workspace:
             fits = isinstance(A, UserOperator) and A.n_cells == self.n_cells
         if P is not None:
             fits = fits and self.has_approximation and self.set_up.matrix.stored.fits(P)
-        return equation.halo.ranks.all(fits and self.strategy.is_ready)
+        return equation.halo.ranks.all(fits and self.is_ready)
 
     def refresh(self, operands: Operands, changes: Changes | None = None) -> None:
         """Take new coefficients. If they are refused, the old ones stay.
@@ -114,14 +123,14 @@ class Workspace:
         if isinstance(equation, MatrixFreeEquation):
             assert isinstance(A, UserOperator)
             probed = Probed(A)
-            strategy.is_ready, suits_cg = False, probed.is_symmetric
+            self.driver.is_loaded, suits_cg = False, probed.is_symmetric
             equation.refresh(probed)
         else:
             assert isinstance(A, LduMatrix)
             snapshot = equation.matrix.scanner.scan(A)
             if self.options.method == "cg":
                 require_symmetric(snapshot)
-            strategy.is_ready, suits_cg = False, True
+            self.driver.is_loaded, suits_cg = False, True
             equation.matrix.load(snapshot, changes)
             equation.refresh(snapshot)
             if strategy.approximates:
@@ -129,12 +138,12 @@ class Workspace:
             else:
                 source = snapshot
         self.loads += 1
-        self.driver.follow()
+        self.driver.refresh()
         if source and strategy.approximates:
             self.set_up.matrix.load(source)
         if source or suits_cg != self._suits_cg:
-            strategy.follow(source, suits_cg=suits_cg)
-        self._suits_cg, strategy.is_ready = suits_cg, True
+            strategy.refresh(source, suits_cg=suits_cg)
+        self._suits_cg, self.driver.is_loaded = suits_cg, True
 
     def _scan_approximation(self, P: LduMatrix) -> Snapshot:
         scanner = self.set_up.matrix.scanner
@@ -144,12 +153,14 @@ class Workspace:
         except ValueError as error:
             raise ValueError(f"in the approximation: {error}") from None
 
+    def approximation(self) -> LduMatrix | None:
+        return self.set_up.matrix.read() if self.has_approximation else None
+
     def operands(self) -> Operands:
         """As they were last given."""
-        equation, P = self.equation, self.set_up.matrix.read() if self.has_approximation else None
-        if isinstance(equation, MatrixFreeEquation):
-            return Operands(equation.given, P)
-        return Operands(equation.matrix.read(), P)
+        own = self.equation
+        A = own.given if isinstance(own, MatrixFreeEquation) else own.matrix.read()
+        return Operands(A, self.approximation())
 
     def solve(self, tasks: Iterable[Task]) -> Iterator[Solution]:
         return self._batch.solve(self.driver, tasks)
@@ -170,6 +181,7 @@ def _without_entries(options: Options) -> Options:
     if options.preconditioner not in ("auto", "none"):
         raise ValueError(
             f"the preconditioner {options.preconditioner!r} needs entries, but A is a"
-            " LinearOperator. Pass a matrix like it as approximation="
+            " LinearOperator. Build it from a matrix like A: pass that as approximation=, or"
+            " to aspreconditioner"
         )
     return replace(options, preconditioner="none")

@@ -173,3 +173,14 @@ def test_a_callback_may_raise_stop_iteration(columns, last):
     with pytest.raises(StopIteration, match="enough"):
         solve(B, callback=cancel)
     np.testing.assert_array_equal(solver.solve(b).x, expected.x)
+
+
+@pytest.mark.parametrize("name", ["B", "X0"])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_out_may_overlap_the_inputs(name, shift):
+    A, history = ldu.gallery.poisson((5, 5)).matrix, np.random.default_rng(0).random((25, 13))
+    given = {"B": np.ones((25, 12)), "X0": None} | {name: history[:, :12]}
+    copies = {key: None if each is None else each.copy() for key, each in given.items()}
+    expected = ldu.Solver(A).solve_many(**copies)
+    ldu.Solver(A).solve_many(**given, out=(out := history[:, shift : 12 + shift]))
+    np.testing.assert_array_equal(out.T, [each.x for each in expected])

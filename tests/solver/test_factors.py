@@ -113,6 +113,12 @@ def test_repeated_constraints(name, dear_lu):
     assert ("singular to working precision" in failure.message) == (name == "auto")
 
 
+def test_a_defective_singular_matrix():
+    rows = [[0, 3, 0, 1, 1], [0, 0, 0, 0, 2], [0, 3, 0, 0, 4], [4, 0, 3, 0, 0], [0, 0, 0, 3, 3]]
+    b = (A := sp.csr_array(rows, dtype=float)) @ np.arange(1, 6)
+    np.testing.assert_allclose(A @ ldu.solve(A, b).x, b, atol=1e-6)
+
+
 def test_a_lack_of_memory_is_explained(monkeypatch):
     def refuse(*_, **__):
         raise MemoryError

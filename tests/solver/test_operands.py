@@ -70,7 +70,7 @@ def test_a_wrong_approximation_gives_no_wrong_answer(form, name):
     wrong = sp.diags_array(10.0 ** (8 * np.sign(noise(len(B), seed=1))))
     solution = ldu.solve(form(A), B, approximation=wrong, preconditioner=name, check=False)
     assert not solution.success
-    assert "an approximation that is closer to A" in solution.message
+    assert "one closer to it, as approximation=" in solution.message
 
 
 def test_an_operator_alone(backend):
@@ -147,7 +147,7 @@ def test_refusals():
     for arguments, message in [
         ({"A": aslinearoperator(A[1:])}, "A must be square"),
         ({"A": free, "preconditioner": "amg"}, "needs entries.*approximation="),
-        ({"A": A, "approximation": free}, "approximation must be a matrix"),
+        ({"A": A, "approximation": free}, "approximation must be a sparse matrix"),
         ({"A": A, "preconditioner": inverse_of(diffusion(3))}, r"preconditioner has shape \(9, 9"),
         ({"A": free, "transpose": True}, r"needs A.rmatvec\(x\), which is not defined"),
     ]:
@@ -162,3 +162,29 @@ def test_scipys_m_takes_an_approximation(set_ups):
     assert (cg(free, B, M=M, maxiter=40)[1], set_ups()) == (0, 2)
     with pytest.raises(ValueError, match="approximation="):
         ldu.aspreconditioner(free)
+
+
+def test_an_approximation_shows_an_operators_stiff_faces():
+    k = np.where(abs(np.arange(201) - 100) < 40, 1e9, 1)
+    M = sp.diags_array([-k[1:-1], k[1:] + k[:-1], -k[1:-1]], offsets=[-1, 0, 1], format="csr")
+    x = np.sin(np.arange(200) / 9) + 2
+    np.testing.assert_allclose(ldu.solve(aslinearoperator(M), M @ x, approximation=M).x, x, 1e-4)
+
+
+def test_the_users_preconditioner_knows_no_caps_and_no_weights():
+    extra = 1e30 * (np.arange(len(B)) < 36)
+    penalised = P + sp.diags_array(extra)
+    assert ldu.solve(penalised, B + extra, preconditioner=inverse_of(penalised)).iterations <= 2
+    floating = sp.csr_array(sp.diags_array(10 ** noise(100)) @ diffusion(10, wall=0))
+    M = aslinearoperator(np.linalg.pinv(floating.toarray()))
+    b = floating.T @ noise(100)
+    assert ldu.solve(floating, b, preconditioner=M, transpose=True).iterations <= 2
+
+
+def test_an_operators_failure_names_its_cause():
+    narrow = LinearOperator(A.shape, lambda x: np.float32(A @ x), dtype=np.float32)
+    for operator, options, cause in [
+        (narrow, {"rtol": 1e-12}, "a looser rtol"),
+        (aslinearoperator(A + 9 * (DRIFTING - A)), {"method": "cg"}, "not symmetric"),
+    ]:
+        assert cause in ldu.solve(operator, B, approximation=P, check=False, **options).message

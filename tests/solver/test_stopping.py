@@ -25,9 +25,10 @@ def residual(plain, equilibrated=None, terms=1.0):
 
 def verdict(true, *, first=None, contrast=1.0, is_refined=False, options=(), **facts):
     """With a tolerance of 1e-8, unless the options have another."""
-    facts = {"regularity": Regularity.DOMINANT, "regions": None, "softest": 0} | facts
+    facts = {"regularity": Regularity.DOMINANT, "regions": None, "weakest_face": 0} | facts
     facts["is_badly_scaled"] = contrast > 1
-    equation = SimpleNamespace(scaling=Scaling(), contrast=lambda harmless: contrast, **facts)
+    matrix = SimpleNamespace(contrast=lambda enough: contrast)
+    equation = SimpleNamespace(scaling=Scaling(), matrix=matrix, **facts)
     usual = {"rtol": 1e-8, "atol": 0, "norm": "l2", "min_iter": 0, "max_iter": 9, "callback": None}
     test = StoppingTest(Criteria(**usual | dict(options)), equation, first or residual(1.0))
     return test.success(true, is_refined=is_refined)
@@ -49,8 +50,8 @@ EXACT = {"options": {"rtol": 0}}
         (residual(1e-7, 1), {"is_refined": True}, None),
         (residual(1e-8, 2.99e-13), {"contrast": 1e6}, "converged"),
         (residual(1e-8, 3.01e-13), {"contrast": 1e6}, None),
-        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.034}, "converged"),
-        (residual(1e-8, 1e-9), {"contrast": 1e6, "softest": 0.033}, None),
+        (residual(1e-8, 1e-9), {"contrast": 1e6, "weakest_face": 0.034}, "converged"),
+        (residual(1e-8, 1e-9), {"contrast": 1e6, "weakest_face": 0.033}, None),
         (residual(1e-8, 4 * EPSILON), {"contrast": 1e12}, "converged"),
         (residual(4 * EPSILON), EXACT, "roundoff"),
         (residual(4.1 * EPSILON, EPSILON), EXACT, None),
@@ -107,7 +108,7 @@ def test_a_tolerance_that_a_huge_x_meets_by_luck_is_no_success():
 def test_when_a_rung_has_failed(residuals, ending, has_fallback, expected):
     progress = Progress((1.0, 1.0))
     for each in residuals:
-        progress.hear((each, each), ending, kept=progress.keeps((each, each), ending))
+        progress.record((each, each), ending, kept=progress.keeps((each, each), ending))
     assert progress.has_failed(has_fallback=has_fallback) == expected
 
 

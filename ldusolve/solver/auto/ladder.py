@@ -14,8 +14,9 @@ _RESERVE = 20  # iterations that the lower rungs leave for complete factors
 _LARGE = 200_000  # cells, from which factors cost more than many iterations
 _MOST, _HALF = 0.95, 0.5  # shares of the iterations left
 _BRIEFLY = 0.15  # CG tolerates slight asymmetry only with multigrid, so it gets a short try
+_HOPEFUL = 4  # the last rung gives up only if it would need several times what is left
 _PATIENCE = 150  # iterations of BiCGStab without a new best residual
-_FIRST_REST, _LONGEST_REST = 2, 64  # updates before the first rung is tried again
+_FIRST_INTERVAL, _LONGEST_INTERVAL = 2, 64  # updates before the first rung is tried again
 
 
 class Finding(Flag):
@@ -49,7 +50,7 @@ class Rung(NamedTuple):
         return self.share * max(limit - _RESERVE - done, 1)
 
 
-class Outline(NamedTuple):
+class Traits(NamedTuple):
     """All that the rungs depend on, beyond the first."""
 
     any_method: bool  # what the caller named stays
@@ -59,7 +60,7 @@ class Outline(NamedTuple):
     is_large: bool
 
     @classmethod
-    def of(cls, snapshot: Snapshot, options: Options) -> "Outline":
+    def of(cls, snapshot: Snapshot, options: Options) -> "Traits":
         return cls(
             options.method == "auto", options.preconditioner == "auto", not snapshot.asymmetry,
             bool(snapshot.any_flags & ZERO_DIAGONAL), snapshot.topology.halo.total > _LARGE,
@@ -67,23 +68,23 @@ class Outline(NamedTuple):
 
 
 @cache
-def rungs_for(first: Rung, other: str, outline: Outline) -> Sequence[Rung]:
+def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
     """`other` is the cheap preconditioner that is not `first`'s."""
-    method, robust = first.method, "gmres" if outline.any_method else first.method
-    if method == "cg" and outline.any_method and not outline.is_symmetric:
-        rest = rungs_for(first._replace(method="bicgstab"), other, outline)
+    method, robust = first.method, "gmres" if traits.any_method else first.method
+    if method == "cg" and traits.any_method and not traits.is_symmetric:
+        rest = rungs_for(first._replace(method="bicgstab"), other, traits)
         return [first._replace(share=_BRIEFLY), *rest]
-    if not outline.any_preconditioner:
+    if not traits.any_preconditioner:
         if method == robust:
             return [first]
         if KINDS[first.preconditioner].is_symmetric is None:  # it may not suit CG
             first = first._replace(share=_HALF, definite=True)
         return [first, Rung(robust, first.preconditioner)]
-    if outline.has_zero_diagonal:
+    if traits.has_zero_diagonal:
         return [Rung(robust, "lu", _HALF), Rung(robust, "ilu", _HALF), Rung(robust, "none", 1)]
 
     is_cg = method == "cg"
-    share = _MOST if is_cg or outline.is_large else _HALF
+    share = _MOST if is_cg or traits.is_large else _HALF
     rungs = []
     for name in first.preconditioner, other:
         rungs.append(Rung(method, name, share, is_cg))
@@ -97,7 +98,7 @@ def rungs_for(first: Rung, other: str, outline: Outline) -> Sequence[Rung]:
     # For a matrix that is too large for its factors, the first choice gets all that is left.
     if is_cg:
         rungs.append(first._replace(not_after=Finding.INDEFINITE))
-    return [*rungs, first._replace(share=4)]
+    return [*rungs, first._replace(share=_HOPEFUL)]
 
 
 class Standing(Enum):
@@ -113,29 +114,29 @@ class Ladder:
         self.rungs: Sequence[Rung] = []
         self.passed_over: list[str] = []  # why rungs were skipped on the way to this one
         self.standing, self.findings = Standing.UNTRIED, Finding.NOTHING
-        self.height, self._rest, self._waited = 0, _FIRST_REST, 0
+        self.height, self._retry_interval, self._updates = 0, _FIRST_INTERVAL, 0
 
     @property
     def rung(self) -> Rung:
         return self.rungs[self.height]
 
-    def follow(self, rungs: Sequence[Rung]) -> None:
+    def refresh(self, rungs: Sequence[Rung]) -> None:
         """Take the rungs for the next matrix."""
-        self._waited += 1
+        self._updates += 1
         if rungs != self.rungs or self.standing is Standing.EXHAUSTED:
-            self.rungs, self._rest = rungs, _FIRST_REST
+            self.rungs, self._retry_interval = rungs, _FIRST_INTERVAL
             self.start_again()
-        elif self._waited > self._rest and self.height:
-            self._rest = min(2 * self._rest, _LONGEST_REST)
+        elif self._updates > self._retry_interval and self.height:
+            self._retry_interval = min(2 * self._retry_interval, _LONGEST_INTERVAL)
             self.start_again()
         elif not self.height:
-            self._rest, self._waited = _FIRST_REST, 0
+            self._retry_interval, self._updates = _FIRST_INTERVAL, 0
 
     def start_again(self) -> None:
         self.standing, self.findings = Standing.UNTRIED, Finding.NOTHING
-        self.height = self._waited = 0
+        self.height = self._updates = 0
 
-    def hear(self, *, success: bool, is_stuck: bool) -> None:
+    def record(self, *, success: bool, is_stuck: bool) -> None:
         """How a solve has ended. One that only ran out of iterations says nothing of the rung."""
         if success:
             self.standing = Standing.WORKS

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from ...krylov import METHODS
+from ...krylov.recycling import MAX_RECYCLE
 from ...matrix.matrix_free import LinearOperator, UserOperator, is_operator
 from ...preconditioners import PRECONDITIONERS, Preconditioner
 from ...preconditioners.user import UserPreconditioner
 from ...runtime import inputs
-from ..system.recycling import MAX_RECYCLE
 
 MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
 
@@ -25,6 +25,11 @@ class Options:
 
     def __post_init__(self) -> None:
         inputs.require_choice("method", self.method, ("auto", *METHODS))
+        if not isinstance(self.preconditioner, str | None):
+            raise ValueError(
+                "preconditioner must be a name or a LinearOperator, not a"
+                f" {type(self.preconditioner).__name__}. A matrix like A goes in approximation="
+            )
         if not self.operator:
             inputs.require_choice("preconditioner", self.preconditioner, ("auto", *PRECONDITIONERS))
         inputs.require_count("restart", self.restart, least=1, most=MAX_RESTART)

@@ -18,19 +18,19 @@ class SetUp:
     def __init__(
         self, matrix: HeldMatrix, wanted: str, demands: Demands, original: "SetUp | None" = None
     ) -> None:
-        """`original` is that of the transposed matrix, which lends what it has made."""
+        """`original` is that of the transposed matrix, which shares what it has made."""
         self.matrix, self._wanted, self._demands, self.original = matrix, wanted, demands, original
         self._started: float | None = time.perf_counter()
         self._made: tuple[str, bool, Preconditioner | None] | None = None
         self.name, self._choice = "", Choice("")
 
     def choose(self, snapshot: Snapshot) -> str:
-        """The preconditioner to try first. Once `auto` has paid for multigrid, it keeps it."""
+        """The preconditioner to try first. Once `auto` has built multigrid, it keeps it."""
         if self.original and self.original.preconditioner.is_multilevel:
             return self.original.name
         choice = choose_preconditioner(self._wanted, snapshot, self.matrix.stored.engine)
-        has_paid = bool(self._choice.name) and KINDS[self._choice.name].is_multilevel
-        if choice.name != self._choice.name and (not has_paid or KINDS[choice.name].is_exact):
+        is_built = bool(self._choice.name) and KINDS[self._choice.name].is_multilevel
+        if choice.name != self._choice.name and (not is_built or KINDS[choice.name].is_exact):
             self._choice = choice
             if choice.reason:
                 logger.info("auto chose the preconditioner %s: %s", *choice)
@@ -41,17 +41,17 @@ class SetUp:
         started, self._started = self._started or time.perf_counter(), None
         kind, original = KINDS[name], self.original
         is_weighted = kind is Multigrid and snapshot.row_weights is not None
-        lends = original and original.name == name and not is_weighted
-        lent = original.preconditioner if original and lends else None
-        if is_new := self._made != (name, is_weighted, lent):
+        shares = original and original.name == name and not is_weighted
+        shared = original.preconditioner if original and shares else None
+        if is_new := self._made != (name, is_weighted, shared):
             stored = self.matrix.precise if kind.on_host else self.matrix.stored
             self.preconditioner: Preconditioner = (
-                lent.transposed(stored) if lent
+                shared.transposed(stored) if shared
                 else WeightedMultigrid(stored, self._demands, snapshot.matrix) if is_weighted
                 else kind(stored, self._demands)
             )  # fmt: skip
-            self.name, self._made = name, (name, is_weighted, lent)
-        if (has_changed := self.preconditioner.refresh(snapshot) or is_new) and not lent:
+            self.name, self._made = name, (name, is_weighted, shared)
+        if (has_changed := self.preconditioner.refresh(snapshot) or is_new) and not shared:
             logger.info(
                 "set up %s for %d cells in %.1f ms",
                 name, snapshot.topology.halo.total, 1e3 * (time.perf_counter() - started),

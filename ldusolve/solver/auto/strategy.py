@@ -14,7 +14,7 @@ from ...runtime.inputs import Floats
 from ...runtime.log import logger
 from ..system.equation import Equation
 from .choice import Choice, choose_method, one_level
-from .ladder import Finding, Ladder, Outline, Rung, Standing, rungs_for
+from .ladder import Finding, Ladder, Rung, Standing, Traits, rungs_for
 from .options import KINDS, Options
 from .set_up import SetUp
 
@@ -24,7 +24,7 @@ _LEAST_WEIGHT = 1e-24  # of a row, below which multigrid's float32 could not hol
 class Strategy:
     """Its methods multiply with the equation's `A`, and precondition with the set-up's `M`.
 
-    They run on the engine of `M`. If that has no float64, `r` and the correction travel.
+    They run on the engine of `M`. If that has no float64, `r` and the correction are copied over.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Strategy:
         self.moves = 0  # to another rung or set-up, so far
         self._choice, self._methods = Choice(""), dict[tuple[str, Engine], Method]()
         if (stored := set_up.matrix.stored).engine is not equation.engine:
-            self._narrow = [stored.engine.vector_like(equation.x) for _ in range(2)]
+            self._float32_vectors = [stored.engine.vector_like(equation.x) for _ in range(2)]
 
     @property
     def preconditioner(self) -> Preconditioner:
@@ -54,7 +54,7 @@ class Strategy:
     def has_fallback(self) -> bool:
         return not self.preconditioner.is_exact and self.ladder.next_height() is not None
 
-    def follow(self, new: Snapshot | None, *, suits_cg: bool) -> None:
+    def refresh(self, new: Snapshot | None, *, suits_cg: bool) -> None:
         """Take the set-up's next matrix, if it has one. An `A` apart from it may rule CG out."""
         self.is_ready, options = False, self.options
         snapshot = self._weighted(new) if new else self._rescan()
@@ -66,26 +66,29 @@ class Strategy:
         self._choice, first = choice, Rung(choice.name, self.set_up.choose(snapshot))
         engine = self.set_up.matrix.stored.engine
         other = one_level(snapshot, engine) if KINDS[first.preconditioner].is_multilevel else "amg"
-        self.ladder.follow(rungs_for(first, other, Outline.of(snapshot, options)))
-        self._stand(self.ladder.height, new and snapshot)
+        self.ladder.refresh(rungs_for(first, other, Traits.of(snapshot, options)))
+        self._set_up_rung(self.ladder.height, snapshot if new else None)
 
     def climb(self) -> None:
         height = self.ladder.next_height()
         assert height is not None
         self.ladder.standing = Standing.UNTRIED
-        self._stand(height)
+        self._set_up_rung(height)
 
     def start_again(self) -> None:
         self.ladder.start_again()
-        self._stand(0)
+        self._set_up_rung(0)
 
     def renew(self) -> None:
         """Set this rung up anew, for the present matrix."""
         self.set_up.forget()
-        self._stand(self.ladder.height, self._rescan())
+        self._set_up_rung(self.ladder.height, self._rescan())
 
-    def _stand(self, height: int, snapshot: Snapshot | None = None) -> None:
-        """On the first rung from this height that can work. A snapshot calls for a refresh."""
+    def _set_up_rung(self, height: int, snapshot: Snapshot | None = None) -> None:
+        """Take the first rung from this height that can work.
+
+        Without a snapshot of a new matrix, a preconditioner that the rung shares stays as it is.
+        """
         ladder, set_up, may_choose = self.ladder, self.set_up, self.options.preconditioner == "auto"
         self.is_ready, self.moves, ladder.passed_over = False, self.moves + 1, []
         is_current, following = snapshot is None, height
@@ -94,7 +97,7 @@ class Strategy:
             reason = ""
             if name != set_up.name or not is_current:
                 snapshot = snapshot or self._rescan()
-                if not (reason := KINDS[name].obstacle(snapshot) if may_choose else ""):
+                if not (reason := KINDS[name].reason_to_skip(snapshot) if may_choose else ""):
                     self._use(name, snapshot)
                     is_current = True
             if not reason and may_choose and self.preconditioner.has_bad_pivots:
@@ -133,7 +136,9 @@ class Strategy:
         name, M, equation = self.ladder.rung.method, self.preconditioner, self.equation
         if (key := (name, M.engine)) not in self._methods:
             x, r = (
-                (equation.correction, equation.r) if M.engine is equation.engine else self._narrow
+                (equation.correction, equation.r)
+                if M.engine is equation.engine
+                else self._float32_vectors
             )
             A = equation.operator(M.engine)
             self._methods[key] = METHODS[name](A, M, x, r, self.options.restart)
@@ -141,17 +146,17 @@ class Strategy:
 
     def run_pass(self, control: IterationControl) -> Ending:
         """Run the rung's method on the equation's `r`, and leave its result in `correction`."""
-        self.hand_in(method := self.method())
+        self.copy_in(method := self.method())
         ending = method.run(control)
-        self.hand_out(method)
+        self.copy_out(method)
         return ending
 
-    def hand_in(self, method: Method) -> None:
+    def copy_in(self, method: Method) -> None:
         """Give the method the equation's `r`, unless that is its own."""
         if method.engine is not self.equation.engine:
             method.engine.write(method.r, host_array(self.equation.r))
 
-    def hand_out(self, method: Method) -> None:
+    def copy_out(self, method: Method) -> None:
         """Make the method's `x` the equation's `correction`."""
         if method.engine is not self.equation.engine:
             scale = self.equation.scaling.from_float32_correction

@@ -96,12 +96,12 @@ class Batch:
         assert isinstance(method, Recurrence)
         for column in controls:
             engine.run(self._held[column].lend_r)
-            strategy.hand_in(method)
+            strategy.copy_in(method)
             columns.stash(method.r, column)
         endings = method.solve_columns(columns, controls)
         for column in controls:
             columns.unstash(method.x, column)
-            strategy.hand_out(method)
+            strategy.copy_out(method)
             engine.run(self._held[column].take_back)
         return endings
 

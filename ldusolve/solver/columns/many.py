@@ -5,37 +5,19 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...runtime import inputs
-from ...runtime.arrays import largest_magnitude
 from ...runtime.inputs import Floats
-from ...runtime.team import Team
 from ..loop.criteria import Criteria
 from ..loop.driver import Task
 from ..solution import Solution
-
-
-def block(name: str, values: ArrayLike, team: Team, n: int, k: int | None = None) -> Floats:
-    """Its columns are converted one at a time, so that it is never copied whole."""
-    array = np.asarray(values)
-    if array.ndim != 2 or len(array) != n or k not in (None, array.shape[1]):
-        raise ValueError(f"{name} has shape {array.shape}, but must have shape ({n}, {k or 'k'})")
-    inputs.numeric(name, array[:1].ravel())
-    if array.dtype == np.float64 and array.flags.forc:
-        extremes = [largest_magnitude(team, array.ravel("K"))]
-    else:
-        extremes = [array.min(initial=0), array.max(initial=0)]
-    if not np.isfinite(extremes).all():
-        row, column = np.argwhere(~np.isfinite(array))[0]
-        raise ValueError(f"non-finite {name}[{row}, {column}] = {array[row, column]}")
-    return array
 
 
 def solve_columns(
     drive_many: Callable[[Iterable[Task]], Iterator[Solution]], criteria: Criteria, B: Floats,
     X0: Floats | None, out: Floats, callback: Callable[[int, Floats], object] | None,
 ) -> list[Solution]:  # fmt: skip
+    B, X0 = _apart(B, out), None if X0 is None else _apart(X0, out)
     relay = _Relay(callback, B.shape[1]) if callback else None
 
     def task(column: int) -> Task:
@@ -50,6 +32,12 @@ def solve_columns(
         if relay:
             relay.end(column, solution)
     return solutions
+
+
+def _apart(array: Floats, out: Floats) -> Floats:
+    """A copy, if an answer could overwrite another column's values before they are read."""
+    is_same = (array.ctypes.data, array.strides) == (out.ctypes.data, out.strides)
+    return array.copy() if np.may_share_memory(array, out) and not is_same else array
 
 
 class _Relay:

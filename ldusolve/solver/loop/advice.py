@@ -10,6 +10,9 @@ from .refinement import Refinement
 from .stopping import backward_error
 
 _LARGE = 1e-3  # a residual in OpenFOAM's norm that would surprise beside `roundoff`
+_NOISY = 1e-6  # a backward error that an operator's own noise may explain
+_HOLD = "fixing a value in each free part, or a source that balances"
+_FEW = 100  # iterations, which show little of a matrix
 
 
 def advice(status: Status, refinement: Refinement) -> list[str]:
@@ -17,16 +20,13 @@ def advice(status: Status, refinement: Refinement) -> list[str]:
         return _of_roundoff(refinement)
     if status in (Status.CONVERGED, Status.INCONSISTENT):
         return []
-    if status is Status.MAX_ITERATIONS and not refinement.strategy.ladder.height:
-        is_short = refinement.iterations < 100 and not refinement.test.meets_tolerance(
-            refinement.true
-        )
-        if is_short:
-            return ["Raise max_iter, or choose a stronger preconditioner."]
-    cause, remedies = _diagnosis(refinement)
-    remedies = ["a larger max_iter"] * (status is Status.MAX_ITERATIONS) + remedies
-    broke = ["The method broke down or diverged."] * (status is Status.BREAKDOWN)
-    return [*broke, cause, f"Try {', or '.join(remedies)}."]
+    is_short = refinement.iterations < _FEW and not refinement.strategy.ladder.height
+    if status is Status.MAX_ITERATIONS and is_short:
+        return ["Raise max_iter, or choose a stronger preconditioner."]
+    cause, remedy = _diagnosis(refinement)
+    more = "a larger max_iter, or " if status is Status.MAX_ITERATIONS else ""
+    broke = "The method broke down or diverged." if status is Status.BREAKDOWN else ""
+    return [broke, f"{cause}. Try {more}{remedy}."]
 
 
 def _of_roundoff(refinement: Refinement) -> list[str]:
@@ -43,52 +43,49 @@ def _of_roundoff(refinement: Refinement) -> list[str]:
     return sentences
 
 
-def _diagnosis(refinement: Refinement) -> tuple[str, list[str]]:
-    """From the firmest evidence to the least."""
+def _diagnosis(refinement: Refinement) -> tuple[str, str]:
+    """A cause and a remedy, from the firmest evidence to the least."""
     strategy, test, true = refinement.strategy, refinement.test, refinement.true
-    options, M = strategy.options, strategy.preconditioner
-    is_matrix_free = isinstance(refinement.equation, MatrixFreeEquation)
-    stronger = [
-        "preconditioner='lu'" if options.preconditioner == "auto" else "preconditioner='auto'"
-    ]
+    options, M, equation = strategy.options, strategy.preconditioner, refinement.equation
+    is_matrix_free, name = isinstance(equation, MatrixFreeEquation), strategy.set_up.name
+    stronger = f"preconditioner={'lu' if options.preconditioner == 'auto' else 'auto'!r}"
     if strategy.approximates:
-        stronger = ["an approximation that is closer to A"]
+        stronger = "passing a matrix like A, or one closer to it, as approximation="
     elif M.is_exact:
-        stronger = ["a looser tolerance"]
-    holding = ["fixing a value in each free part", "a source that balances"]
+        stronger = "a looser tolerance"
 
-    if strategy.regularity is Regularity.SINGULAR:
+    if options.method == "cg" and not equation.is_symmetric:
+        return "The operator is not symmetric, as cg needs", "method='auto'"
+    if M.regularity is Regularity.SINGULAR and (strategy.approximates or not equation.regions):
+        which = "approximation" if strategy.approximates else "matrix"
         return (
-            "The matrix is singular to working precision, and b may lie outside its range.",
-            holding,
+            f"The {which} is singular to working precision, and b may lie outside its range",
+            _HOLD,
         )
     if not test.is_bounded(true) and backward_error(true) <= 1e3 * ROUNDOFF:
-        return "x is so large that its rounding hides b: the matrix may be singular.", [
-            holding[0],
-            *stronger,
-        ]
+        return "x is so large that its rounding hides b, as if the matrix were singular", (
+            f"{_HOLD}, or preconditioner='lu' on the matrix itself, which can show it regular"
+        )
     if test.meets_tolerance(true):
+        cause = "The tolerance is met, but only by the largest rows or the stiffest faces"
+        return cause, f"scaling the equations and the unknowns alike, or {stronger}"
+    if is_matrix_free and backward_error(true) < _NOISY:
         return (
-            "The tolerance is met, but only by the largest rows or the stiffest faces.",
-            ["scaling the equations and the unknowns alike", *stronger],
+            "The operator may be no more accurate, as in float32 or by differences",
+            "a looser rtol",
         )
-    if is_matrix_free and strategy.set_up.name == "none":
-        return "The operator has no preconditioner.", ["passing a matrix like A as approximation="]
     if strategy.approximates or options.operator:
-        return "The preconditioner is too far from the inverse of A.", stronger
+        return "The preconditioner is too far from the inverse of A", stronger
     if Finding.INDEFINITE in strategy.ladder.findings:
-        return "The matrix is indefinite, as of a wave equation or a saddle point.", stronger
-    if strategy.set_up.name == "none" and options.preconditioner == "auto":
-        return "The diagonal has zeros, as of a saddle point, and only factors suit that.", stronger
-    if refinement.equation.is_symmetric:
-        return (
-            "The matrix is too ill-conditioned for this preconditioner, as slender solids,"
-            " high-order elements and strong anisotropy often are.",
-            stronger,
-        )
+        return "The matrix is indefinite, as of a wave equation or a saddle point", stronger
+    if name == "none" and options.preconditioner == "auto":
+        return "The diagonal has zeros, as of a saddle point, and only factors suit that", stronger
+    if equation.is_symmetric:
+        kinds = "slender solids, high-order elements and strong anisotropy"
+        return f"The matrix is too ill-conditioned for {name}, as {kinds} often are", stronger
     if strategy.regularity is Regularity.UNKNOWN:
-        return (
-            "The matrix is not diagonally dominant, as with central convection or coupled fields.",
-            ["a smaller time step", *stronger],
+        cause = (
+            "The matrix is not diagonally dominant, as with central convection or coupled fields"
         )
-    return "The preconditioner is too weak for this matrix.", stronger
+        return cause, f"a smaller time step, or {stronger}"
+    return "The preconditioner is too weak for this matrix", stronger

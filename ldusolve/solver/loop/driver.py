@@ -1,16 +1,17 @@
 """One solve, from the caller's arrays to a `Solution`."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...krylov.monitor import Ending, IterationControl
+from ...krylov.recycling import Recycler
 from ...runtime.inputs import Floats
 from ..auto.ladder import Standing
 from ..auto.strategy import Strategy
 from ..solution import Solution, Status
 from ..system.equation import Equation
-from ..system.recycling import Recycler
 from ..system.residual import UNDERFLOW
 from .advice import advice
 from .criteria import Criteria
@@ -38,25 +39,38 @@ def advance(
         return cast(Solution, end.value)
 
 
+class Unwrapping(AbstractContextManager[None]):
+    """A solve is a generator, which wraps a `StopIteration` that a callback raises."""
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
+            raise error.__cause__ from None
+
+
 class Driver:
     def __init__(self, strategy: Strategy, backend: str) -> None:
         self.strategy, self._backend, options = strategy, backend, strategy.options
+        self.is_loaded = False  # not during an update, which Ctrl-C may keep from ending
         self._recycler: Recycler | None = None
         if options.recycle:
-            adaptive = options.recycles_adaptively
-            self._recycler = Recycler(strategy.equation, options.recycle, adaptive=adaptive)
+            own, adaptive = strategy.equation, options.recycles_adaptively
+            parts = own.operator(own.engine), own.x, own.r, own.correction, own.halo
+            self._recycler = Recycler(*parts, options.recycle, adaptive=adaptive)
 
-    def follow(self) -> None:
+    def refresh(self) -> None:
         """The equation has a new matrix."""
         if self._recycler:
-            self._recycler.refresh()
+            self._recycler.refresh(symmetric=self.strategy.equation.is_symmetric)
 
     def prepare(self) -> None:
         """It comes before each solve, or each batch of them."""
-        if not self.strategy.is_ready:
+        strategy = self.strategy
+        if not self.is_loaded or (not strategy.is_ready and strategy.equation.halo.is_split):
             raise ValueError(INTERRUPTED)
-        if self.strategy.ladder.standing is Standing.EXHAUSTED:
-            self.strategy.start_again()
+        if not strategy.is_ready:  # Ctrl-C came while it climbed
+            strategy.renew()
+        if strategy.ladder.standing is Standing.EXHAUSTED:
+            strategy.start_again()
 
     def solve(self, task: Task) -> Solution:
         self.prepare()
@@ -95,7 +109,7 @@ class Driver:
         if not solution.iterations:
             return solution
         is_stuck = status in (Status.STAGNATED, Status.BREAKDOWN)
-        strategy.ladder.hear(success=solution.success, is_stuck=is_stuck)
+        strategy.ladder.record(success=solution.success, is_stuck=is_stuck)
         if recycler and recycles:
             recycler.remember()
         final = test.norm(refinement.true.norms)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ...matrix.regions import Regions
 from ...program.operations import ROUNDOFF
 from ...runtime.inputs import EPSILON, Floats
 from ..solution import SUCCESSES, Status
 from ..system.equation import Equation
-from ..system.regions import Regions
 from ..system.residual import Norms, TrueResidual
 from .refinement import Passes, Refinement
 
@@ -14,17 +14,18 @@ from .refinement import Passes, Refinement
 def solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passes[Status]:
     """If the imbalance alone fails the stopping test, it solves without it, and tests that `x`."""
     equation, test = refinement.equation, refinement.test
-    excess = regions.imbalance(b)
-    sums = regions.sums(np.abs(scaled := excess * equation.scaling.of_b))
+    surplus = regions.imbalance(b)
+    sums = regions.sums(np.abs(scaled := surplus * equation.scaling.of_b))
     imbalance = test.norm(Norms.of(regions.sums(scaled**2).sum(), sums.sum()))
     # Uneven rows would gather it in the largest of them.
     leftover = imbalance * (1 if regions.rows is None else regions.sizes.max() ** 0.5)
     if test.at_roundoff(refinement.true) or (
-        leftover <= test.tolerance and test.shortfall(_alone(refinement, regions, scaled)) <= 0.5
+        leftover <= test.tolerance
+        and test.shortfall(_of_imbalance(refinement, regions, scaled)) <= 0.5
     ):
         return (yield from refinement.run(max(0.0, test.tolerance - leftover)))
 
-    equation.load_b(b - excess)
+    equation.load_b(b - surplus)
     refinement.true = equation.true_residual()
     status = yield from refinement.run(max(test.tolerance - imbalance, 0) or test.tolerance)
     equation.load_b(b)
@@ -35,7 +36,7 @@ def solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passe
             return (yield from refinement.run(test.tolerance))  # which leaves it in the large rows
     if status not in SUCCESSES:
         worst = int(np.argmax(sums))
-        total, size = regions.sums(excess)[worst], regions.sizes[worst]
+        total, size = regions.sums(surplus)[worst], regions.sizes[worst]
         refinement.remarks.append(
             f"The source has an imbalance of {total:.6g}"
             f" ({total / size:.6g} a cell) in the floating region of {size:,.0f}"
@@ -54,7 +55,7 @@ def _is_rounding(equation: Equation, regions: Regions, b: Floats) -> bool:
     return bool(np.all(np.abs(regions.sums(weights * source)) <= rounding))
 
 
-def _alone(refinement: Refinement, regions: Regions, imbalance: Floats) -> TrueResidual:
+def _of_imbalance(refinement: Refinement, regions: Regions, imbalance: Floats) -> TrueResidual:
     """The present residual, as the stopping test would see it if only the imbalance were left."""
     size = float(np.sqrt(regions.sums((imbalance / regions.row_sizes) ** 2).sum()))
     true, plain = refinement.true, float(np.sqrt(regions.sums(imbalance**2).sum()))

@@ -15,7 +15,7 @@ class Progress:
         self.ending: Ending | None = None  # of the last pass, by its own residual
         self.idle_passes = 0  # in a row, up to the last
         self.has_idled = False
-        self.is_futile = False  # a pass has reached its own target, and still made no progress
+        self.is_at_limit = False  # a pass has reached its own target, and the true residual stayed
         self._was_dropped = False
 
     def keeps(self, trial: Residuals, ending: Ending) -> bool:
@@ -25,12 +25,12 @@ class Progress:
     def is_below(self, residuals: Residuals, factor: float) -> bool:
         return any(each < factor * best for each, best in zip(residuals, self._best, strict=True))
 
-    def hear(self, residuals: Residuals, ending: Ending, *, kept: bool) -> None:
+    def record(self, residuals: Residuals, ending: Ending, *, kept: bool) -> None:
         is_idle = not self.is_below(residuals, _PROGRESS)
         self.ending, self._was_dropped = ending, not kept
         self.idle_passes = (self.idle_passes + 1) * is_idle
         self.has_idled |= is_idle
-        self.is_futile |= is_idle and ending is Ending.REACHED
+        self.is_at_limit |= is_idle and ending is Ending.REACHED
         self._best = min(self._best[0], residuals[0]), min(self._best[1], residuals[1])
 
     def has_failed(self, *, has_fallback: bool) -> bool:

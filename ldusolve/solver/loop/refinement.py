@@ -35,7 +35,11 @@ Passes: TypeAlias = Generator[IterationControl | None, Ending, T]
 
 
 class Refinement:
-    """Improves the equation's `x`, whose true residual is always `self.true`."""
+    """Improves the equation's `x`, whose true residual is always `self.true`.
+
+    `_goal` is the residual that the solve needs, and `_target` the next pass's aim, at or below it.
+    `_deadline` is the iteration at which the rung has had its share.
+    """
 
     def __init__(
         self, strategy: Strategy, equation: Equation, test: StoppingTest, first: TrueResidual
@@ -72,7 +76,7 @@ class Refinement:
 
     def status(self) -> Status | None:
         """How the solve ends with the present `x`, or None if it goes on."""
-        test, true, progress = self.test, self.true, self._progress
+        test, true, progress = self.test, self.true, self.progress
         reducible, has_failed = test.norm(true.reducible), self._has_failed
         may_stop = self.iterations >= self._criteria.min_iter or has_failed or not reducible
         is_refined = test.regularity is Regularity.REGULAR and progress.idle_passes > 0
@@ -83,7 +87,7 @@ class Refinement:
         if is_done and (success := test.success(true, epsilon=self.equation.epsilon)):
             return success
         if self.iterations >= self._criteria.most_iterations:
-            return Status.STAGNATED if progress.is_futile else Status.MAX_ITERATIONS
+            return Status.STAGNATED if progress.is_at_limit else Status.MAX_ITERATIONS
         if not reducible or (has_failed and not self._has_fallback):
             has_broken = reducible and progress.ending is Ending.BREAKDOWN
             return Status.BREAKDOWN if has_broken else Status.STAGNATED
@@ -92,14 +96,14 @@ class Refinement:
     def try_guess(self) -> None:
         """Take the equation's `correction` before the first pass, unless it makes things worse."""
         trial = self.equation.try_correction(1.0)
-        self._take(trial, trial.is_finite and self._progress.is_below(self._residuals(trial), 1))
+        self._take(trial, trial.is_finite and self.progress.is_below(self._residuals(trial), 1))
 
     # Rungs
 
     def _begin_rung(self) -> None:
         strategy, done = self.strategy, self.iterations
         self._rung, self._moves, self._target = strategy.ladder.rung, strategy.moves, self._goal
-        self._start, self._progress = self.true, Progress(self._residuals(self.true))
+        self._start, self.progress = self.true, Progress(self._residuals(self.true))
         self.test.regularity = strategy.regularity
         residual = self.test.norm(self.true.reducible)
         reduction = residual / max(self._goal, EPSILON * residual) if residual else 1.0
@@ -114,7 +118,7 @@ class Refinement:
 
     @property
     def _has_failed(self) -> bool:
-        return self._progress.has_failed(has_fallback=self._has_fallback)
+        return self.progress.has_failed(has_fallback=self._has_fallback)
 
     def _change_rung(self) -> None:
         """An earlier matrix's aggregates are renewed first. Another column may have done so."""
@@ -139,7 +143,7 @@ class Refinement:
     # Passes
 
     def _run_pass(self) -> Passes[None]:
-        done, progress = self.iterations, self._progress
+        done, progress = self.iterations, self.progress
         if progress.ending:
             logger.info(
                 "%s restarts after %d iterations, from a true residual of %.3g: %s",
@@ -169,7 +173,7 @@ class Refinement:
         )
         self._log(self.test.norm(self.true.norms))
         ending = Ending.SLOW if self.iterations >= self._deadline else ending
-        progress.hear(self._residuals(self.true), ending, kept=kept)
+        progress.record(self._residuals(self.true), ending, kept=kept)
 
     def _control(self, scale: float) -> IterationControl:
         """What the next pass must do, on a residual that is multiplied by `scale`."""
@@ -177,8 +181,8 @@ class Refinement:
         residual, horizon = test.norm(self.true.reducible), max(self._deadline - done, 1)
         if test.meets_tolerance(self.true) and (shortfall := test.shortfall(self.true)) > 1:
             self._target = min(self._target, residual / (2 * shortfall))
-        floor = residual * self._attainable() * _TIGHTENING**self._progress.idle_passes
-        is_inverse = test.regularity is Regularity.REGULAR and not self._progress.has_idled
+        floor = residual * self._attainable() * _TIGHTENING**self.progress.idle_passes
+        is_inverse = test.regularity is Regularity.REGULAR and not self.progress.has_idled
         return IterationControl(
             norm=criteria.norm,
             initial=scale * residual,

@@ -1,4 +1,4 @@
-"""The stopping test, which alone calls an `x` an answer.
+"""The stopping test, which says whether an `x` is an answer.
 
 It looks at the true residual twice: as it is, and equilibrated, with each row divided by its scale.
 
@@ -8,7 +8,7 @@ It looks at the true residual twice: as it is, and equilibrated, with each row d
 3. Unless the matrix is known to be regular, `x` must not be so large that its rounding could hide
    a source that has no solution.
 
-OpenFOAM's rule and SciPy's meet their tolerance without the second.
+OpenFOAM's rule meets its tolerance without the second, and SciPy's with the first alone.
 """
 
 import math
@@ -22,7 +22,7 @@ from ..system.residual import Norms, TrueResidual
 from .criteria import Criteria
 
 _LEEWAY = 30  # on graded meshes and across phases, the two residuals' falls differ by up to 4
-_MEASURABLE = 100  # times the rounding: from there, meeting a tolerance is no luck
+_MEASURABLE = 100  # times the rounding: a residual that meets such a tolerance is no accident
 
 # The share of `b` that the rounding of `x` may reach. Any `x` that is large enough has a residual
 # of mere rounding, so that is no proof unless the matrix is known to be regular.
@@ -68,7 +68,8 @@ class StoppingTest:
         roundoff, is_met = ROUNDOFF * epsilon / EPSILON, self.meets_tolerance(true)
         is_final = is_refined or true.equilibrated.backward_error <= roundoff
         if is_met and self.shortfall(true) <= 1:
-            return Status.CONVERGED if self.is_bounded(true, self.tolerance) else None
+            is_bounded = self.criteria.plain or self.is_bounded(true, self.tolerance)
+            return Status.CONVERGED if is_bounded else None
         if is_final and (is_met or true.plain.backward_error <= roundoff) and self.is_bounded(true):
             return Status.CONVERGED if is_met else Status.ROUNDOFF
         return None
@@ -84,11 +85,12 @@ class StoppingTest:
         if self.criteria.norm != "l2" or self.criteria.plain:
             return 0.0
         residual, tolerance = self.equilibrated(true), self._equilibrated_tolerance
-        # Stiff faces inflate a row's scale: at most by their contrast, and from the softest hold.
-        softest = self._equation.softest
-        most = max(residual, _ratio(true.excess, softest) if softest else math.inf)
+        # In a stiff cluster, a row's true scale is that of the weak faces. Two bounds serve:
+        # the plain residual over the weakest face, and the equilibrated one times the contrast.
+        weakest = self._equation.weakest_face
+        most = max(residual, true.excess / weakest if weakest else math.inf)
         if most > tolerance and residual:
-            most = min(most, residual * self._equation.contrast(harmless=tolerance / residual))
+            most = min(most, residual * self._equation.matrix.contrast(tolerance / residual))
         return _ratio(most, tolerance)
 
     def equilibrated(self, true: TrueResidual) -> float:
@@ -114,7 +116,7 @@ class StoppingTest:
 
 
 def backward_error(true: TrueResidual) -> float:
-    """Under the less kind scaling of the rows."""
+    """The larger of the plain one and the equilibrated one."""
     return max(true.plain.backward_error, true.equilibrated.backward_error)
 
 

@@ -1,42 +1,33 @@
 """The equation of a matrix whose entries are known."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from ...matrix.ldu import values_of
-from ...matrix.snapshot import NOT_DOMINANT, OTHER_UNITS, Regularity, Snapshot
-from ...matrix.stiffness import STIFF, stiffness
+from ...matrix.null_vector import Solve, left_null_vector
+from ...matrix.regions import floating_regions
+from ...matrix.snapshot import NOT_DOMINANT, Regularity, Snapshot
 from ...program.engine import Engine
 from ...program.operations import Vector
 from ...program.operator import Operator, Product
 from ...program.recorder import Recorder
-from ...runtime.inputs import EPSILON
 from .equation import Equation
 from .matrix import HeldMatrix
-from .null_vector import Solve, left_null_vector
 from .penalty_rows import PenaltyRows
-from .regions import Projector, floating_regions
+from .projector import Projector
 from .residual import Norms, Sizes, TrueResidual
 
 _UNEVEN = 10  # an ordinary diagonal over the least, from which rows differ widely
-_KNOWN = (  # of the matrix, and so common to all columns
-    "scaling", "epsilon", "is_symmetric", "regularity", "regions", "penalty", "_unit_ratio",
-    "_contrast_bound", "softest", "_stiffness", "_projector", "_penalty_rows",
-)  # fmt: skip
 
 
 class AssembledEquation(Equation):
     def __init__(self, matrix: HeldMatrix, solve: Solve) -> None:
         """`solve` serves to find a left null vector."""
-        self.matrix, self._solve, stored = matrix, solve, matrix.precise
-        engine = stored.engine
-        super().__init__(engine, stored.topology.halo, engine.vector_for(stored.matrix))
+        super().__init__(matrix)
+        engine, self._solve = self.engine, solve
         self._projector: Projector | None = None
         self._penalty_rows: PenaltyRows | None = None
-        self._unit_ratio = 1.0
         self._mean, self._unit_weight = engine.variables(1), engine.variables(1)
         self._sums = engine.variables(10)
         self._recorded: object = None
@@ -48,14 +39,12 @@ class AssembledEquation(Equation):
         """Follow the matrix, just loaded from the snapshot."""
         matrix = self.matrix
         self.scaling, self.epsilon, self.penalty = matrix.scaling, matrix.epsilon, matrix.penalty
-        self.is_symmetric, self._unit_ratio = snapshot.asymmetry is None, snapshot.unit_ratio
+        self.is_symmetric = snapshot.asymmetry is None
         is_dominant = self._find_regions(snapshot) and not snapshot.any_flags & NOT_DOMINANT
         self.regularity = Regularity.DOMINANT if is_dominant else Regularity.UNKNOWN
-        self._contrast_bound = snapshot.contrast if self._unit_ratio == 1 else 1 / EPSILON
         # Unless the rows were scaled, those inside a cluster are held as those at its edge are.
-        is_unscaled = self.is_symmetric and self._unit_ratio == 1
-        self.softest = snapshot.softest * snapshot.scale if is_unscaled else 0.0
-        self._stiffness = _Stiffness(matrix, self._unit_ratio)
+        is_unscaled = self.is_symmetric and self.matrix.unit_ratio == 1
+        self.weakest_face = snapshot.weakest_face * snapshot.scale if is_unscaled else 0.0
         self._penalty_rows = PenaltyRows.for_rows(self._penalty_rows, matrix.precise, snapshot)
         self._follow_parts()
 
@@ -82,25 +71,21 @@ class AssembledEquation(Equation):
         return AssembledEquation(self.matrix, self._solve)
 
     def follow(self, other: "AssembledEquation") -> None:
-        vars(self).update({name: vars(other)[name] for name in _KNOWN})
+        """Take over all that another knows of their matrix."""
+        self.scaling, self.epsilon, self.penalty = other.scaling, other.epsilon, other.penalty
+        self.is_symmetric, self.regularity = other.is_symmetric, other.regularity
+        self.regions, self.weakest_face = other.regions, other.weakest_face
+        self._projector, self._penalty_rows = other._projector, other._penalty_rows
         self._follow_parts()
 
     def _follow_parts(self) -> None:
-        if self._unit_ratio > 1:
-            self.engine.set(self._unit_weight, [self._unit_ratio**2 * self.halo.total])
-        if self._recorded != (parts := (self._projector, self._penalty_rows, self._unit_ratio > 1)):
+        if self.matrix.unit_ratio > 1:
+            self.engine.set(self._unit_weight, [self.matrix.unit_ratio**2 * self.halo.total])
+        if self._recorded != (
+            parts := (self._projector, self._penalty_rows, self.matrix.unit_ratio > 1)
+        ):
             self._record()
             self._recorded = parts
-
-    def contrast(self, harmless: float) -> float:
-        """Finding the clusters takes a search of the matrix, which a bound mostly saves."""
-        bound = self._contrast_bound
-        return bound if bound <= max(harmless, 1) else min(bound, self._stiffness.contrast)
-
-    @property
-    def is_badly_scaled(self) -> bool:
-        is_uneven = self._unit_ratio > OTHER_UNITS
-        return not self.is_symmetric and (is_uneven or self.contrast(harmless=STIFF) > STIFF)
 
     def _set_mean(self, mean: float) -> None:
         self.engine.set(self._mean, [mean])
@@ -116,7 +101,9 @@ class AssembledEquation(Equation):
             self._penalty_rows.relax(k, x, self.b, spare=r)
             keep = self._penalty_rows.keep
         # Neighbours show only part of the units' range, so the floor lies a squared ratio below x.
-        weight = k.load(self._unit_weight[0]) / k.norm_l1(x) if self._unit_ratio > 1 else k.zero
+        weight = (
+            k.load(self._unit_weight[0]) / k.norm_l1(x) if self.matrix.unit_ratio > 1 else k.zero
+        )
         sums = k.true_residual(r, A, x, self.b, keep, k.load(self._mean[0]), weight)
         if self._projector:
             self._projector.remove_imbalance(k, r)
@@ -131,14 +118,3 @@ class AssembledEquation(Equation):
         *equilibrated, source, excess = map(math.sqrt, sums[2:6])
         sizes = Sizes(norms.l2, math.sqrt(terms)), Sizes(*equilibrated)
         return TrueResidual(norms, reducible, factor, *sizes, source, excess)
-
-
-@dataclass
-class _Stiffness:
-    matrix: HeldMatrix
-    unit_ratio: float
-
-    @cached_property
-    def contrast(self) -> float:
-        A = self.matrix.read()
-        return stiffness(A.topology, A.topology.fold(*values_of(A)), self.unit_ratio)

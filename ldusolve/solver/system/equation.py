@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from ...matrix.halo import Halo
 from ...matrix.penalty import Penalty
-from ...matrix.snapshot import Regularity
+from ...matrix.regions import Regions
+from ...matrix.snapshot import OTHER_UNITS, Regularity
+from ...matrix.stiffness import STIFF
 from ...program.engine import Engine, Program
 from ...program.operations import Vector
 from ...program.operator import Operator
@@ -16,7 +17,7 @@ from ...program.recorder import Recorder
 from ...runtime import inputs
 from ...runtime.arrays import largest_magnitude, total
 from ...runtime.inputs import EPSILON, Floats
-from .regions import Regions
+from .matrix import HeldMatrix
 from .residual import TrueResidual
 from .scaling import Scaling
 
@@ -34,12 +35,16 @@ class Equation(ABC):
     above a floor for rows whose terms vanish (after Arioli, Demmel and Duff, 1989).
     """
 
-    def __init__(self, engine: Engine, halo: Halo, x: Vector) -> None:
-        self.engine, self.halo, self.x = engine, halo, x
-        self.b, self.r, self.correction = (engine.vector_like(x) for _ in range(3))
+    def __init__(self, matrix: HeldMatrix) -> None:
+        """`matrix` is `A`, or an operator's approximation, which can only tighten the test."""
+        self.matrix, stored, engine = matrix, matrix.precise, matrix.precise.engine
+        self.engine, self.halo = engine, stored.topology.halo
+        self.b, self.x, self.r, self.correction = (
+            engine.vector_for(stored.matrix) for _ in range(4)
+        )
         self.scaling, self.b_is_zero = Scaling(), False
         self.is_symmetric, self.regularity = False, Regularity.UNKNOWN
-        self.softest = 0.0  # the least that holds any row of a stiff cluster, if that is known
+        self.weakest_face = 0.0  # of those that hold stiff clusters in place, if that is known
         self.regions: Regions | None = None
         self.penalty: Penalty | None = None
         self.epsilon = EPSILON  # of the type in which the matrix was given
@@ -67,14 +72,13 @@ class Equation(ABC):
     def _set_mean(self, mean: float) -> None:
         """That of `x0`, for OpenFOAM's norm factor."""
 
-    def contrast(self, harmless: float) -> float:
-        """By which stiff faces outweigh the weak ones that hold them, or a `harmless` bound."""
-        return 1.0
-
     @property
     def is_badly_scaled(self) -> bool:
         """Whether stiff faces or units may make `b` look far larger than most rows' sources."""
-        return False
+        is_uneven = self.matrix.unit_ratio > OTHER_UNITS
+        if self.is_symmetric:  # its rows and columns can only have been scaled alike
+            return is_uneven and self.matrix.contrast(STIFF) > STIFF
+        return is_uneven or self.matrix.contrast(STIFF) > STIFF
 
     def _record(self) -> None:
         self._residual_of_x = self.engine.record(partial(self._record_residual, x=self.x))

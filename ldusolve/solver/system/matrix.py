@@ -6,6 +6,7 @@ from ...matrix.changes import Changes
 from ...matrix.ldu import LduMatrix, epsilon_of
 from ...matrix.penalty import Penalty
 from ...matrix.snapshot import RowScanner, Snapshot
+from ...matrix.stiffness import stiffness
 from ...program.engine import Engine
 from ...runtime.inputs import EPSILON
 from ...storage.stored import StoredMatrix
@@ -23,13 +24,28 @@ class HeldMatrix:
         self.precise = self.stored if float64 is engine else StoredMatrix(float64, A)
         self.scaling, self.epsilon = Scaling(), EPSILON  # of the type in which it was given
         self.penalty: Penalty | None = None
+        self.unit_ratio = self._contrast_bound = 1.0
+        self._contrast: float | None = None
 
     def load(self, snapshot: Snapshot, changes: Changes = Changes.ALL) -> None:
         self.scaling, self.penalty = Scaling.for_matrix(snapshot.magnitude), snapshot.penalty
         self.epsilon = epsilon_of(snapshot.matrix)
+        self.unit_ratio, self._contrast = snapshot.unit_ratio, None
+        self._contrast_bound = snapshot.contrast if self.unit_ratio == 1 else 1 / EPSILON
         self.precise.load(snapshot, self.scaling.of_matrix, changes)
         if self.stored is not self.precise:
             self.stored.load(snapshot, self.scaling.of_float32_matrix, changes)
+
+    def contrast(self, enough: float) -> float:
+        """By which stiff faces outweigh the weak ones that hold them, or a bound up to `enough`.
+
+        Finding the clusters takes a search of the matrix, which the scan's bound mostly saves.
+        """
+        if self._contrast_bound <= max(enough, 1):
+            return self._contrast_bound
+        if self._contrast is None:
+            self._contrast = stiffness(self.read(), self.unit_ratio)
+        return min(self._contrast, self._contrast_bound)
 
     def on(self, engine: Engine) -> StoredMatrix:
         return self.stored if engine is self.stored.engine else self.precise

@@ -1,7 +1,7 @@
 """The equation of a user's operator, whose entries only random products can reveal.
 
-With random signs `σ`, the size of `Aσ` estimates that of each row's entries (Bradley and Murray,
-2011), and the size of `A(σx)` that of its terms. So no hint can loosen the stopping test.
+With random signs `σ`, the size of `A(σx)` estimates that of the terms `|A||x|`. Round-off is judged
+by that, and never by an approximation, which could be wrong.
 """
 
 import math
@@ -9,51 +9,33 @@ from functools import partial
 
 import numpy as np
 
-from ...matrix.halo import Halo
-from ...matrix.matrix_free import UserOperator
+from ...matrix.matrix_free import Probed, UserOperator
 from ...program.engine import Engine
 from ...program.operations import Vector
 from ...program.operator import HostFunction, Operator
 from ...program.recorder import Recorder
 from ...runtime.inputs import Floats
 from .equation import Equation
+from .matrix import HeldMatrix
 from .residual import Norms, Sizes, TrueResidual
 from .scaling import Scaling
-
-_PROBES = 3  # products, with which hardly any row seems a hundred times too small
-_SKEW = 1e-12  # of their terms, by which u·Av and v·Au may differ for a symmetric operator
-
-
-class Probed:
-    """An operator, and what a few products have shown of it."""
-
-    def __init__(self, A: UserOperator) -> None:
-        probes = np.random.default_rng(0).standard_normal((_PROBES, A.n_cells))
-        products = np.array([A(probe.copy()).copy() for probe in probes])
-        rows = np.abs(products).mean(axis=0)
-        if not rows.all():
-            raise ValueError(f"row {np.argmin(rows)} of {A.name} is empty: no x can solve it")
-        self.scaling = Scaling.for_matrix(float(np.median(rows)) if len(rows) else 1.0)
-        self.A, self.rows, self.signs = A, rows * self.scaling.of_matrix, np.sign(probes[0])
-        products *= self.scaling.of_matrix
-        gram = probes @ products.T
-        self.is_symmetric = bool(np.all(abs(gram - gram.T) <= _SKEW * np.linalg.norm(self.rows)))
 
 
 class _Host:
     """What the recorded programs call. It does not hold them, so they are freed at once."""
 
     probed: Probed
+    scaling: Scaling
     b: Floats
     last: TrueResidual
     mean = 0.0
 
     def multiply(self, x: Floats, *, in_float32: bool = False) -> Floats:
-        scaling = self.probed.scaling
+        scaling = self.scaling
         return self.probed.A(x) * (scaling.of_float32_matrix if in_float32 else scaling.of_matrix)
 
     def residual(self, x: Floats) -> Floats:
-        b, rows = self.b, self.probed.rows
+        b, rows = self.b, self.probed.rows * self.scaling.of_matrix
         zero, is_zero = np.zeros(len(x)), not x.any()
         terms = np.abs(b) + np.abs(zero if is_zero else self.multiply(self.probed.signs * x))
         level = self.multiply(np.full(len(x), self.mean)) if self.mean else zero
@@ -74,8 +56,8 @@ def _norm(vector: Floats) -> float:
 
 
 class MatrixFreeEquation(Equation):
-    def __init__(self, engine: Engine, halo: Halo) -> None:
-        super().__init__(engine, halo, engine.vector(halo.n_cells))
+    def __init__(self, approximation: HeldMatrix) -> None:
+        super().__init__(approximation)
         self._host = _Host()
         self._record()
 
@@ -84,8 +66,8 @@ class MatrixFreeEquation(Equation):
         return self._host.probed.A
 
     def refresh(self, probed: Probed) -> None:
-        self._host.probed = probed
-        self.scaling, self.is_symmetric = probed.scaling, probed.is_symmetric
+        self._host.probed, self.is_symmetric = probed, probed.is_symmetric
+        self._host.scaling = self.scaling = Scaling.for_matrix(probed.magnitude)
 
     def operator(self, engine: Engine) -> Operator:
         multiply = partial(self._host.multiply, in_float32=engine is not self.engine)

@@ -9,11 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from ...program.engine import Program
-from ...program.operations import Combination, Vector
-from ...program.recorder import Recorder
-from ...runtime.inputs import Floats
-from .equation import Equation
+from ..matrix.halo import Halo
+from ..program.engine import Program
+from ..program.operations import Combination, Vector
+from ..program.operator import Operator
+from ..program.recorder import Recorder
+from ..runtime.inputs import Floats
 
 MAX_RECYCLE = 32  # its Gram matrix must fit an engine's registers
 
@@ -25,10 +26,14 @@ _COST = 1.5, 25_000  # iterations for the step's kernels, and cells whose iterat
 class Recycler:
     """A solve calls `begin`, perhaps `propose`, and then `remember`."""
 
-    def __init__(self, equation: Equation, count: int, *, adaptive: bool) -> None:
-        """If `adaptive`, it rests while solves are short."""
-        self._equation, engine = equation, equation.engine
-        self._start, *self._corrections = (engine.vector_like(equation.x) for _ in range(count + 1))
+    def __init__(
+        self, A: Operator, x: Vector, r: Vector, correction: Vector, halo: Halo, count: int,
+        *, adaptive: bool,
+    ) -> None:  # fmt: skip
+        """It follows `x`, and turns `r` into `correction`. If `adaptive`, only where that pays."""
+        self._A, self._x, self._r, self._correction, self._halo = A, x, r, correction, halo
+        self._engine = engine = A.engine
+        self._start, *self._corrections = (engine.vector_like(x) for _ in range(count + 1))
         self._products = engine.variables(count * (count + 1))  # Dᵀr, then DᵀAD by columns
         self._factors = engine.variables(count)
         self._gram = np.zeros((count, count))
@@ -39,13 +44,13 @@ class Recycler:
 
     @property
     def is_active(self) -> bool:
-        halo = self._equation.halo
+        halo = self._halo
         cost = _COST[0] + _COST[1] * halo.ranks.size / max(halo.total, 1)
         return not self._adaptive or _SAVED * self._usual >= cost
 
-    def refresh(self) -> None:
+    def refresh(self, *, symmetric: bool) -> None:
         """Follow a changed matrix."""
-        self._symmetric = self._equation.is_symmetric
+        self._symmetric = symmetric
         self._outdate_all()
 
     def _outdate_all(self) -> None:
@@ -55,10 +60,10 @@ class Recycler:
         self._run("_begin")
 
     def propose(self) -> bool:
-        """Turn the equation's `r` into a `correction`. Returns whether there is one."""
+        """Turn `r` into a `correction`. Returns whether there is one."""
         if not self._remembered:
             return False
-        engine, count = self._equation.engine, len(self._corrections)
+        engine, count = self._engine, len(self._corrections)
         for column in sorted(self._outdated):
             self._run("_multiply", column)
         self._run("_project")
@@ -89,21 +94,21 @@ class Recycler:
         self._usual += (unaided - self._usual) / 4
 
     def _run(self, name: str, *arguments: int) -> None:
-        engine, key = self._equation.engine, (name, *arguments)
+        engine, key = self._engine, (name, *arguments)
         if key not in self._programs:
             self._programs[key] = engine.record(partial(getattr(self, name), *arguments))
         engine.run(self._programs[key])
 
     def _begin(self, k: Recorder) -> None:
-        k.assign(self._start, self._equation.x)
+        k.assign(self._start, self._x)
 
     def _multiply(self, column: int, k: Recorder) -> None:
-        product = self._equation.correction
-        self._equation.operator(self._equation.engine).apply(k, product, self._corrections[column])
+        product = self._correction
+        self._A.apply(k, product, self._corrections[column])
         self._store_dots(k, product, 1 + column)
 
     def _project(self, k: Recorder) -> None:
-        self._store_dots(k, self._equation.r, 0)
+        self._store_dots(k, self._r, 0)
 
     def _store_dots(self, k: Recorder, vector: Vector, row: int) -> None:
         for place, each in enumerate(self._corrections, row * len(self._corrections)):
@@ -111,10 +116,10 @@ class Recycler:
 
     def _combine(self, k: Recorder) -> None:
         steps = (k.load(self._factors[i]) * each for i, each in enumerate(self._corrections))
-        k.assign(self._equation.correction, sum(steps, Combination(())))
+        k.assign(self._correction, sum(steps, Combination(())))
 
     def _remember(self, column: int, k: Recorder) -> None:
-        k.assign(self._corrections[column], self._equation.x - self._start)
+        k.assign(self._corrections[column], self._x - self._start)
 
 
 def _least_squares(gram: Floats, right: Floats) -> Floats:

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...matrix.gathered import MAX_GATHERED, arrays_of, count_entries, gathered
-from ...matrix.ldu import epsilon_of
-from ...matrix.snapshot import Snapshot
-from ...runtime.inputs import NOWHERE, Floats, Indices
-from ...runtime.jit import kernel
+from ..runtime.inputs import NOWHERE, Floats, Indices
+from ..runtime.jit import kernel
+from .gathered import MAX_GATHERED, arrays_of, count_entries, gathered
+from .ldu import epsilon_of
+from .snapshot import Snapshot
 
 Solve: TypeAlias = Callable[[Any, Floats], Floats]  # its best x for a SciPy matrix
 
