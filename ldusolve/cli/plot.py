@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..io import replacing
+from ..io import writing
 from ..solver.solution import Solution
 
 
@@ -29,5 +29,5 @@ class HistoryPlot:
         axes.set(xlabel="iteration", ylabel=f"residual ({norm})")
         axes.locator_params(axis="x", integer=True)
         axes.grid(alpha=0.3)
-        with replacing(self._path) as file:
+        with writing(self._path) as file:
             self._figure.savefig(file, format=self._format, dpi=150)

@@ -3,14 +3,16 @@
 import argparse
 import dataclasses
 import json
+import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ..backends import BACKENDS, Backend, get_backend
-from ..io import as_system, load_vector, read, replacing
+from ..io import as_system, load_vector, read, writing
 from ..krylov import METHODS
 from ..krylov.method import NORMS
 from ..matrix.ldu import LduMatrix, System
@@ -59,7 +61,7 @@ def adapter(text: str) -> int | str:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.mpi:
         return _run_on_ranks(arguments)
-    backend, plot = _backend(arguments), _plot(arguments)
+    backend, plot = _backend(arguments), _prepare_outputs(arguments)
     system = _read(arguments)
     solution = _solve(arguments, *system, backend, shows=True)
     where = solution.backend if isinstance(backend, str) else repr(backend)
@@ -76,7 +78,9 @@ def _run_on_ranks(arguments: argparse.Namespace) -> int:
     try:
         with world.together():
             backend = _backend(arguments)
-            plot, system = (_plot(arguments), _read(arguments)) if is_first else (None, None)
+            plot, system = (
+                (_prepare_outputs(arguments), _read(arguments)) if is_first else (None, None)
+            )
             part = partition(system)
             solution = _solve(arguments, part.matrix, part.source, part.x0, backend, shows=is_first)
             x = part.gather(solution.x)
@@ -90,12 +94,33 @@ def _run_on_ranks(arguments: argparse.Namespace) -> int:
     return 0 if solution.success else 1
 
 
-def _plot(arguments: argparse.Namespace) -> HistoryPlot | None:
+def _prepare_outputs(arguments: argparse.Namespace) -> HistoryPlot | None:
+    """Refuses those that would replace an input, or each other. Returns the plot, if any."""
+    files = {"the system's own file": arguments.file, "--rhs": arguments.rhs}
+    for flag, path in ("--output", arguments.output), ("--plot", arguments.plot):
+        for name, other in files.items():
+            if path and other and _is_same_file(path, other):
+                raise ValueError(f"{flag} {path} would replace {name}: choose another name")
+        files[flag] = path
     return HistoryPlot(arguments.plot) if arguments.plot else None
 
 
+def _is_same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.is_file() and one.samefile(other)
+    return one.resolve() == other.resolve()
+
+
+def _is_standard_output(path: Path | None) -> bool:
+    with suppress(OSError):
+        return bool(
+            path and not path.is_char_device() and os.path.samestat(path.stat(), os.fstat(1))
+        )
+    return False
+
+
 def _read(arguments: argparse.Namespace) -> System:
-    system = as_system(contents := read(arguments.file))
+    system = as_system(contents := read(arguments.file, needs_source=not arguments.rhs))
     if arguments.rhs:
         return system._replace(source=load_vector(arguments.rhs, system.matrix.n_cells))
     if contents is system.matrix:
@@ -124,12 +149,14 @@ def _report(
     where: str,
     plot: HistoryPlot | None,
 ) -> None:
+    is_taken = _is_standard_output(arguments.output) or _is_standard_output(arguments.plot)
+    say = partial(print, file=sys.stderr if is_taken else sys.stdout, flush=True)
     if arguments.json:
-        print(json.dumps(_fields(solution)))
+        say(json.dumps(_fields(solution)))
     else:
-        print(f"{A.n_cells:,} cells, {A.n_faces:,} faces, on {where}")
-        print(solution.message, file=sys.stdout if solution.success else sys.stderr)
-        print(
+        say(f"{A.n_cells:,} cells, {A.n_faces:,} faces, on {where}")
+        say(solution.message) if solution.success else say(solution.message, file=sys.stderr)
+        say(
             f"{solution.method}+{solution.preconditioner}:  Solving for {arguments.file.stem},"
             f" Initial residual = {solution.initial_residual:g},"
             f" Final residual = {solution.final_residual:g}, No Iterations {solution.iterations}"
@@ -137,7 +164,7 @@ def _report(
     if plot:
         plot.draw(solution, arguments.file.stem, arguments.norm)
     if arguments.output and solution.success:
-        with replacing(arguments.output) as file:
+        with writing(arguments.output) as file:
             np.save(file, solution.x)
     elif arguments.output:
         print(f"ldusolve: the solve failed, so {arguments.output} was not written", file=sys.stderr)

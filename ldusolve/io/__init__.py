@@ -16,9 +16,18 @@ from ..runtime import inputs
 from ..runtime.inputs import Floats
 from . import archives, text
 from .archives import save
-from .replace import replacing
+from .replace import replace_all, replacing, writing
 
-__all__ = ["as_system", "load", "load_vector", "read", "replacing", "save"]
+__all__ = [
+    "as_system",
+    "load",
+    "load_vector",
+    "read",
+    "replace_all",
+    "replacing",
+    "save",
+    "writing",
+]
 
 _DAMAGE = EOFError, OverflowError, NotImplementedError, zipfile.BadZipFile, zlib.error
 
@@ -53,11 +62,11 @@ def as_system(contents: System | LduMatrix) -> System:
     return System(contents, np.ones(contents.n_cells), np.zeros(contents.n_cells))
 
 
-def read(path: str | os.PathLike[str]) -> System | LduMatrix:
+def read(path: str | os.PathLike[str], *, needs_source: bool = True) -> System | LduMatrix:
     """A system, or a matrix if the file holds no more."""
     with _reading(path, "a system") as file:
         if file.peek().startswith(b"PK"):
-            return archives.read_archive(file)
+            return archives.read_archive(file, needs_source=needs_source)
         return text.read_matrix(file)
 
 
@@ -66,7 +75,7 @@ def load_vector(path: str | os.PathLike[str], size: int, name: str = "b") -> Flo
     with _reading(path, "a right-hand side" if name == "b" else "a vector") as file:
         is_npy = file.peek().startswith(b"\x93")
         values = archives.read_npy(file) if is_npy else text.read_vector(file, size)
-        vector = inputs.floats(name, values, size)
+        vector = inputs.floats(name, values[0] if values.shape == (1, size) else values, size)
         inputs.require_finite(name, vector)
         return vector
 

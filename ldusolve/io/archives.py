@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -20,7 +21,8 @@ from .replace import replacing
 
 FORMAT_VERSION = 1
 
-_REQUIRED = "owner", "neighbour", "diag", "upper", "source"
+_MATRIX = "owner", "neighbour", "diag", "upper"
+_KEYS = *_MATRIX, "lower", "source", "x0", "version"
 _DEFLATE_LIMIT = 1100  # no stream inflates by more
 
 
@@ -71,9 +73,10 @@ def _seekable(given: IO[bytes]) -> Iterator[tuple[IO[bytes], int]]:
         yield file, size
 
 
-def read_archive(given: IO[bytes]) -> System | LduMatrix:
+def read_archive(given: IO[bytes], *, needs_source: bool) -> System | LduMatrix:
     with _seekable(given) as (whole, size), zipfile.ZipFile(whole) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+        members |= _in_other_cases(members)
         room = _DEFLATE_LIMIT * size
 
         def array(name: str) -> NDArray[Any]:
@@ -89,13 +92,26 @@ def read_archive(given: IO[bytes]) -> System | LduMatrix:
             )
         if {"format", "shape", "data"} <= members.keys():
             return _scipy_matrix({name: array(name) for name in members}, whole)
-        if missing := [name for name in _REQUIRED if name not in members]:
+        required = [*_MATRIX, *["source"] * needs_source]
+        if missing := [name for name in required if name not in members]:
             raise ValueError(f"it has no {', '.join(missing)}")
-        owner, neighbour, diag, upper, source = map(array, _REQUIRED)
+        owner, neighbour, diag, upper = map(array, _MATRIX)
         A = LduMatrix(owner, neighbour, diag, upper, array("lower") if "lower" in members else None)
-        x0 = array("x0") if "x0" in members else np.zeros(A.n_cells)
+        source, x0 = (array(k) if k in members else np.zeros(A.n_cells) for k in ("source", "x0"))
     source, x0 = inputs.floats("source", source, A.n_cells), inputs.floats("x0", x0, A.n_cells)
     return System(A, source.copy(), x0.copy())
+
+
+def _in_other_cases(members: dict[str, zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
+    """Our keys that the archive has only in another letter case."""
+    found = {}
+    for key in (key for key in _KEYS if key not in members):
+        if len(spellings := [name for name in members if name.lower() == key]) > 1:
+            raise ValueError(f"it has both {spellings[0]} and {spellings[1]}: name one {key}")
+        if spellings:
+            warnings.warn(f"the archive's key {spellings[0]} is read as {key}", stacklevel=2)
+            found[key] = members[spellings[0]]
+    return found
 
 
 def read_npy(given: IO[bytes]) -> NDArray[Any]:

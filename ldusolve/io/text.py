@@ -88,6 +88,7 @@ def _as_column(text: str) -> str:
         [cell.strip() for cell in row]
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     ]
+    _drop_index([row for row in rows if any(row)])
     for row in rows:
         while row and not row[-1]:
             row.pop()
@@ -106,6 +107,23 @@ def _as_column(text: str) -> str:
     return "".join(f"{cell}\n" for cell in cells)
 
 
+def _drop_index(rows: list[list[str]]) -> None:
+    """pandas and R number their rows in a first column, under a heading that is mostly empty.
+
+    The heading tells that from a decimal comma. A gap is a missing value.
+    """
+    if len(rows) < 2 or not any(rows[0][1:]) or (rows[0][0] and not _is_heading(rows[0][0])):
+        return
+    heading, *body = rows
+    index, is_row_of_values = [row[0] for row in body], len(body) == 1 and heading[0]
+    if not is_row_of_values and any(
+        index == [str(n) for n in range(first, first + len(body))] for first in (0, 1)
+    ):
+        for row in body:
+            row[:] = [cell or "nan" for cell in row[1 : len(heading)]] + row[len(heading) :]
+        heading.clear()
+
+
 def _is_heading(cell: str) -> bool:
     return bool(re.match(r"[^-+.,#\d]", cell)) and not re.fullmatch(_REAL, cell)
 
@@ -121,12 +139,10 @@ def _read_header(file: IO[str]) -> _Header | str:
     lines, left = 0, _SLACK
     while left > 0 and lines < 100_000 and (line := file.readline(left)):
         lines, left, words = lines + 1, left - len(line), line.lower().split()
-        if words and not banner:
-            if words[0] != _BANNER:
-                return "\n" * (lines - 1) + line
+        if words and not banner and words[0] == _BANNER:
             banner = words
-        elif words and not words[0].startswith("%"):
-            return _parse_header(banner, words, lines)
+        elif words and not re.fullmatch(_COMMENT, line.strip()):
+            return _parse_header(banner, words, lines) if banner else "\n" * (lines - 1) + line
     if banner:
         raise ValueError("it is truncated, or its comments are too long: it has no line of sizes")
     return "\n" * lines

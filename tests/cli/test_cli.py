@@ -1,4 +1,5 @@
 import contextlib
+import io
 import json
 import os
 import re
@@ -145,3 +146,39 @@ def test_check_without_a_gpu(monkeypatch, capsys):
     assert main(["check"]) == 0
     assert "Skipping gpu: no GPU adapter" in capsys.readouterr().out
     assert main(["check", "--backend", "gpu"]) == 2
+
+
+@pytest.mark.parametrize("flag", ["--output", "--plot"])
+def test_an_output_never_replaces_an_input(tmp_path, capsys, flag):
+    ldu.save(system := tmp_path / "system.png", *ldu.gallery.poisson(2))
+    (rhs := tmp_path / "b.png").write_text("1\n" * 8)
+    (link := tmp_path / "link.png").symlink_to(system)
+    (twin := tmp_path / "twin.png").hardlink_to(system)
+    before = system.read_bytes(), rhs.read_bytes()
+    for output in system, link, twin, rhs:
+        assert main(["solve", str(system), "--rhs", str(rhs), flag, str(output)]) == 2
+        assert "would replace" in capsys.readouterr().err
+    assert (system.read_bytes(), rhs.read_bytes()) == before
+
+
+def test_an_output_is_written_through_to_a_pipe_a_device_or_a_log(tmp_path):
+    command = [sys.executable, "-P", "-m", "ldusolve", "solve", CAVITY, "--output", "/dev/stdout"]
+    piped = subprocess.run(command, env=environment(), capture_output=True, check=True)
+    assert np.array_equal(np.load(io.BytesIO(piped.stdout)), ldu.solve(*ldu.load(CAVITY)).x)
+    assert b"converged" in piped.stderr
+    (log := tmp_path / "log").write_bytes(b"earlier\n")
+    with log.open("ab") as stream:
+        subprocess.run(command, env=environment(), stdout=stream, check=True)
+    assert log.read_bytes() == b"earlier\n" + piped.stdout
+    (picture := tmp_path / "null.svg").symlink_to(os.devnull)
+    assert main(["solve", CAVITY, "--output", os.devnull, "--plot", str(picture)]) == 0
+    assert picture.is_char_device()
+
+
+def test_with_rhs_a_file_needs_no_source(tmp_path, capsys):
+    np.savez(system := tmp_path / "a.npz", owner=[0], neighbour=[1], diag=[2, 2], upper=[-1])
+    np.save(rhs := tmp_path / "b.npy", [[3.0, 0]])
+    assert main(["solve", str(system), "--rhs", str(rhs), "--output", str(tmp_path / "x.npy")]) == 0
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), [2, 1])
+    assert main(["solve", str(system)]) == 2
+    assert "it has no source" in capsys.readouterr().err

@@ -198,3 +198,43 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         ldu.save(path, *ldu.gallery.poisson(2))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_keys_in_another_letter_case(tmp_path):
+    arrays = {"Owner": [0], "neighbour": [1], "DIAG": [4, 4], "upper": [-1], "source": [1, 2]}
+    np.savez(path := tmp_path / "a.npz", **arrays, Lower=[-3], X0=[5, 6], Source=[7, 7])
+    with pytest.warns(UserWarning, match="is read as"):
+        A, b, x0 = ldu.load(path)
+    assert (A.to_scipy().toarray().tolist(), *b, *x0) == ([[4, -1], [-3, 4]], 1, 2, 5, 6)
+    np.savez(path, **{key.lower(): each for key, each in arrays.items()}, Lower=[-3], LOWER=[-2])
+    with pytest.raises(ValueError, match="both Lower and LOWER"):
+        ldu.load(path)
+
+
+@pytest.mark.parametrize("before", ["", "# above\n% too\n"])
+def test_comments_around_the_banner(tmp_path, before):
+    text = f"{before}%%MatrixMarket matrix coordinate real general\n# by hand\n1 1 1\n1 1 2\n"
+    (path := tmp_path / "a.mtx").write_text(text)
+    assert ldu.load(path).matrix.diag.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",0\n0,1.5\n1,-2.0\n2,3.0\n", None),
+        ("cell,b\r\n0,1.5\r\n1,-2\r\n2,3\r\n", None),
+        ('"","x"\n"1",1.5\n"2",-2\n"3",3\n', None),
+        (",0,1,2\n0,1.5,-2,3\n", None),
+        (",0\n0,1.5\n1,\n2,3\n", r"non-finite b\[1\]"),
+        (",0\n2,1.5\n0,-2\n1,3\n", "must hold one number"),
+        ("b\n0,5\n1,5\n2,5\n", "must hold one number"),
+        (",a,b\n0,1,1\n1,2,2\n2,3,3\n", "must hold one number"),
+    ],
+)
+def test_a_table_with_an_index(tmp_path, text, expected):
+    (path := tmp_path / "b.csv").write_bytes(text.encode())
+    if expected is None:
+        assert load_vector(path, 3).tolist() == [1.5, -2, 3]
+    else:
+        with pytest.raises(ValueError, match=expected):
+            load_vector(path, 3)
