@@ -1,14 +1,19 @@
 """Send OpenFOAM's solves here: try a case, switch it, or only build the plug-in."""
 
 import argparse
+import signal
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..backends import BACKENDS
+from ..io.replace import ENDINGS
 
 if TYPE_CHECKING:
     from ..adapters.openfoam.edits import Edit
+
+_NOTHING_WRITTEN = "This was a dry run, so nothing was written."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--backend", choices=BACKENDS, help="by default, what an entry names, or else the CPU"
     )
     switch.add_argument("--undo", action="store_true", help="take back all that switch changed")
+    switch.add_argument("--dry-run", action="store_true", help="print the edits, and write nothing")
 
 
 def _count(text: str) -> int:
@@ -41,6 +47,18 @@ def _count(text: str) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """A signal to end leaves as Ctrl-C does, which stops our runs and removes their copies."""
+    fatal = [each for each in ENDINGS if signal.getsignal(each) is signal.SIG_DFL]
+    try:
+        for each in fatal:
+            signal.signal(each, lambda number, _: sys.exit(128 + number))
+        return _run(arguments)
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     from ..adapters.openfoam import build
     from ..adapters.openfoam.case import Case
     from . import trial
@@ -52,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
     case = Case.at(arguments.case)
     if arguments.action == "switch" and arguments.undo:
         return _undo(arguments)
-    if not build.is_current():
+    if not build.is_current() and not (arguments.action == "switch" and arguments.dry_run):
         _build()
     if arguments.action == "try":
         return trial.run(case, arguments)
@@ -72,23 +90,28 @@ def _switch(arguments: argparse.Namespace) -> int:
     from ..adapters.openfoam.case import Case
     from ..adapters.openfoam.switching import switch
 
-    edits = switch(Case.at(arguments.case), arguments.fields, arguments.backend)
+    case, dry_run = Case.at(arguments.case), arguments.dry_run
+    edits, leftovers = switch(case, arguments.fields, arguments.backend, dry_run=dry_run)
     _show(edits, "{old} -> {new}")
-    print("Switched. To go back, add --undo." if edits else "The case is switched already.")
+    done = "Switched in part" if leftovers else "Switched"
+    if not edits:
+        ending = f"The case is {done.lower()} already."
+    else:
+        ending = _NOTHING_WRITTEN if dry_run else f"{done}. To go back, add --undo."
+    print(*leftovers, ending, sep="\n")
     return 0
 
 
 def _undo(arguments: argparse.Namespace) -> int:
     from ..adapters.openfoam.case import Case
-    from ..adapters.openfoam.switching import undo, uses_plug_in
+    from ..adapters.openfoam.switching import undo
 
     if arguments.fields or arguments.backend:
         raise ValueError("--undo takes back every change, so it takes no --fields or --backend")
-    edits = undo(case := Case.at(arguments.case))
+    edits, leftovers = undo(Case.at(arguments.case), dry_run=arguments.dry_run)
     _show(edits, "{new} -> {old}")
-    print("Switched back." if edits else "There is nothing to take back.")
-    if uses_plug_in(case, {}):
-        print("Entries that were written or renamed by hand name ldusolve, so the library stays.")
+    done = _NOTHING_WRITTEN if arguments.dry_run else "Switched back."
+    print(done if edits else "There is nothing to take back.", *leftovers, sep="\n")
     return 0
 
 

@@ -3,7 +3,9 @@
 import argparse
 import math
 import shlex
-from functools import partial
+import statistics
+import sys
+from collections.abc import Callable
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn
@@ -11,35 +13,80 @@ from rich.table import Table
 
 from ..adapters.openfoam.case import Case
 from ..adapters.openfoam.switching import RECORD
-from ..adapters.openfoam.trial import WARM_UP, Setting, Timing, Trial, settings
+from ..adapters.openfoam.trial import TIGHT_STEPS, WARM_UP, Setting, Timing, Trial, settings
 
 _CLEAR_GAIN = 1.05  # below which a few steps can't tell a gain from noise
+_CLOSE = 1.15  # times either side of that, within which one timing may mislead
+_REPEATS = 2
+_NOTABLE = 0.01  # of a field's range: a difference that calls for an explanation
+
+
+class _Progress:
+    """A bar on a terminal, and else a line for each stage and step."""
+
+    def __init__(self, steps: int) -> None:
+        console, columns = (
+            Console(stderr=True),
+            ("{task.description}", BarColumn(), TimeElapsedColumn()),
+        )
+        self.bar = Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        )
+        self._task, self._steps, self._done = self.bar.add_task("", total=steps), steps, 0
+
+    def begin(self, stage: str) -> Callable[[], None]:
+        """Returns what to call at each step."""
+        self._done = 0
+        self.bar.update(self._task, description=stage, completed=0)
+        self._log(stage)
+        return self._step
+
+    def _step(self) -> None:
+        self._done += 1
+        self.bar.advance(self._task)
+        self._log(f"    step {self._done} of {self._steps}")
+
+    def _log(self, line: str) -> None:
+        if self.bar.disable:
+            print(line, file=sys.stderr, flush=True)
 
 
 def run(case: Case, arguments: argparse.Namespace) -> int:
-    tried, timings, failures = settings(), {}, []
-    errors, columns = Console(stderr=True), ("{task.description}", BarColumn(), TimeElapsedColumn())
-    bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-    with bar, case.stand_in() as copy:
-        each = WARM_UP + arguments.steps + 1
-        task = bar.add_task("Copying the case", total=each * (1 + len(tried)))
+    tried, timings, remarks = settings(), {}, []
+    progress = _Progress(WARM_UP + arguments.steps + 1)
+    with progress.bar, case.stand_in() as copy:
+
+        def timed(setting: Setting | None, again: str = "") -> Timing:
+            name = _name(setting) if setting else "OpenFOAM's solvers"
+            return trial.run(setting, progress.begin(f"Running {name}{again}"))
+
+        progress.begin("Copying the case")
         trial = Trial(case, copy, arguments.steps, arguments.ranks)
-        bar.update(task, description="Running OpenFOAM's solvers")
-        native = trial.run(None, partial(bar.advance, task))
+        native = timed(None)
         for number, setting in enumerate(tried):
-            bar.update(task, description=f"Running {_name(setting)}", completed=each * (1 + number))
             try:
-                timings[number] = trial.run(setting, partial(bar.advance, task))
+                timings[number] = timed(setting)
             except ValueError as error:
-                failures.append(f"Not run with {_name(setting)}: {' '.join(str(error).split())}")
+                remarks.append(f"Not run with {_name(setting)}: {' '.join(str(error).split())}")
+        best = min(timings, key=lambda number: timings[number].step, default=0)
+        if timings and _is_close(native, timings[best]):
+            pairs = [(timed(None, " again"), timed(tried[best], " again")) for _ in range(_REPEATS)]
+            native, timings[best] = map(_median, zip((native, timings[best]), *pairs, strict=True))
+            remarks.append(
+                f"It was close, so the times of OpenFOAM's own and of {_name(tried[best])} are"
+                f" medians of {1 + _REPEATS} runs."
+            )
+        worst = max(timings, key=lambda number: timings[number].difference, default=0)
+        if timings and timings[worst].difference > _NOTABLE:
+            progress.begin(f"Running {TIGHT_STEPS} steps at tight tolerances")
+            remarks.append(_explain_difference(trial, tried[worst]))
 
     ranks = f"{trial.n_ranks} ranks" if trial.n_ranks > 1 else "one rank"
     print(f"From time {trial.start} on {ranks}: {WARM_UP} steps to start, {native.steps} timed.\n")
     _tabulate(native, [(tried[number], timing) for number, timing in timings.items()])
-    print("", *failures, sep="\n")
+    print("", *remarks, sep="\n")
     if not timings:
         return 1
-    best = min(timings, key=lambda number: timings[number].step)
     verdict, pays = _verdict(native, timings[best], trial.steps_of_the_run)
     print(verdict)
     command = ["ldusolve", "openfoam", "switch", _as_argument(str(arguments.case))]
@@ -48,6 +95,29 @@ def run(case: Case, arguments: argparse.Namespace) -> int:
     if pays:
         print(f"\n    {shlex.join([*command, *_flags(tried[best])])}")
     return 0
+
+
+def _is_close(native: Timing, best: Timing) -> bool:
+    return _CLEAR_GAIN / _CLOSE < native.step / best.step < _CLEAR_GAIN * _CLOSE
+
+
+def _median(timings: tuple[Timing, ...]) -> Timing:
+    start = statistics.median(each.start for each in timings)
+    return timings[0]._replace(start=start, step=statistics.median(each.step for each in timings))
+
+
+def _explain_difference(trial: Trial, setting: Setting) -> str:
+    try:
+        difference, field = trial.tight_difference(setting)
+    except ValueError as error:
+        return f"A run at tight tolerances failed: {' '.join(str(error).split())}"
+    found = f"After {TIGHT_STEPS} steps at tight tolerances, the fields differ by {difference:.0e}"
+    if difference <= _NOTABLE / 10:
+        return f"{found}. So the larger difference comes from the case's own tolerances."
+    return (
+        f"{found}, in {field}. So the case's tolerances are not the only cause: it may amplify"
+        " rounding, as limiters and particles do. Compare two of OpenFOAM's own solvers on it."
+    )
 
 
 def _as_argument(path: str) -> str:

@@ -1,15 +1,21 @@
 """`ldusolve openfoam switch` and `try`, as a user calls them. They need an active OpenFOAM."""
 
+import os
 import shlex
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from support import environment
 
 from benchmarks.foamcase import tutorials
+from ldusolve.adapters.openfoam import build, dictionary
 from ldusolve.adapters.openfoam.case import CONTROL, SOLUTION, Case
 from ldusolve.adapters.openfoam.trial import Timing
 from ldusolve.cli import main
-from ldusolve.cli.trial import _verdict
+from ldusolve.cli.trial import _is_close, _median, _verdict
 
 HEADER = "FoamFile { version 2.0; format ascii; class dictionary; object fvSolution; }\n"
 REST = "PISO { nCorrectors 2; pRefCell 0; pRefValue 0; }\n"
@@ -22,6 +28,10 @@ LAYOUTS = {
     ' tolerance 1e-7; }\n    "(p|U)Final" { $p; }\n}',
     "posix class": f'solvers {{ "p[[:alpha:]]*" {{ {P} }} {U} }}',
     "negation": f'solvers {{ "(?!)U.*" {{ {P} }} {U} }}',
+    "negation without case": f'solvers {{ "(?!i)u.*" {{ {P} }} {U} }}',
+    "quoted name": f'solvers {{ "p" {{ {P} }} ".*" {{ {P} }} {U} }}',
+    "branch": f"solvers {{ p {{ {P} }} {U}\n#ifeq $FOAM_EXECUTABLE icoFoam\npFinal {{ {P} }}\n"
+    "#else\npFinal { solver GAMG; }\n#endif\n}",
     "comments": f'solvers {{ "p.*" {{ {P.replace("PCG", "/* a */ PCG /* b */")} }} {U} }}',
     "catch-all": 'solvers { ".*" { solver GAMG; smoother GaussSeidel; tolerance 1e-7; } }',
     "heir": "solvers\n{\np { solver PBiCGStab; preconditioner diagonal; tolerance 1e-7; }\n"
@@ -194,13 +204,169 @@ def test_a_failure_leaves_the_case_as_it_was(folder, capsys):
     refused("missing")
 
 
+@pytest.fixture
+def plain(folder):
+    """Under a name that OpenFOAM can run in, and meshed."""
+    case = Case(folder.rename(folder.with_name("plain")))
+    case.run("blockMesh")
+    return case
+
+
+def link(path, name):
+    path.rename(path.parent / name)
+    path.symlink_to(name)
+
+
+def test_a_pattern_serves_as_openfoam_says(plain):
+    keys = '".*"', '"p"', '"(?i)U"', '"(?!i)[PUKT].*"', '"k|T"', "T", '"[[:upper:]]+Final"'
+    text = " ".join(f"{key} {{ n {n}; }}" for n, key in enumerate(keys))
+    (plain.folder / "keys").write_text(text)
+    for name in "p", "pFinal", "u", "U", "k", "T", "TFinal", "h":
+        theirs = dictionary.parse(
+            "x " + plain.run("foamDictionary", "keys", "-entry", name, "-value")
+        )
+        assert dictionary.parse(text).serving(name).find("n").value == theirs.find("x", "n").value
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_running_case_is_left_alone(plain, capsys, elsewhere):
+    assert command("switch", plain.folder, "--fields", "U") == 0
+    plain.append(CONTROL, "endTime 1e6; writeInterval 100000000;")
+    before, cwd = contents(plain.folder), plain.folder.parent if elsewhere else plain.folder
+    words = ["icoFoam", *["-case", "plain"] * elsewhere]
+    with subprocess.Popen(words, cwd=cwd, env=os.environ | {"PWD": str(cwd)}, stdout=-1) as run:
+        try:
+            assert any(line.startswith(b"Time =") for line in run.stdout)
+            for flags in [], ["--undo"]:
+                assert command("switch", plain.folder, *flags) == 2
+                assert (
+                    f"icoFoam is running in this case, as process {run.pid}"
+                    in capsys.readouterr().err
+                )
+        finally:
+            run.kill()
+    assert contents(plain.folder) == before
+    assert command("switch", plain.folder, "--undo") == 0
+
+
+def test_a_dry_run_prints_the_edits_and_writes_nothing(folder, capsys):
+    for flags, line in ([], "solver: PCG -> ldusolve"), (["--undo"], "solver: ldusolve -> PCG"):
+        before = contents(folder)
+        assert command("switch", folder, "--dry-run", *flags) == 0
+        assert (line in capsys.readouterr().out, contents(folder)) == (True, before)
+        assert command("switch", folder, *flags) == 0
+
+
+def test_links_stay_and_backups_are_no_regions(folder):
+    link(folder / CONTROL, "controlDict.run")
+    link(folder / SOLUTION, "../fvSolution.shared")
+    (backup := folder / "system/old").mkdir()
+    (backup / "fvSolution").write_text("solvers { p { solver ldusolve; } broken {")
+    before = contents(folder)
+    assert command("switch", folder) == 0
+    assert entries(in_force(folder), "p")["solver"] == "ldusolve"
+    assert [(folder / file).is_symlink() for file in (CONTROL, SOLUTION)] == [True, True]
+    assert command("try", folder, "--steps", 1) == 0
+    assert command("switch", folder, "--undo") == 0
+    assert contents(folder) == before
+
+
+def test_an_entry_that_stays_native_is_named(folder, capsys):
+    branch = b"#ifeq $FOAM_EXECUTABLE pisoFoam\npFinal { solver GAMG; }\n#endif\n"
+    edit(folder / SOLUTION, b"}\n\nPISO", branch + b"}\n\nPISO")
+    assert command("switch", folder) == 0
+    said = capsys.readouterr().out
+    assert "solvers/pFinal stays with GAMG under pisoFoam.\nSwitched in part" in said
+
+
+@pytest.mark.parametrize("name", ["mine", "<system>/mine", "$FOAM_CASE/system/mine", "$here/mine"])
+def test_undo_keeps_the_library_for_an_included_entry(folder, capsys, name):
+    assert command("switch", folder) == 0
+    (folder / "system/mine").write_text("solvers { U { solver ldusolve; } }")
+    Case(folder).append(SOLUTION, f'here ".";\n#include "{name}"')
+    assert command("switch", folder, "--undo") == 0
+    assert "system/mine names ldusolve by hand" in capsys.readouterr().out
+    assert b"ldusolveFoam" in (folder / CONTROL).read_bytes()
+    assert b"ldusolve" not in (folder / SOLUTION).read_bytes()
+
+
+@pytest.mark.parametrize("name", [b'"(p|pcorr)"', b"p_rgh"])
+def test_undo_follows_a_renamed_entry(folder, name):
+    expected = contents(folder)
+    assert command("switch", folder) == 0
+    edit(folder / SOLUTION, b"    p\n", b"    " + name + b"\n")
+    expected[folder / SOLUTION] = expected[folder / SOLUTION].replace(
+        b"    p\n", b"    " + name + b"\n"
+    )
+    assert command("switch", folder, "--undo") == 0
+    assert contents(folder) == expected
+
+
+def test_controls_that_openfoam_takes_still_run(plain):
+    plain.append(CONTROL, "endTime 0.005;")
+    controls = "tolerance -1; relTol -1; minIter -2; maxIter 20;"
+    plain.append(SOLUTION, f"solvers {{ p {{ {controls} }} U {{ {controls} maxIter -1; }} }}")
+    assert command("switch", plain.folder, "--fields", "all") == 0
+    assert plain.run("icoFoam").count("ldusolve:  Solving for") == 4
+
+
+def test_every_name_of_one_python_shares_the_build(plug_in, monkeypatch):
+    for name in "python", "python3":
+        monkeypatch.setattr(sys, "executable", str(Path(sys.executable).with_name(name)))
+        assert build.is_current()
+
+
+def test_try_follows_links_and_explains_a_difference(plain, capsys):
+    plain.append(
+        SOLUTION, "solvers { p { maxIter 2; } pFinal { solver GAMG; smoother DIC; maxIter 1; } }"
+    )
+    link(plain.folder / "constant/polyMesh", "../../mesh")
+    link(plain.folder / "constant/transportProperties", "fluid")
+    (plain.folder / "system/blockMeshDict").unlink()
+    assert command("try", plain.folder, "--steps", 1) == 0
+    assert "comes from the case's own tolerances" in capsys.readouterr().out
+
+
+def test_try_removes_its_copy_on_sigterm(plain, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    words = [
+        sys.executable,
+        "-m",
+        "ldusolve",
+        "openfoam",
+        "try",
+        plain.folder,
+        "--steps",
+        "1000000",
+    ]
+    with subprocess.Popen(words, env=environment(TMPDIR=str(scratch)), stderr=-1) as run:
+        assert any(b"step 1 of" in line for line in run.stderr)
+        assert list(scratch.iterdir())
+        run.terminate()
+        run.stderr.read()
+    assert (run.returncode, list(scratch.iterdir())) == (143, [])
+
+
+def test_a_close_verdict_takes_the_median_of_several_runs():
+    native = Timing(2, 1, 9, 0)
+    assert [_is_close(native, Timing(2, step, 3, 0)) for step in (0.8, 0.9, 1.05, 1.2)] == [
+        0,
+        1,
+        1,
+        0,
+    ]
+    assert _median((native, Timing(9, 3, 0, 0), Timing(1, 2, 0, 0))) == Timing(2, 2, 9, 0)
+
+
 def test_try_changes_nothing_and_a_switched_case_runs(folder, capsys):
     assert command("switch", folder) == 0
     before = contents(folder)
     assert command("try", folder, "--steps", 2) == 0
     assert contents(folder) == before
-    lines = capsys.readouterr().out.splitlines()
-    rows = [line.split() for line in lines if "CPU" in line]
+    said = capsys.readouterr()
+    assert "Running all fields, CPU\n    step 1 of 5\n" in said.err
+    lines = said.out.splitlines()
+    rows = [line.split() for line in lines if "CPU  " in line]
     assert [0 < float(row[-3]) < 1e-3 for row in rows] == [True, True]
     undo = next(line for line in lines if line.endswith("--undo") and "Switched" not in line)
     assert shlex.split(undo) == ["ldusolve", "openfoam", "switch", str(folder), "--undo"]

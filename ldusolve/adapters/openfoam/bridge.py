@@ -1,5 +1,6 @@
 """The Python side of the plug-in. Libraries that earlier releases built call `solve` too."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -47,6 +48,13 @@ class Controls(NamedTuple):
     dump: int
     recycle: int | None = None
     log: int = 1
+
+    def clamped(self) -> "Controls":
+        """OpenFOAM takes a negative tolerance, which is never met, and a negative count."""
+        tolerances = (min(max(0.0, each), sys.float_info.max) for each in self[:2])
+        return Controls._make(
+            [*tolerances, max(self.min_iter, 0), max(self.max_iter, 0), *self[4:]]
+        )
 
 
 class _LightPath:
@@ -99,7 +107,7 @@ def solve(
 
     Unless `initial` is negative, it is the initial residual under a norm factor of OpenFOAM's own.
     """
-    controls, b, x = Controls(*settings), np.frombuffer(source), np.frombuffer(psi)
+    controls, b, x = Controls(*settings).clamped(), np.frombuffer(source), np.frombuffer(psi)
     A = FoamMatrix(diag, internal, cyclic, symmetric, n_ranks, borders, donors)
     _solves[mesh, field] += 1
     if _solves[mesh, field] == controls.dump:

@@ -49,7 +49,8 @@ def _library() -> Path:
 
 def _stamp() -> str:
     sources = [path.read_bytes() for path in sorted(_SOURCE.parent.glob("*.[CH]"))]
-    made_of = sources, sys.executable, __file__, setting("FOAM_LIBBIN")
+    python = Path(sys.executable).resolve(), Path(sys.prefix).resolve()  # under any of its names
+    made_of = sources, python, Path(__file__).resolve(), setting("FOAM_LIBBIN")
     return hashlib.sha256(repr(made_of).encode()).hexdigest()
 
 

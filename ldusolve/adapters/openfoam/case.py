@@ -5,11 +5,12 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
-from . import dictionary
+from . import dictionary, layout
 from .fields import Fields, read_fields
 
 CONTROL, SOLUTION = "system/controlDict", "system/fvSolution"
@@ -42,15 +43,19 @@ class Case:
     def stand_in(self) -> Iterator["Case"]:
         """An empty temporary case, with links to this one's neighbours around it.
 
-        OpenFOAM refuses a path with spaces or quotes, so its own has none of the user's names.
+        OpenFOAM refuses a path with spaces or quotes, so its own has only the user's plain names.
         """
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            for above in reversed(self.folder.parents[:_LEVELS_ABOVE]):
+            for own in reversed([self.folder, *self.folder.parents[:-1]][:_LEVELS_ABOVE]):
                 with suppress(PermissionError):
-                    for neighbour in above.iterdir():
+                    for neighbour in own.parent.iterdir():
                         (folder / neighbour.name).symlink_to(neighbour)
-                folder = Path(tempfile.mkdtemp(dir=folder))
+                if own == self.folder and re.fullmatch(r"[\w.-]+", own.name, re.ASCII):
+                    (folder := folder / own.name).unlink(missing_ok=True)  # it is $FOAM_CASENAME
+                    folder.mkdir()
+                else:
+                    folder = Path(tempfile.mkdtemp(dir=folder))
             yield Case(folder)
 
     def parts(self) -> list[Path]:
@@ -73,9 +78,24 @@ class Case:
         if entry := dictionary.parse(text).find(*path):
             (self.folder / file).write_bytes(dictionary.encoded(dictionary.removed(text, entry)))
 
-    def expanded(self, file: str) -> dictionary.Entry:
-        """As OpenFOAM reads the file, after its macros and directives."""
-        return dictionary.parse(self.run("foamDictionary", "-expand", file))
+    @cached_property
+    def application(self) -> str | None:
+        """The one that controlDict names."""
+        controls = self.expanded(CONTROL, "foamDictionary")
+        if named := controls.find("application"):
+            return named.value.strip('"')
+        if controls.find("regionSolvers"):  # openfoam.org's
+            return "foamMultiRun"
+        return "foamRun" if controls.find("solver") else None
+
+    def expanded(self, file: str, reader: str | None = None) -> dictionary.Entry:
+        """As an application reads the file, after its macros and directives: by default the case's.
+
+        A file can branch on `$FOAM_EXECUTABLE`, which is the name that a program is called by.
+        """
+        command = reader or self.application or "foamDictionary", "-expand", file
+        lines = self.timed(*command, program="foamDictionary")
+        return dictionary.parse("".join(line for _, line in lines))
 
     def append(self, file: str, entries: str) -> None:
         """Later entries override earlier ones, and dictionaries merge."""
@@ -88,7 +108,7 @@ class Case:
         for factor in range(2, n_ranks + 1):
             while n_ranks // (counts[0] * counts[1] * counts[2]) % factor == 0:
                 counts[counts.index(min(counts))] *= factor
-        for system in {path.parent for path in self.folder.glob("system/**/fvSolution")}:
+        for system in {path.parent for path in layout.solution_paths(self.folder)}:
             (system / "decomposeParDict").unlink(missing_ok=True)  # it may be a link
             (system / "decomposeParDict").write_text(
                 "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }"
@@ -113,12 +133,14 @@ class Case:
         """Run an application in the case, and return its log."""
         return "".join(line for _, line in self.timed(*command))
 
-    def timed(self, *command: str) -> Iterator[tuple[float, str]]:
+    def timed(
+        self, *command: str, program: str | None = None
+    ) -> Generator[tuple[float, str], None, None]:
         """The same, line by line, with the moment at which each came."""
-        log = []
+        log, program = [], program or command[0]
         env = os.environ | {"PWD": str(self.folder), "FOAM_FILEHANDLER": "uncollated"}
         with subprocess.Popen(
-            command, cwd=self.folder, env=env, errors="replace",
+            command, executable=program, cwd=self.folder, env=env, errors="replace",
             stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         ) as process:  # fmt: skip
             try:
@@ -131,6 +153,4 @@ class Case:
         if process.returncode:
             whole = "".join(log).replace(f"{self.folder}/", "")
             fatal = whole.find("--> FOAM FATAL")
-            raise ValueError(
-                f"{command[0]} failed: {whole[fatal if fatal >= 0 else -1000 :][:1000]}"
-            )
+            raise ValueError(f"{program} failed: {whole[fatal if fatal >= 0 else -1000 :][:1000]}")

@@ -129,9 +129,10 @@ class Couplings
         labelList cells(addressing_.patchAddr(side.neighbPatchID())), ranks(cells.size(), here);
         if (ami.distributed())
         {
-            const mapDistribute& map = isSource ? ami.tgtMap() : ami.srcMap();
-            map.distribute(cells);
-            map.distribute(ranks);
+            const mapDistribute* map = version::donorMap(ami, isSource);
+            if (!map) return;
+            map->distribute(cells);
+            map->distribute(ranks);
         }
 
         const labelListList& donors = isSource ? ami.srcAddress() : ami.tgtAddress();

@@ -36,7 +36,7 @@ class Entry:
     @property
     def has_macros(self) -> bool:
         """Or directives, at any depth."""
-        return any(entry.key[0] in "$#" or entry.has_macros for entry in self.entries)
+        return any(entry.key[0] in "$#" for entry in self.walk())
 
     def values(self) -> dict[tuple[str, ...], str]:
         """Of all plain entries at any depth, by their keys."""
@@ -45,10 +45,10 @@ class Entry:
         return {(e.key, *keys): value for e in self.entries for keys, value in e.values().items()}
 
     def find(self, *path: str) -> "Entry | None":
-        """The last entry of that name, in the last block of each name before it."""
+        """The last entry of that name, quoted or not, in the last block of each name before it."""
         if not path:
             return self
-        found = [entry for entry in self.entries if entry.key == path[0]]
+        found = [entry for entry in self.entries if entry.key.strip('"') == path[0].strip('"')]
         return found[-1].find(*path[1:]) if found else None
 
     def serving(self, name: str) -> "Entry | None":
@@ -57,12 +57,22 @@ class Entry:
         fitting = (each for each in patterns[::-1] if _fits(each.key[1:-1], name))
         return self.find(name) or next(fitting, None)
 
+    def walk(self) -> Iterator["Entry"]:
+        """All entries inside it, at any depth."""
+        for entry in self.entries:
+            yield entry
+            yield from entry.walk()
+
 
 def _fits(pattern: str, name: str) -> bool:
-    """OpenFOAM's patterns have POSIX classes, and `(?!)` before one turns it round."""
-    plain = pattern.removeprefix("(?!)")
+    """A pattern may have POSIX classes. In a prefix `(?…)`, `!` negates and `i` folds case."""
+    flags = prefix[0] if (prefix := re.match(r"\(\?[^)]*\)", pattern)) else ""
+    plain = pattern.removeprefix(flags)
     spelled = re.sub(r"\[:(\w+):\]", lambda named: _POSIX_CLASSES.get(named[1], ""), plain)
-    return bool(re.fullmatch(spelled, name)) == (plain == pattern)
+    try:
+        return bool(re.fullmatch(spelled, name, re.IGNORECASE * ("i" in flags))) != ("!" in flags)
+    except re.error as error:
+        raise ValueError(f'the pattern "{pattern}" cannot be read: {error}') from None
 
 
 def read(path: Path) -> str:

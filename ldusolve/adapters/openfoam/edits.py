@@ -96,6 +96,39 @@ class Draft:
         return self._readings[text]
 
 
+def following_renames(text: str, edits: list[Edit], pressures: Sequence[str]) -> list[Edit]:
+    """A file's edits, under the names that their entries have now.
+
+    An entry that is gone has been renamed if a new one of ours serves its field, or is the only
+    new one of its kind: a pressure's, or another's.
+    """
+    solvers = parse(text).find("solvers") or parse("")
+    keys = {edit.path[1] for edit in edits if edit.path[0] == "solvers"}
+    in_text = {edit.path[1] for edit in edits if edit.path[1:] and (edit.typed or edit.added)}
+    gone = sorted(key for key in keys & in_text if not solvers.find(key))
+    new = [
+        entry for entry in solvers.entries
+        if entry.key not in keys and (own := entry.find("solver")) and own.value == "ldusolve"
+    ]  # fmt: skip
+
+    def serves(key: str, names: Sequence[str]) -> bool:
+        block = parse(f"{key} {{}}")
+        return any(block.serving(name) for name in names)
+
+    names: dict[str, str] = {}
+    for key in gone:
+        free = [entry.key for entry in new if entry.key not in names.values()]
+        heirs = [each for each in free if serves(each, [key]) or serves(key, [each])]
+        alike = [each for each in free if serves(each, pressures) == serves(key, pressures)]
+        if len(found := heirs or alike) == 1:
+            names[key] = found[0]
+    return [
+        edit._replace(path=["solvers", names[edit.path[1]], *edit.path[2:]])
+        if edit.path[1:] and edit.path[1] in names else edit
+        for edit in edits
+    ]  # fmt: skip
+
+
 def taken_back(text: str, edit: Edit) -> str:
     """If the user has changed the entry since, it stays as it is."""
     tree = parse(text)

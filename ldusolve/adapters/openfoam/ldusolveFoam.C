@@ -84,7 +84,8 @@ class ldusolve : public lduMatrix::solver
         for (const word& type : types)
         {
             isPlain = isPlain && plain.found(type);
-            isStock = isStock && stock.found(type);
+            const bool interpolates = type.find("AMI") != word::npos || type == "cyclicACMI";
+            isStock = isStock && stock.found(type) && !(version::mayCacheWeights && interpolates);
         }
         plan = {true, false, !anyRank(!isPlain), !anyRank(!isStock)};
         const bool spansTheRun = UPstream::nProcs(comm()) == UPstream::nProcs();

@@ -1,18 +1,19 @@
 """Sends a case's solves to the plug-in, and takes that back. docs/openfoam.md has the rules."""
 
 import json
+import os
 import re
-import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ...io import replacing
-from . import dictionary
+from ...io import replace_all
+from . import dictionary, layout
 from .build import LIBRARY
 from .case import CONTROL, Case
 from .dictionary import Entry
-from .edits import Draft, Edit, taken_back
+from .edits import Draft, Edit, following_renames, taken_back
+from .running import applications_in
 
 PRESSURES = "p", "p_rgh", "pcorr", "ph_rgh", "p_gh", "pd", "pa"
 RECORD = "system/ldusolveSwitch.json"
@@ -23,12 +24,19 @@ _LEFTOVERS = "DIC", "FDIC", "DILU"  # in an entry that was switched by hand
 _LIBRARY_FILE = f'"lib{LIBRARY}.so"'  # as both forks take it
 
 
-def switch(case: Case, fields: Sequence[str] | None, backend: str | None) -> list[Edit]:
-    """`fields` are names, or ["all"], or None for the pressures. Returns what it changed."""
+class Outcome(NamedTuple):
+    edits: list[Edit]  # that were made, or taken back
+    leftovers: list[str]  # what stays as it was, though the user may not expect that
+
+
+def switch(
+    case: Case, fields: Sequence[str] | None, backend: str | None, *, dry_run: bool = False
+) -> Outcome:
+    """`fields` are names, or ["all"], or None for the pressures."""
     earlier, texts, edits = _recorded(case), {}, []
     files, known = solution_files(case), _field_names(case)
     is_all = "all" in (fields or ())
-    wanted = [name + final for name in fields or PRESSURES for final in ("", "Final")]
+    wanted = _with_finals(fields or PRESSURES)
     served: set[str] = set()
     with case.stand_in() as stand_in:
         _copy_dictionaries(case, stand_in)
@@ -43,44 +51,71 @@ def switch(case: Case, fields: Sequence[str] | None, backend: str | None) -> lis
             edits += draft.edits
         _require_served(fields, served)
         texts[CONTROL], listing = _with_library(stand_in)
-    if edits := [*listing, *edits]:
+        leftovers = list(_still_native(stand_in, texts, None if is_all else wanted))
+    if (edits := [*listing, *edits]) and not dry_run:
         record = {"version": _RECORD_VERSION, "edits": [e._asdict() for e in [*earlier, *edits]]}
+        # In this order the case runs, and can be taken back, even if the machine stops in between.
         changed = {edit.file: texts[edit.file] for edit in edits}
-        _write(case, changed | {RECORD: json.dumps(record, indent=2) + "\n"})
-    return edits
+        _write(case, {RECORD: json.dumps(record, indent=2) + "\n"} | changed)
+    return Outcome(edits, leftovers)
 
 
-def undo(case: Case) -> list[Edit]:
-    """Returns the edits that it took back."""
-    edits = [edit for edit in _recorded(case) if (case.folder / edit.file).exists()]
-    edits.sort(key=lambda edit: edit.file != CONTROL)  # the library goes last
-    texts, undone = {e.file: dictionary.read(case.folder / e.file) for e in edits}, []
-    for edit in reversed(edits):
-        before = texts[edit.file]
-        if edit.file != CONTROL:
-            texts[edit.file] = taken_back(before, edit)
-        elif not uses_plug_in(case, texts):  # in entries of the user's own
-            texts[CONTROL] = _without_library(before, edit)
-        if texts[edit.file] != before:
-            undone.append(edit)
-    _write(case, {edit.file: texts[edit.file] for edit in undone})
-    (case.folder / RECORD).unlink(missing_ok=True)
-    return undone[::-1]
+def _with_finals(names: Sequence[str]) -> list[str]:
+    return [name + final for name in names for final in ("", "Final")]
 
 
-def uses_plug_in(case: Case, texts: dict[str, str]) -> bool:
+def _still_native(stand_in: Case, texts: dict[str, str], wanted: list[str] | None) -> Iterator[str]:
+    """As each region reads the edited files, under each application that they test for."""
+    for file, text in texts.items():
+        (stand_in.folder / file).write_bytes(dictionary.encoded(text))
+    readers = {stand_in.application}
+    for _, text in layout.with_includes(stand_in.folder, {}):
+        for line in re.findall(r"(?m)^\s*#(?:el)?if(.*FOAM_EXECUTABLE.*)", text):
+            readers |= set(re.findall(r"\b\w*[a-z]\w*", line.removeprefix("eq").split("//")[0]))
+    for path in layout.solution_paths(stand_in.folder):
+        file = str(path.relative_to(stand_in.folder))
+        for reader in sorted(readers, key=str) if len(readers) > 1 or file not in texts else ():
+            solvers = stand_in.expanded(file, reader).find("solvers") or dictionary.parse("")
+            entries = map(solvers.serving, wanted) if wanted else solvers.entries
+            for key, solver in {
+                e.key: e.find("solver") for e in entries if e and is_linear(e)
+            }.items():
+                if solver and solver.value != "ldusolve":
+                    under = f" under {reader}" * (reader != stand_in.application)
+                    yield f"{file}: solvers/{key} stays with {solver.value}{under}."
+
+
+def undo(case: Case, *, dry_run: bool = False) -> Outcome:
+    recorded = [edit for edit in _recorded(case) if (case.folder / edit.file).exists()]
+    texts, undone = {e.file: dictionary.read(case.folder / e.file) for e in recorded}, []
+    for file in sorted(texts, key=lambda file: file == CONTROL):  # the library goes last
+        edits = [edit for edit in recorded if edit.file == file]
+        if file == CONTROL and files_naming_us(case, texts):
+            continue
+        for edit in reversed(following_renames(texts[file], edits, _with_finals(PRESSURES))):
+            before = texts[file]
+            texts[file] = (_without_library if file == CONTROL else taken_back)(before, edit)
+            undone += [edit] * (texts[file] != before)
+    naming = files_naming_us(case, texts)
+    if (case.folder / RECORD).exists() and not dry_run:
+        _write(case, {**{edit.file: texts[edit.file] for edit in undone}, RECORD: None})
+    leftovers = [f"{file} names ldusolve by hand, so the library stays." for file in naming]
+    return Outcome(undone[::-1], leftovers)
+
+
+def files_naming_us(case: Case, texts: dict[str, str]) -> list[str]:
     """`texts` stand for the files that they name."""
-
-    def names_it(block: Entry) -> bool:
-        return any(each.value == "ldusolve" or names_it(each) for each in block.entries)
-
-    files = (texts.get(f) or dictionary.read(case.folder / f) for f in solution_files(case))
-    return any(names_it(dictionary.parse(text)) for text in files)
+    given = {(case.folder / file).resolve(): text for file, text in texts.items()}
+    return [
+        os.path.relpath(path, case.folder)
+        for path, text in layout.with_includes(case.folder, given)
+        if any(entry.value.strip('"') == "ldusolve" for entry in dictionary.parse(text).walk())
+    ]
 
 
 def solution_files(case: Case) -> list[str]:
     """Regions may share one through links."""
-    files = {path.resolve() for path in case.folder.glob("system/**/f[va]Solution")}
+    files = {path.resolve() for path in layout.solution_paths(case.folder)}
     for path in files:
         if not path.is_relative_to(case.folder):
             raise ValueError(f"{path} lies outside the case, and may serve others: copy it in")
@@ -95,10 +130,9 @@ def _field_names(case: Case) -> set[str]:
 def _copy_dictionaries(case: Case, stand_in: Case) -> None:
     """What we may edit is copied, and what it may include is linked."""
     edited = {Path(file).parts[0] for file in solution_files(case)} | {"system"}
+    layout.copy_files([case.folder / name for name in edited], case.folder, stand_in.folder)
     for path in case.folder.iterdir():
-        if path.name in edited:
-            shutil.copytree(path, stand_in.folder / path.name, ignore_dangling_symlinks=True)
-        elif path.name != "dynamicCode":
+        if path.name not in {*edited, "dynamicCode"}:
             (stand_in.folder / path.name).symlink_to(path)
 
 
@@ -113,7 +147,7 @@ def _keys_for(draft: Draft, wanted: list[str], known: set[str], backend: str | N
     solvers, keys = draft.in_force.find("solvers") or dictionary.parse(""), []
     for entry in filter(is_linear, solvers.entries):
         spelled = {word.removesuffix("Final") for word in re.findall(r"[\w:]+", entry.key)}
-        possible = {name + final for name in known | spelled for final in ("", "Final")}
+        possible = set(_with_finals([*known, *spelled]))
         ours = [name for name in wanted if solvers.serving(name) is entry]
         values = [draft.value("solvers", entry.key, each) for each in ("solver", "backend")]
         is_done = values[0] == "ldusolve" and backend in (None, values[1])
@@ -202,13 +236,18 @@ def _recorded(case: Case) -> list[Edit]:
         raise ValueError(f"{case.folder / RECORD} cannot be read: {error}") from None
 
 
-def _write(case: Case, texts: dict[str, str]) -> None:
-    """No file is replaced until all are written."""
+def _write(case: Case, texts: Mapping[str, str | None]) -> None:
     for file in texts:
         if not (case.folder / file).resolve().is_relative_to(case.folder):
             raise ValueError(f"{file} lies outside the case, and may serve others: copy it in")
-    with ExitStack() as drafts:
-        for file, text in texts.items():
-            draft = drafts.enter_context(replacing(case.folder / file))
-            draft.write(dictionary.encoded(text))
-            draft.flush()
+    for name, process in applications_in(case.folder):
+        raise ValueError(
+            f"{name} is running in this case, as process {process}. It would reread fvSolution but"
+            " load no library, and could die of that. Stop it or let it finish first"
+        )
+    replace_all(
+        {
+            case.folder / f: None if text is None else dictionary.encoded(text)
+            for f, text in texts.items()
+        }
+    )

@@ -3,15 +3,18 @@
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from . import dictionary, switching
+from . import dictionary, layout, switching
 from .case import CONTROL, Case, on_ranks, times
 from .fields import Fields, largest_difference
 
 WARM_UP = 2  # steps, which hold Python's start and the set-up
+TIGHT_STEPS = 2
 
+_TIGHT = "{ tolerance 1e-12; relTol 0; maxIter 5000; }"
 _STEP = re.compile(r"(Time|Iteration)( =|:) +[-\d]")
 _SOLVE = re.compile(r"(?m)Solving for (\S+), .* No Iterations (\d+)")
 _OUTPUT = re.compile(r"processors?\d.*|postProcessing|VTK|log(\..*|s)?")
@@ -46,13 +49,13 @@ class Trial:
     """`copy` is an empty case. It is filled from `case`, which is only read."""
 
     def __init__(self, case: Case, copy: Case, steps: int, n_ranks: int | None) -> None:
-        self._copy, self._steps = copy, steps
+        self._copy = copy
         self.n_ranks = n_ranks or case.n_parts() or 1
         self._expected: Fields = {}
         _copy_inputs(case, copy, self.n_ranks)
         switching.undo(copy)
-        if switching.uses_plug_in(copy, {}):
-            raise ValueError("fvSolution names ldusolve by hand, so there is no native run to try")
+        for file in switching.files_naming_us(copy, {}):
+            raise ValueError(f"{file} names ldusolve by hand, so there is no native run to try")
 
         (copy.folder / "system/functions").unlink(missing_ok=True)  # openfoam.org's
         copy.remove(CONTROL, "functions")
@@ -61,15 +64,14 @@ class Trial:
         for file in switching.solution_files(copy):
             copy.remove(file, "SIMPLE", "residualControl")  # so that all runs take the same steps
         self._controls = {each.key: each.value for each in copy.expanded(CONTROL).entries}
-        if not {"application", "solver", "regionSolvers"} & self._controls.keys():
+        if not copy.application:
             raise ValueError("controlDict names no application: add it, as `application icoFoam;`")
-        modular = "foamMultiRun" if "regionSolvers" in self._controls else "foamRun"
-        self._application = self._controls.get("application", modular).strip('"')
+        self._application = copy.application
         if not shutil.which(self._application):
             raise ValueError(f"the case's application, {self._application}, is not on the PATH")
         self.start = self._keep_the_start()
         self._mesh()
-        self._stop_early()
+        self._stop_after(WARM_UP + steps + 1)  # one past the timed ones, which writes the fields
 
     @property
     def steps_of_the_run(self) -> int | None:
@@ -84,22 +86,47 @@ class Trial:
 
     def run(self, setting: Setting | None, on_step: Callable[[], None]) -> Timing:
         """None is OpenFOAM's own solvers, and must come first."""
-        try:
-            if setting:
-                switching.switch(self._copy, *setting)
+        with self._switched(setting):
             timing = self._time(on_step)
             fields = self._copy.last_fields(self.n_ranks)
-        finally:
-            switching.undo(self._copy)
-            for part in self._parts():
-                for time in times(part):
-                    if float(time.name) > float(self.start):
-                        shutil.rmtree(time)
         if not setting:
             self._expected = fields
             return timing
         difference, field = largest_difference(self._expected, fields)
         return timing._replace(difference=difference, field=field)
+
+    def tight_difference(self, setting: Setting) -> tuple[float, str]:
+        """The largest after a few steps at tight tolerances, and its field. No `run` can follow."""
+        copy, fields = self._copy, []
+        for file in switching.solution_files(copy):
+            solvers = copy.expanded(file).find("solvers") or dictionary.parse("")
+            tight = [
+                f"{each.key} {_TIGHT}" for each in solvers.entries if switching.is_linear(each)
+            ]
+            copy.append(file, f"#inputMode merge\nsolvers {{ {' '.join(tight)} }}")
+        self._stop_after(TIGHT_STEPS)
+        for each in None, setting:
+            with self._switched(each):
+                copy.run(*on_ranks(self.n_ranks, self._application))
+                fields.append(copy.last_fields(self.n_ranks))
+        return largest_difference(*fields)
+
+    @contextmanager
+    def _switched(self, setting: Setting | None) -> Iterator[None]:
+        """For one run, whose results are then removed."""
+        if setting:
+            switching.switch(self._copy, *setting)
+        try:
+            yield
+        finally:
+            switching.undo(self._copy)
+            self._remove_times_after(self.start)
+
+    def _remove_times_after(self, start: str) -> None:
+        for part in self._parts():
+            for time in times(part):
+                if float(time.name) > float(start):
+                    layout.remove(time)
 
     def _parts(self) -> list[Path]:
         return self._copy.parts() or [self._copy.folder]
@@ -110,10 +137,7 @@ class Trial:
         start = {"firstTime": names[0], "latestTime": names[-1]}.get(
             self._controls.get("startFrom", "latestTime"), self._controls.get("startTime", "0")
         )
-        for part in self._parts():
-            for time in times(part):
-                if float(time.name) > float(start):
-                    shutil.rmtree(time)
+        self._remove_times_after(start)
         return start
 
     def _mesh(self) -> None:
@@ -121,7 +145,8 @@ class Trial:
         if copy.parts():
             return
         if not copy.has_mesh():
-            needs_more = (system / "snappyHexMeshDict").exists() or any(system.glob("*/fvSolution"))
+            homes = {path.parent for path in layout.solution_paths(copy.folder)}
+            needs_more = (system / "snappyHexMeshDict").exists() or homes != {system}
             if needs_more or not (system / "blockMeshDict").exists():
                 raise ValueError("the case has no mesh: make it first, as for a run")
             copy.run("blockMesh")
@@ -135,11 +160,10 @@ class Trial:
             else:
                 copy.decompose(self.n_ranks)
 
-    def _stop_early(self) -> None:
-        """One step past the timed ones, which writes the fields."""
+    def _stop_after(self, steps: int) -> None:
         clock = self._parts()[0] / self.start / "uniform/time"
         index = clock.exists() and dictionary.parse(dictionary.read(clock)).find("index")
-        last = (int(index.value) if index else 0) + WARM_UP + self._steps + 1
+        last = (int(index.value) if index else 0) + steps
         self._copy.append(
             CONTROL,
             f"stopAt nextWrite; writeControl timeStep; writeInterval {last}; purgeWrite 0;"
@@ -149,13 +173,13 @@ class Trial:
     def _time(self, on_step: Callable[[], None]) -> Timing:
         starts: list[float] = []
         logs = [""]  # before the first step, then of each
-        lines = self._copy.timed(*on_ranks(self.n_ranks, self._application))
-        for moment, line in lines:
-            if _STEP.match(line):
-                starts.append(moment)
-                logs.append("")
-                on_step()
-            logs[-1] += line
+        with closing(self._copy.timed(*on_ranks(self.n_ranks, self._application))) as lines:
+            for moment, line in lines:
+                if _STEP.match(line):
+                    starts.append(moment)
+                    logs.append("")
+                    on_step()
+                logs[-1] += line
         if (timed := len(starts) - 1 - WARM_UP) < 1:
             raise ValueError(
                 f"{self._application} ended after {len(starts)} steps, too few to time"
@@ -170,25 +194,16 @@ class Trial:
 
 
 def _copy_inputs(case: Case, copy: Case, n_ranks: int) -> None:
-    """Links are followed, so that nothing can be written through them."""
     parts = case.parts() if len(case.parts()) == n_ranks > 1 else []
     if case.n_parts() and not parts and not case.has_mesh():
         remedy = "use as many ranks" if case.parts() else "reconstruct it, as they are collated"
         raise ValueError(f"the mesh exists only in {case.n_parts()} parts: {remedy}")
     if copy.folder.resolve().is_relative_to(case.folder):
         raise ValueError("the folder for its copy lies inside the case: set TMPDIR to another")
-    for folder in case.folder, *parts:
-        for path in _inputs(folder, case):
-            target = copy.folder / path.relative_to(case.folder)
-            target.parent.mkdir(exist_ok=True)
-            if path.is_dir():
-                shutil.copytree(
-                    path, target, copy_function=shutil.copyfile, ignore_dangling_symlinks=True
-                )
-            elif path.is_file():
-                shutil.copyfile(path, target)
+    paths = (path for folder in (case.folder, *parts) for path in _inputs(folder, case))
+    layout.copy_files(paths, case.folder, copy.folder)
     if (copy.folder / "0.orig").is_dir() and not (copy.folder / "0").exists():
-        (copy.folder / "0.orig").rename(copy.folder / "0")
+        shutil.copytree(copy.folder / "0.orig", copy.folder / "0")
 
 
 def _inputs(folder: Path, case: Case) -> Iterator[Path]:

@@ -44,6 +44,21 @@ inline const objectRegistry* registry(const lduMesh& mesh)
     return mesh.hasDb() ? &mesh.thisDb() : nullptr;
 }
 
+// The map that brings a side's donors to this rank. After v2412 an AMI has a communicator of its own,
+// and a rank that holds no part of it has none.
+inline const mapDistribute* donorMap(const AMIInterpolation& ami, bool isSource)
+{
+#if OPENFOAM > 2412
+    const mapDistribute* map = isSource ? ami.hasTgtMap() : ami.hasSrcMap();
+    return map && ami.comm() >= 0 && map->comm() >= 0 ? map : nullptr;
+#else
+    return isSource ? &ami.tgtMap() : &ami.srcMap();
+#endif
+}
+
+// Later releases can cache an AMI's weights and blend two sets, which our entries would not follow.
+constexpr bool mayCacheWeights = OPENFOAM > 2412;
+
 // For the function object solverInfo, if it has asked.
 template<class Residual>
 void recordResidual(const lduMatrix& matrix, const word& field, bool initial, Residual residual)
@@ -77,6 +92,8 @@ inline const objectRegistry* registry(const lduMesh& mesh)
 {
     return dynamic_cast<const lduPrimitiveMesh*>(&mesh) ? nullptr : &mesh.thisDb();
 }
+
+constexpr bool mayCacheWeights = false;
 
 template<class Residual>
 void recordResidual(const lduMatrix&, const word&, bool, Residual) {}
