@@ -51,7 +51,7 @@ fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group
     var before = lanes[GROUP - 1u];
     for (var top = start; top < end; top += 4u * GROUP) {
         let first = top + 4u * lane;
-        var four = vec4(0u);
+        var four = array<u32, 4>();  // FXC cannot store to a vector's component by index
         own = vec2(0u);
         for (var k = 0u; k < 4u && first + k < end; k++) {
             four[k] = own.x;

@@ -33,14 +33,14 @@ class Solves:
         }
         Criteria(**self._criteria, callback=None)
         self.matrix, self._options = as_matrix(A), options
+        self._n_cells, self._n_faces = self.matrix.n_cells, self.matrix.n_faces
         self._solver: Solver | None = None
         self._taken: list[Array] = []  # copies of the solver's coefficients
         self._lock = threading.Lock()
 
     def require_shapes(self, **arrays: Any) -> None:
-        A = self.matrix
         for name, array in arrays.items():
-            shape = (A.n_faces if name in ("upper", "lower") else A.n_cells,)
+            shape = (self._n_faces if name in ("upper", "lower") else self._n_cells,)
             if array is not None and tuple(array.shape) != shape:
                 raise ValueError(f"{name} has shape {tuple(array.shape)}, but must have {shape}")
 

@@ -6,14 +6,58 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 from jax.typing import ArrayLike
 
 from ..matrix.ldu import MatrixLike
-from ._adjoint import Solves
+from ..runtime.log import logger
+from ._adjoint import Array, Solves
 
 __all__ = ["differentiable"]
 
 _Coefficients = tuple[jax.Array, ...]  # diag, upper, and lower unless it is upper
+
+
+def _at_once(*arrays: Any, solve: Callable[..., Array]) -> jax.Array:
+    """Outside `jit`, where Python can raise."""
+    try:
+        return jnp.asarray(solve(*arrays))
+    except Exception as error:
+        raise jax.errors.JaxRuntimeError(f"{type(error).__name__}: {error}") from error
+
+
+def _in_compiled_code(*arrays: Any, solve: Callable[..., Array]) -> Any:
+    """There an exception is undefined behaviour, so a failure is logged, and gives NaN."""
+    result = _shaped(*arrays)
+
+    def call(*given: Array) -> Array:
+        try:
+            return solve(*given)
+        except Exception as error:
+            logger.error("a solve in compiled code failed, and gives NaN: %s", error)
+            return np.full(result.shape, np.nan, result.dtype)
+
+    return jax.pure_callback(call, jax.ShapeDtypeStruct(result.shape, result.dtype), *arrays)
+
+
+def _shaped(b: Any, *coefficients: Any, **_: object) -> Any:
+    batch = np.broadcast_shapes(*(each.shape[:-1] for each in (b, *coefficients)))
+    return jax.core.ShapedArray((*batch, b.shape[-1]), b.dtype)
+
+
+def _mapped(arrays: Any, axes: Any, **how: Any) -> tuple[Any, int]:
+    pairs = zip(arrays, axes, strict=True)
+    moved = (each[None] if axis is None else jnp.moveaxis(each, axis, 0) for each, axis in pairs)
+    return _solve.bind(*moved, **how), 0
+
+
+_solve = Primitive("ldusolve")  # of b and the coefficients, whose leading axes are batches
+_solve.def_impl(_at_once)
+_solve.def_abstract_eval(_shaped)
+mlir.register_lowering(_solve, mlir.lower_fun(_in_compiled_code, multiple_results=False))
+batching.primitive_batchers[_solve] = _mapped
 
 
 def differentiable(
@@ -31,7 +75,8 @@ def differentiable(
 
     Returns:
         `f(diag, upper, lower, b)`, which gives `x` in its arguments' precision. `lower=None` is
-        symmetric. A failed solve raises, as JAX's runtime error with our message.
+        symmetric. A failed solve raises JAX's runtime error, with our message. In compiled
+        code, as under `jit` or `scan`, it logs that message as an error, and gives NaN.
 
     Raises:
         ValueError: An option is refused or bad.
@@ -46,10 +91,7 @@ def differentiable(
     owner, neighbour = solves.matrix.owner, solves.matrix.neighbour
 
     def on_host(coefficients: _Coefficients, b: jax.Array, **how: Any) -> Any:
-        result = jax.ShapeDtypeStruct(b.shape, b.dtype)
-        return jax.pure_callback(
-            partial(solves, **how), result, b, *coefficients, vmap_method="expand_dims"
-        )
+        return _solve.bind(b, *coefficients, solve=partial(solves, **how))
 
     def multiply(coefficients: _Coefficients, x: jax.Array) -> jax.Array:
         diag, upper, lower = coefficients[0], coefficients[1], coefficients[-1]

@@ -1,9 +1,12 @@
 """A solve that PyTorch can differentiate."""
 
+import itertools
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, cast
+from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,35 +15,87 @@ from ._adjoint import Solves
 
 __all__ = ["differentiable"]
 
+_registry = WeakValueDictionary[str, Solves]()  # a graph holds their keys, and would vary a number
+_keys = itertools.count()
+
+
+def _on_host(key: str, is_derivative: bool, transpose: bool, tensors: list[Tensor]) -> Tensor:
+    """`x = A⁻¹b` or `A⁻ᵀb`, from the faces' cells, `b` and the coefficients.
+
+    Leading axes are batches.
+    """
+    arrays = (each.numpy(force=True) for each in tensors[1:])
+    x = _registry[key](*arrays, is_derivative=is_derivative, transpose=transpose)
+    return torch.from_numpy(x).to(tensors[1].device).contiguous()
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.key, _, ctx.transpose, tensors = inputs
+    ctx.solves = _registry[ctx.key]  # which so lasts as long as the graph
+    ctx.save_for_backward(output, *tensors)
+
+
+def _gradients(ctx: Any, cotangent: Tensor) -> list[Tensor | None]:
+    """The backward pass is the transposed solve, so it has gradients too."""
+    x, ends, b, *coefficients = ctx.saved_tensors
+    adjoint = _solve(ctx.key, True, not ctx.transpose, ends, cotangent, *coefficients)
+    of_rows, of_columns = (x, adjoint) if ctx.transpose else (adjoint, x)
+    upper = -of_rows[..., ends[0]] * of_columns[..., ends[1]]
+    lower = -of_rows[..., ends[1]] * of_columns[..., ends[0]]
+    faces = (upper, lower) if len(coefficients) == 3 else (upper + lower,)
+    pairs = zip((adjoint, -adjoint * x, *faces), (b, *coefficients), strict=True)
+    return [None, *(gradient.sum_to_size(given.shape) for gradient, given in pairs)]
+
 
 class _Solve(torch.autograd.Function):
-    """`x = A⁻¹b` or `A⁻ᵀb`. Its backward pass is the other of the two, so it has gradients too."""
+    """For autograd and for `torch.func`."""
 
     @staticmethod
-    def forward(solves: Solves, how: dict[str, Any], b: Tensor, *coefficients: Tensor) -> Tensor:
-        arrays = (each.numpy(force=True) for each in (b, *coefficients))
-        return torch.from_numpy(solves(*arrays, **how)).to(b.device)
+    def forward(key: str, is_derivative: bool, transpose: bool, *tensors: Tensor) -> Any:
+        solve = _operator if torch.compiler.is_compiling() else _on_host
+        return solve(key, is_derivative, transpose, list(tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.solves, ctx.how, _, *coefficients = inputs
-        ctx.save_for_backward(output, *coefficients)
+        _keep(ctx, (*inputs[:3], inputs[3:]), output)
+        ctx.save_for_forward(output, *inputs[3:])
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        x, *coefficients = ctx.saved_tensors
-        how = {"is_derivative": True, "transpose": not ctx.how.get("transpose")}
-        adjoint = _solve(ctx.solves, how, cotangent, *coefficients)
-        of_rows, of_columns = (adjoint, x) if how["transpose"] else (x, adjoint)
-        A = ctx.solves.matrix
-        owner, neighbour = (torch.tensor(ends, device=x.device) for ends in (A.owner, A.neighbour))
-        upper = -of_rows[owner] * of_columns[neighbour]
-        lower = -of_rows[neighbour] * of_columns[owner]
-        faces = (upper, lower) if len(coefficients) == 3 else (upper + lower,)
-        return None, None, adjoint, -adjoint * x, *faces
+        return None, None, None, *_gradients(ctx, cotangent)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        """`A dx = db − dA x`."""
+        (x, ends, _, *coefficients), (db, diag, *faces) = ctx.saved_tensors, tangents[4:]
+        rows, columns = ends.flip(0) if ctx.transpose else ends
+        source = (db - diag * x).index_add(-1, rows, -faces[0] * x[..., columns])
+        source = source.index_add(-1, columns, -faces[-1] * x[..., rows])
+        return _solve(ctx.key, True, ctx.transpose, ends, source, *coefficients)
+
+    @staticmethod
+    def vmap(_: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
+        pairs = zip(inputs[4:], axes[4:], strict=True)
+        batched = (each[None] if axis is None else each.movedim(axis, 0) for each, axis in pairs)
+        return _solve(*inputs[:4], *batched), 0
 
 
-_solve: Callable[..., Tensor] = _Solve.apply
+# The same as one opaque operator, for `torch.compile`.
+_operator = torch.library.custom_op("ldusolve::solve", _on_host, mutates_args=())
+_operator.register_fake(lambda *inputs: torch.empty_like(inputs[3][1]))
+_operator.register_autograd(
+    lambda ctx, cotangent: (None, None, None, _gradients(ctx, cotangent)), setup_context=_keep
+)
+
+
+def _solve(*inputs: Any) -> Tensor:
+    """A compiled graph cannot hold an operator under `torch.func`, so there it breaks the graph."""
+    solve: Callable[..., Tensor] = _Solve.apply
+    if not torch.compiler.is_compiling():
+        return solve(*inputs)
+    if torch._C._are_functorch_transforms_active():
+        return cast(Tensor, torch.compiler.disable(solve)(*inputs))  # type: ignore[no-untyped-call]
+    return cast(Tensor, _operator(*inputs[:3], list(inputs[3:])))
 
 
 def differentiable(
@@ -49,6 +104,7 @@ def differentiable(
     """The solution of `Ax = b`, as a function of the coefficients and of `b`.
 
     Its gradient takes one transposed solve, to `rtol` alone. It keeps its set-up between calls.
+    It works under `torch.compile`, and under `torch.func`'s transforms.
     The solves run outside PyTorch, so arrays on a CUDA device cross the host.
 
     Args:
@@ -71,6 +127,8 @@ def differentiable(
     tensor([1., 1.])
     """
     solves = Solves(A, options)
+    _registry[key := str(next(_keys))] = solves
+    ends = torch.from_numpy(np.array([solves.matrix.owner, solves.matrix.neighbour], np.int64))
 
     def f(diag: Tensor, upper: Tensor, lower: Tensor | None, b: Tensor) -> Tensor:
         given = {"b": b, "diag": diag, "upper": upper, "lower": lower}
@@ -83,6 +141,7 @@ def differentiable(
             raise ValueError(f"the tensors must be real, not {dtype}")
         device = tensors["b"].device
         # Copies, since the caller may refill the coefficients before the backward pass.
-        return _solve(solves, {}, *(each.to(device, dtype, copy=True) for each in tensors.values()))
+        copies = [each.to(device, dtype, copy=True) for each in tensors.values()]
+        return _solve(key, False, False, ends.to(device), *copies)
 
     return f

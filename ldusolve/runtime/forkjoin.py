@@ -11,11 +11,12 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from .jit import compile_lazily, inline, kernel
+from .ties import require_convention
 
 WORD = ir.IntType(64)
 _TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
@@ -64,13 +65,35 @@ def new_task(builder: Any) -> tuple[Any, Any]:
 
 def emit_loop(context: Any, builder: Any, loop: Any, task: Any, *words: Any) -> None:
     """`words` are the task's frame, the threads, the count of items and the counters."""
-    _call(context, builder, loop, (types.int64,) * 5, [builder.ptrtoint(task, WORD), *words])
+    status = _call(
+        context, builder, loop, (types.int64,) * 5, [builder.ptrtoint(task, WORD), *words]
+    )
+    with builder.if_then(status.is_error, likely=False):
+        context.call_conv.return_status_propagate(builder, status)
 
 
-def _call(context: Any, builder: Any, address: Any, signature: Any, values: Any) -> None:
+def emit_keeping(builder: Any, has_failed: Any, exception: Any, slot: Any) -> None:
+    """A thread cannot raise, so it leaves the exception in a word that its caller reads."""
+    with builder.if_then(has_failed, likely=False):
+        builder.store(exception, slot)
+
+
+def emit_raising(context: Any, builder: Any, slot: Any) -> None:
+    """Raise the exception that `slot` holds, if there is one, and clear it."""
+    require_convention(context)
+    exception = builder.load(slot)
+    with builder.if_then(builder.icmp_unsigned("!=", exception, WORD(0)), likely=False):
+        builder.store(WORD(0), slot)
+        pointer = builder.inttoptr(exception, callconv.excinfo_ptr_t)
+        status = context.call_conv._get_return_status(builder, callconv.RETCODE_USEREXC, pointer)
+        context.call_conv.return_status_propagate(builder, status)
+
+
+def _call(context: Any, builder: Any, address: Any, signature: Any, values: Any) -> Any:
+    """Returns Numba's status."""
     function = context.call_conv.get_function_type(types.none, signature)
     pointer = builder.inttoptr(address, function.as_pointer())
-    context.call_conv.call_function(builder, pointer, types.none, signature, values)
+    return context.call_conv.call_function(builder, pointer, types.none, signature, values)[0]
 
 
 @intrinsic
@@ -124,17 +147,22 @@ def _fork(
     """Put the kernel and its arguments in a frame, and give the loop a task that unpacks it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        packed = cgutils.make_anonymous_struct(builder, [values[1], values[5]])
+        slot = cgutils.alloca_once_value(builder, WORD(0))
+        packed = cgutils.make_anonymous_struct(builder, [values[1], values[5], slot])
         frame = cgutils.alloca_once_value(builder, packed)
 
         task, body = new_task(builder)
         loaded = body.load(body.inttoptr(task.args[0], frame.type))
         arguments = cgutils.unpack_tuple(body, body.extract_value(loaded, 1), len(args))
         kinds = (types.int64, types.int64, *args)
-        _call(context, body, body.extract_value(loaded, 0), kinds, [*task.args[1:], *arguments])
+        callee = body.extract_value(loaded, 0)
+        status = _call(context, body, callee, kinds, [*task.args[1:], *arguments])
+        exception = body.ptrtoint(status.excinfoptr, WORD)
+        emit_keeping(body, status.is_user_exc, exception, body.extract_value(loaded, 2))
         body.ret_void()
 
         emit_loop(context, builder, values[0], task, builder.ptrtoint(frame, WORD), *values[2:5])
+        emit_raising(context, builder, slot)
 
     return types.void(*[types.int64] * 5, args), emit
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+
+from .ties import FunctionCache, misfit, rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,9 +49,13 @@ def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
     # No fastmath: it reorders sums and hides NaN. No C wrapper: nothing here calls one.
     options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     dispatcher = numba.njit(function, **options)
-    with suppress(RuntimeError):  # no folder for the cache is writable
+    try:
         dispatcher._cache = cache = _Cache(function, dispatcher.compile)
         dispatcher.compile = cache.compile
+    except RuntimeError:  # no folder for the cache is writable
+        pass
+    except AttributeError as error:
+        raise misfit(error) from None
     return dispatcher
 
 

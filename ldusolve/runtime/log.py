@@ -1,4 +1,4 @@
-"""The package's logger. All its records are INFO, so it is silent unless asked."""
+"""The package's logger. Its records are INFO, but for a failure that cannot be raised."""
 
 import logging
 

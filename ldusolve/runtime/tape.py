@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -22,8 +22,8 @@ from .forkjoin import SPACING, WORD
 from .jit import Ranged, kernel
 from .team import threads_awake
 
-_ADDRESS, _THREADS, _COUNT, _ARGUMENTS = range(4)  # places in a row
-_WIDTH = 88
+_ADDRESS, _THREADS, _COUNT, _EXCEPTION, _ARGUMENTS = range(5)  # places in a row
+_WIDTH = 89
 
 
 class Call(NamedTuple):
@@ -45,7 +45,7 @@ class Tape:
         self._rows = np.zeros((len(self._calls), _WIDTH), np.int64)
         known: dict[int, tuple[Any, tuple[int, ...]]] = {}
         for row, call in zip(self._rows, self._calls, strict=True):
-            kinds, words = [], [0, call.threads, call.n_items]
+            kinds, words = [], [0, call.threads, call.n_items, 0]
             for argument in call.arguments:
                 if id(argument) not in known:
                     known[id(argument)] = _passed(argument)
@@ -102,14 +102,22 @@ def _emit_call(builder: Any, row: Any, first: Any, last: Any) -> Any:
     result, exception = (cgutils.alloca_once_value(builder, WORD(0)) for _ in range(2))
     arguments = [result, exception, first, last, *words[_ARGUMENTS:]]
     signature = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
-    builder.call(builder.inttoptr(words[_ADDRESS], signature.as_pointer()), arguments)
+    status = builder.call(builder.inttoptr(words[_ADDRESS], signature.as_pointer()), arguments)
+    has_failed = builder.icmp_signed(">=", status, callconv.RETCODE_USEREXC)
+    forkjoin.emit_keeping(builder, has_failed, builder.load(exception), _slot(builder, row))
     return builder.load(result)
+
+
+def _slot(builder: Any, row: Any) -> Any:
+    return builder.gep(builder.inttoptr(row, WORD.as_pointer()), [WORD(_EXCEPTION)])
 
 
 @intrinsic
 def _call(_: Any, row: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _emit_call(builder, values[0], WORD(0), values[1])
+        result = _emit_call(builder, values[0], WORD(0), values[1])
+        forkjoin.emit_raising(context, builder, _slot(builder, values[0]))
+        return result
 
     return types.int64(types.int64, types.int64), emit
 
@@ -121,6 +129,7 @@ def _call_shared(_: Any, loop: Any, row: Any, threads: Any, count: Any, counters
         _emit_call(body, *task.args)
         body.ret_void()
         forkjoin.emit_loop(context, builder, values[0], task, *values[1:])
+        forkjoin.emit_raising(context, builder, _slot(builder, values[1]))
 
     return types.void(*[types.int64] * 5), emit
 

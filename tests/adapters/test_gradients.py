@@ -1,8 +1,10 @@
 """Gradients through a solve, against those through dense ones."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from support import run_python
+from support import ROOT, run_python
 
 import ldusolve as ldu
 from ldusolve.gates import samples
@@ -139,3 +141,74 @@ def test_options_that_would_hide_a_failure_are_refused(torch):
 def test_neither_is_imported_with_the_package():
     code = "import sys, ldusolve.cli; print({'jax', 'torch'} & set(sys.modules))"
     assert run_python(code) == "set()"
+
+
+def test_a_failure_under_jit_is_nan_and_is_logged(jax, caplog):
+    def total(b):
+        return of_jax(max_iter=1)(*DOMINANT[:3], b).sum()
+
+    assert np.isnan(jax.jit(total)(B))
+    assert np.isnan(jax.jit(jax.grad(total))(B)).all()
+    assert "gives NaN: max_iterations" in caplog.text
+    for eager in total, jax.grad(total), lambda b: jax.vmap(total)(b[None]):
+        with pytest.raises(jax.errors.JaxRuntimeError, match="max_iterations"):
+            eager(B)
+
+
+def dense_in_torch(diag, upper, lower, b):
+    import torch
+
+    owner, neighbour = (torch.tensor(ends, dtype=torch.int64) for ends in (A.owner, A.neighbour))
+    M = torch.diag(diag).index_put((owner, neighbour), upper, accumulate=True)
+    M = M.index_put((neighbour, owner), upper if lower is None else lower, accumulate=True)
+    return torch.linalg.solve(M, b)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_torchs_transforms_agree_with_a_dense_solve(torch, symmetric):
+    diag, upper, lower, b = (
+        each if each is None else torch.tensor(each) for each in arguments(symmetric)
+    )
+    scales, func = 1 + torch.arange(3.0, dtype=b.dtype)[:, None], torch.func
+
+    def results(f):
+        def solve(diag, upper, b):
+            return f(diag, upper, lower, b)
+
+        def loss(*given):
+            return (solve(*given) ** 2).sum()
+
+        given, every = (diag, upper, b), (0, 1, 2)
+        return (
+            func.vmap(solve, (None, None, 1))(diag, upper, (scales * b).T),
+            func.vmap(func.grad(loss, every), (0, None, None))(scales * diag, upper, b),
+            func.grad(lambda d: func.vmap(loss, (None, None, 0))(d, upper, scales * b).sum())(diag),
+            func.jacrev(solve, every)(*given), func.jacfwd(solve, every)(*given),
+            func.jvp(lambda b: solve(diag, upper, b), (b,), (diag,)), func.hessian(loss, 1)(*given),
+        )  # fmt: skip
+
+    torch.testing.assert_close(results(of_torch(rtol=1e-13)), results(dense_in_torch))
+
+
+@pytest.mark.slow
+def test_torch_compiles_it(torch):
+    """In a process of its own, as Triton crashes once Mesa has loaded another LLVM."""
+    folders = [str(ROOT / "tests"), str(ROOT / "tests/adapters")]
+    run_python(f"import sys; sys.path += {folders!r}; import test_gradients as t; t.compile_it()")
+
+
+def compile_it():
+    import torch
+
+    def results(f, compile):
+        given = [torch.tensor(each).requires_grad_() for each in DOMINANT]
+        value = compile(lambda *given: (f(*given) ** 2).sum(), fullgraph=True)(*given)
+        mapped = compile(torch.func.vmap(lambda b: f(*given[:3], b)))(given[3].detach()[None])
+        gradient = compile(torch.func.grad(lambda d: f(d, *map(torch.tensor, DOMINANT[1:])).sum()))
+        return value, torch.autograd.grad(value, given), mapped, gradient(given[0].detach())
+
+    compile = partial(torch.compile, backend="aot_eager")
+    expected = results(dense_in_torch, lambda f, **_: f)
+    torch.testing.assert_close(results(of_torch(rtol=1e-13), compile), expected)
+    with pytest.raises(ldu.ConvergenceError):
+        results(of_torch(max_iter=1), compile)

@@ -113,6 +113,19 @@ def test_arrays_in_several_bindings_pass():
     assert any("values" in dict(key[2:]) for key in device_of(backend)._pipelines)
 
 
+def test_no_shader_stores_to_a_vectors_component_by_index():
+    """DX12's compiler FXC refuses that."""
+
+    def stores(code):
+        vectors = re.findall(r"var (\w+)(?::| =) vec", code)
+        return [name for name in vectors if re.search(rf"\b{name}\[\D[^]]*\] [-+*]?= ", code)]
+
+    assert stores("var four = vec4(0u); four[k] = 1u;") == ["four"]
+    assert {
+        name: found for name, file in SHADERS.items() if (found := stores(file.read_text()))
+    } == {}
+
+
 def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
     """Its compiler, Tint, is stricter than wgpu's. It has no f64, so that becomes f32."""
     if not importlib.util.find_spec("wgpudawn"):

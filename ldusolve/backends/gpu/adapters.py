@@ -9,6 +9,7 @@ import wgpu
 
 from ...runtime.errors import BackendError
 from ...runtime.ranks import Seat
+from . import nvidia
 from .device import Device, describe, require_process
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")  # best first
@@ -33,7 +34,7 @@ def _grade(adapter: Any) -> tuple[int, bool]:
 
 
 def choose_adapter(wanted: int | str | None, seat: Seat) -> int:
-    """The adapter with this number, or with this in its name, or the best.
+    """The adapter with this number, or with this in its name, or the best that is granted.
 
     Where several are as good, each serves a block of the machine's ranks.
     """
@@ -53,9 +54,38 @@ def choose_adapter(wanted: int | str | None, seat: Seat) -> int:
     if not matches:
         listing = "; ".join(f"{number}: {name}" for number, name in enumerate(names))
         raise BackendError(f"no GPU adapter matches {wanted!r}. Choose from {listing}")
+    if wanted is None and nvidia.GRANT in os.environ:
+        matches = _granted(list_adapters())
     kinds = [(_grade(each), each.info["backend_type"]) for each in list_adapters()]
     equals = [number for number in matches if kinds[number] == kinds[matches[0]]]
     return equals[seat.number * len(equals) // seat.mates]
+
+
+def _granted(adapters: list[Any]) -> list[int]:
+    """NVIDIA's cards that the variable names, or else other vendors' cards."""
+    cards = {n: card for n in range(len(adapters)) if (card := _card(adapters, n))}
+    if not cards:
+        return list(range(len(adapters)))
+    real = [  # OpenGL does not always tell whose card it is
+        n for n, each in enumerate(adapters)
+        if each.info["adapter_type"] != "CPU" and each.info["backend_type"] != "OpenGL"
+    ]  # fmt: skip
+    granted = [n for n in real if n in cards and nvidia.cuda_number(cards[n]) is not None]
+    if not (found := granted or [n for n in real if n not in cards]):
+        raise BackendError(
+            f"{nvidia.GRANT}={os.environ[nvidia.GRANT]!r} grants none of this machine's GPUs."
+            " Change it, or name one with get_backend('gpu', adapter=...)"
+        )
+    return found
+
+
+def _card(adapters: list[Any], number: int) -> nvidia.Card | None:
+    own = adapters[number].info
+    if own["vendor_id"] != nvidia.VENDOR:
+        return None
+    alike = (each.info for each in adapters[:number] if each.info["vendor_id"] == nvidia.VENDOR)
+    before = [info["device"] for info in alike if info["backend_type"] == own["backend_type"]]
+    return nvidia.Card(own["device"], before.count(own["device"]), len(before))
 
 
 def open_device(number: int) -> Device:
@@ -66,5 +96,4 @@ def open_device(number: int) -> Device:
 @cache
 def _open(number: int) -> Device:
     adapters = _enumerate()
-    twins = sum(describe(each) == describe(adapters[number]) for each in adapters[:number])
-    return Device(adapters[number], ordinal=twins)
+    return Device(adapters[number], card=_card(adapters, number))

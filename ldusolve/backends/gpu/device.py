@@ -19,6 +19,7 @@ from . import native, shaders
 from .blocks import Blocks
 from .memory import MIN_BYTES, Buffer, Memory
 from .native import Copy, Dispatch
+from .nvidia import Card
 
 GROUP = 256  # threads in a workgroup
 MAX_GROUPS = 65535
@@ -85,10 +86,10 @@ class _Staging:
 
 class Device:
     def __init__(
-        self, adapter: Any, limits: Mapping[str, int] | None = None, ordinal: int = 0
+        self, adapter: Any, limits: Mapping[str, int] | None = None, card: Card | None = None
     ) -> None:
-        """`ordinal` tells it from other cards of its model."""
-        self.name, self.card = describe(adapter), (adapter.info["device"], ordinal)
+        """`card` is given if it is NVIDIA's."""
+        self.name, self.card = describe(adapter), card
         self.has_float64 = "shader-f64" in adapter.features
         try:
             self._device = adapter.request_device_sync(

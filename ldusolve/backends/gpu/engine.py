@@ -26,10 +26,10 @@ from ...runtime.inputs import Floats
 from ...runtime.team import Team
 from .binder import HEIGHT, Binder
 from .builder import DeviceArray, GpuBuilder
-from .clock import keep_awake
 from .columns import GpuColumns
 from .device import Device, summing_groups
 from .native import Dispatch
+from .nvidia import keep_awake
 
 _SUBMISSION = 16  # dispatches; the device starts on these while the host encodes the next
 
@@ -51,7 +51,7 @@ class GpuEngine(Engine):
         self._builder = GpuBuilder(device, team)
         self._registers = self._binder.registers
         self._may_be_halted = False
-        keep_awake(*device.card)
+        keep_awake(device.card)
 
     def require_room(self, size: int) -> None:
         # Assembly binds the most: the values, the faces' coefficients, and the picks among those.
