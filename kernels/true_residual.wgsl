@@ -20,11 +20,16 @@ struct Parameters {
 @group(0) @binding(5) var<storage, read_write> out: array<Real>;
 @group(0) @binding(6) var<storage, read_write> partials: array<vec4<Real>>;
 
+// The value itself, as `bound` exceeds it. NVIDIA's and Mesa's compilers would otherwise simplify a
+// compensated sum to a plain one.
+fn rounded(value: Real, bound: Real) -> Real {
+    return max(value, Real(-4) * bound);
+}
+
 @compute @workgroup_size(GROUP)
 fn main(thread: Thread) {
     if halted[0].x != 0u { return; }
     let mean = registers[parameters.mean];
-    let one = registers[1];  // which keeps a compiler from reordering the compensated sum
     let weight = registers[parameters.weight];
     var norms = vec4(Real(0));
     var scaled = vec4(Real(0));
@@ -45,11 +50,11 @@ fn main(thread: Thread) {
             let j = four_columns(row, k);
             let entries = four_values(row, k);
             let terms = entries * vec4(x[j.x], x[j.y], x[j.z], x[j.w]);
-            let added = (sum_of(terms) - lost) * one;
-            let total = (product + added) * one;
-            lost = ((total - product) * one - added) * one;
-            product = total;
             bound += sum_of(abs(terms));
+            let added = rounded(sum_of(terms) - lost, bound);
+            let total = rounded(product + added, bound);
+            lost = rounded(total - product, bound) - added;
+            product = total;
             row_sum += sum_of(entries);
             reach += sum_of(abs(entries));
         }

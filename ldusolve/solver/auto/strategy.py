@@ -51,6 +51,12 @@ class Strategy:
         return self.equation.regularity if found is Regularity.UNKNOWN or is_known else found
 
     @property
+    def has_inverse(self) -> bool:
+        """Whether `M` alone solves: it is `A`'s regular factors, or exact ones if `A` floats."""
+        floats = self.equation.regions and self.preconditioner.is_exact and not self.approximates
+        return self.regularity is Regularity.REGULAR or bool(floats)
+
+    @property
     def has_fallback(self) -> bool:
         return not self.preconditioner.is_exact and self.ladder.next_height() is not None
 

@@ -182,7 +182,6 @@ class Refinement:
         if test.meets_tolerance(self.true) and (shortfall := test.shortfall(self.true)) > 1:
             self._target = min(self._target, residual / (2 * shortfall))
         floor = residual * self._attainable() * _TIGHTENING**self.progress.idle_passes
-        is_inverse = test.regularity is Regularity.REGULAR and not self.progress.has_idled
         return IterationControl(
             norm=criteria.norm,
             initial=scale * residual,
@@ -193,7 +192,7 @@ class Refinement:
             patience=self._rung.patience,
             horizon=horizon,
             definite=self._rung.definite,
-            direct=is_inverse,
+            direct=self.strategy.has_inverse and not self.progress.has_idled,
             stepwise=criteria.watch is not None,
         )
 
