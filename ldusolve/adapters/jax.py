@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +23,12 @@ _Coefficients = tuple[jax.Array, ...]  # diag, upper, and lower unless it is upp
 def _at_once(*arrays: Any, solve: Callable[..., Array]) -> jax.Array:
     """Outside `jit`, where Python can raise."""
     try:
-        return jnp.asarray(solve(*arrays))
+        x = solve(*arrays)
     except Exception as error:
         raise jax.errors.JaxRuntimeError(f"{type(error).__name__}: {error}") from error
+    places = [each.sharding for each in arrays if getattr(each, "committed", False)]
+    home = places[0] if places and len(places[0].device_set) == 1 else None
+    return cast(jax.Array, jax.device_put(x, home))
 
 
 def _in_compiled_code(*arrays: Any, solve: Callable[..., Array]) -> Any:

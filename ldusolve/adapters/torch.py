@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ..matrix.ldu import MatrixLike
 from ._adjoint import Solves
@@ -47,6 +48,10 @@ def _gradients(ctx: Any, cotangent: Tensor) -> list[Tensor | None]:
     return [None, *(gradient.sum_to_size(given.shape) for gradient, given in pairs)]
 
 
+def _primal(dual: Tensor) -> Tensor:
+    return cast(Tensor, forward_ad.unpack_dual(dual).primal)  # type: ignore[no-untyped-call]
+
+
 class _Solve(torch.autograd.Function):
     """For autograd and for `torch.func`."""
 
@@ -67,11 +72,14 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
         """`A dx = db − dA x`."""
-        (x, ends, _, *coefficients), (db, diag, *faces) = ctx.saved_tensors, tangents[4:]
-        rows, columns = ends.flip(0) if ctx.transpose else ends
-        source = (db - diag * x).index_add(-1, rows, -faces[0] * x[..., columns])
-        source = source.index_add(-1, columns, -faces[-1] * x[..., rows])
-        return _solve(ctx.key, True, ctx.transpose, ends, source, *coefficients)
+        db, diag, *faces = tangents[4:]
+        # PyTorch turns forward derivatives off here, which would silently drop an outer one.
+        with forward_ad._set_fwd_grad_enabled(True):
+            x, ends, _, *coefficients = (_primal(each) for each in ctx.saved_tensors)
+            rows, columns = ends.flip(0) if ctx.transpose else ends
+            source = (db - diag * x).index_add(-1, rows, -faces[0] * x[..., columns])
+            source = source.index_add(-1, columns, -faces[-1] * x[..., rows])
+            return _solve(ctx.key, True, ctx.transpose, ends, source, *coefficients)
 
     @staticmethod
     def vmap(_: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
@@ -128,7 +136,8 @@ def differentiable(
     """
     solves = Solves(A, options)
     _registry[key := str(next(_keys))] = solves
-    ends = torch.from_numpy(np.array([solves.matrix.owner, solves.matrix.neighbour], np.int64))
+    with torch.inference_mode(False):  # or no later backward pass could keep it
+        ends = torch.from_numpy(np.array([solves.matrix.owner, solves.matrix.neighbour], np.int64))
 
     def f(diag: Tensor, upper: Tensor, lower: Tensor | None, b: Tensor) -> Tensor:
         given = {"b": b, "diag": diag, "upper": upper, "lower": lower}

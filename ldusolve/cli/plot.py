@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..io import writing
+from ..io.replace import is_stream, writing
 from ..solver.solution import Solution
 
 
@@ -14,7 +14,7 @@ class HistoryPlot:
             from matplotlib.figure import Figure
         except ImportError:
             raise ValueError("--plot needs matplotlib: pip install matplotlib") from None
-        self._path, self._format = path, path.suffix[1:].lower()
+        self._path, self._format = path, path.suffix[1:].lower() or "png" * is_stream(path)
         self._figure = Figure(figsize=(6.4, 4), layout="constrained")
         if self._format not in self._figure.canvas.get_supported_filetypes():
             raise ValueError(f"--plot {path}: end the name in a format, such as .png, .svg or .pdf")

@@ -22,7 +22,7 @@ from .replace import replacing
 FORMAT_VERSION = 1
 
 _MATRIX = "owner", "neighbour", "diag", "upper"
-_KEYS = *_MATRIX, "lower", "source", "x0", "version"
+_KEYS = *_MATRIX, "lower", "source", "x0"
 _DEFLATE_LIMIT = 1100  # no stream inflates by more
 
 

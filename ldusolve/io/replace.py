@@ -7,7 +7,7 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -28,13 +28,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 @contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """The same, but a device, a pipe or an open descriptor is written through."""
-    if not (_is_descriptor(path) or path.is_fifo() or path.is_char_device()):
+    if not is_stream(path):
         with replacing(path) as file:
             yield file
         return
     yield (whole := io.BytesIO())
     with _named(path), path.open("ab") as stream:
         stream.write(whole.getbuffer())
+
+
+def is_stream(path: Path) -> bool:
+    return _is_descriptor(path) or path.is_fifo() or path.is_char_device()
 
 
 def _is_descriptor(path: Path) -> bool:
@@ -58,6 +62,7 @@ def replace_all(contents: Mapping[Path, bytes | None]) -> None:
             if content is not None:
                 with draft.writing() as file:
                     file.write(content)
+                draft.give_to_folders_owner()
             return draft
 
         # The way back is written first too, so that it needs no space.
@@ -93,6 +98,13 @@ class _Draft:
             yield file
             file.flush()
             os.fsync(file.fileno())
+
+    def give_to_folders_owner(self) -> None:
+        """So that root leaves no file of its own there. An old file's owner counts instead."""
+        folder, own = self._target.parent.stat(), self._path.stat()
+        if not self._target.exists() and folder.st_uid != own.st_uid:
+            with suppress(PermissionError):
+                shutil.chown(self._path, folder.st_uid, folder.st_gid)
 
     def commit(self) -> None:
         with _named(self._name):

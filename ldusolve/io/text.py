@@ -82,6 +82,7 @@ def _as_column(text: str) -> str:
     if not _first_bad_line(text, _REAL):
         return text
     lines = ["" if re.fullmatch(_COMMENT, line.strip()) else line for line in text.split("\n")]
+    lines = ["nan" if line == '""' else line for line in lines]  # as pandas writes a gap
     last = next(line for line in reversed(lines) if line.strip())
     delimiter = next((mark for mark in ";\t," if mark in last), " ")
     rows = [
@@ -108,17 +109,17 @@ def _as_column(text: str) -> str:
 
 
 def _drop_index(rows: list[list[str]]) -> None:
-    """pandas and R number their rows in a first column, under a heading that is mostly empty.
+    """pandas and R count their rows in a first column, whose heading is empty.
 
-    The heading tells that from a decimal comma. A gap is a missing value.
+    Only that heading tells the count from the whole part before a decimal comma.
     """
-    if len(rows) < 2 or not any(rows[0][1:]) or (rows[0][0] and not _is_heading(rows[0][0])):
+    if len(rows) < 2 or rows[0][0]:
         return
     heading, *body = rows
-    index, is_row_of_values = [row[0] for row in body], len(body) == 1 and heading[0]
-    if not is_row_of_values and any(
-        index == [str(n) for n in range(first, first + len(body))] for first in (0, 1)
-    ):
+    while not heading[-1]:
+        heading.pop()
+    index = [row[0] for row in body]
+    if any(index == [str(n) for n in range(first, first + len(body))] for first in (0, 1)):
         for row in body:
             row[:] = [cell or "nan" for cell in row[1 : len(heading)]] + row[len(heading) :]
         heading.clear()
@@ -221,5 +222,7 @@ def _checked(body: str, fields: list[str], entries: int, lines_before: int) -> s
     body = _IGNORED.sub("", body)
     if (found := body.count("\n")) != entries:
         cause = "it is truncated" if found < entries else "it is too long"
-        raise ValueError(f"{cause}: it has {found:,} entries, but must have {entries:,}")
+        is_headed = found == entries + 1 and body.startswith("0\n")
+        hint = ". If its first line is pandas' heading, save it with header=False" * is_headed
+        raise ValueError(f"{cause}: it has {found:,} entries, but must have {entries:,}{hint}")
     return body.translate(_FORTRAN)

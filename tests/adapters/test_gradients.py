@@ -107,7 +107,7 @@ def test_torch_passes_gradcheck(torch, symmetric):
         each if each is None else torch.tensor(each).requires_grad_()
         for each in arguments(symmetric)
     ]
-    assert torch.autograd.gradcheck(of_torch(rtol=1e-14), given)
+    assert torch.autograd.gradcheck(of_torch(rtol=1e-14), given, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(of_torch(rtol=1e-14), given, fast_mode=True)
 
 
@@ -161,7 +161,7 @@ def dense_in_torch(diag, upper, lower, b):
     owner, neighbour = (torch.tensor(ends, dtype=torch.int64) for ends in (A.owner, A.neighbour))
     M = torch.diag(diag).index_put((owner, neighbour), upper, accumulate=True)
     M = M.index_put((neighbour, owner), upper if lower is None else lower, accumulate=True)
-    return torch.linalg.solve(M, b)
+    return torch.linalg.inv(M) @ b
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
@@ -185,9 +185,12 @@ def test_torchs_transforms_agree_with_a_dense_solve(torch, symmetric):
             func.grad(lambda d: func.vmap(loss, (None, None, 0))(d, upper, scales * b).sum())(diag),
             func.jacrev(solve, every)(*given), func.jacfwd(solve, every)(*given),
             func.jvp(lambda b: solve(diag, upper, b), (b,), (diag,)), func.hessian(loss, 1)(*given),
+            func.jacfwd(func.jacfwd(loss))(*given),
         )  # fmt: skip
 
-    torch.testing.assert_close(results(of_torch(rtol=1e-13)), results(dense_in_torch))
+    with torch.inference_mode():
+        ours = of_torch(rtol=1e-13)
+    torch.testing.assert_close(results(ours), results(dense_in_torch))
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from support import environment
 from benchmarks.foamcase import tutorials
 from ldusolve.adapters.openfoam import build, dictionary
 from ldusolve.adapters.openfoam.case import CONTROL, SOLUTION, Case
-from ldusolve.adapters.openfoam.trial import Timing
+from ldusolve.adapters.openfoam.trial import Timing, Trial
 from ldusolve.cli import main
 from ldusolve.cli.trial import _is_close, _median, _verdict
 
@@ -200,6 +200,9 @@ def test_a_failure_leaves_the_case_as_it_was(folder, capsys):
     refused("is not an OpenFOAM case")
     (folder / CONTROL).symlink_to(folder.parent / "shared")
     refused("lies outside the case")
+    refused("lies outside the case", "--dry-run")
+    Case(folder).append(SOLUTION, "select fast; fast { solvers { } }")
+    refused("selects fast/solvers")
     Case(folder).append(SOLUTION, '#include "missing"')
     refused("missing")
 
@@ -277,6 +280,9 @@ def test_an_entry_that_stays_native_is_named(folder, capsys):
     assert command("switch", folder) == 0
     said = capsys.readouterr().out
     assert "solvers/pFinal stays with GAMG under pisoFoam.\nSwitched in part" in said
+    Case(folder).append(SOLUTION, "solvers { pcorr PCG { preconditioner DIC; }; }")
+    assert command("switch", folder) == 0
+    assert "solvers/pcorr stays with PCG." in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ["mine", "<system>/mine", "$FOAM_CASE/system/mine", "$here/mine"])
@@ -325,6 +331,14 @@ def test_try_follows_links_and_explains_a_difference(plain, capsys):
     (plain.folder / "system/blockMeshDict").unlink()
     assert command("try", plain.folder, "--steps", 1) == 0
     assert "comes from the case's own tolerances" in capsys.readouterr().out
+
+
+def test_try_keeps_only_the_function_objects_that_solve(plain):
+    functions = "mine { type scalarTransport; field s; } report { type probes; }"
+    plain.append(CONTROL, f"functions {{ {functions} }}")
+    with plain.stand_in() as copy:
+        Trial(plain, copy, 1, None)
+        assert [each.key for each in copy.expanded(CONTROL).find("functions").entries] == ["mine"]
 
 
 def test_try_removes_its_copy_on_sigterm(plain, tmp_path_factory):

@@ -222,8 +222,12 @@ def test_comments_around_the_banner(tmp_path, before):
     ("text", "expected"),
     [
         (",0\n0,1.5\n1,-2.0\n2,3.0\n", None),
-        ("cell,b\r\n0,1.5\r\n1,-2\r\n2,3\r\n", None),
+        (",b\r\n0,1.5\r\n1,-2\r\n2,3\r\n", None),
+        ("Source, W\n0,25\n1,5\n2,75\n", "must hold one number"),
+        ('0\n1.5\n""\n3.5\n', "header=False"),
         ('"","x"\n"1",1.5\n"2",-2\n"3",3\n', None),
+        (",0,\n0,1.5,\n1,-2,\n2,3,\n", None),
+        (",0\n0,\n1,\n2,\n", r"non-finite b\[0\]"),
         (",0,1,2\n0,1.5,-2,3\n", None),
         (",0\n0,1.5\n1,\n2,3\n", r"non-finite b\[1\]"),
         (",0\n2,1.5\n0,-2\n1,3\n", "must hold one number"),

@@ -42,6 +42,10 @@ def switch(
         _copy_dictionaries(case, stand_in)
         for file in files:
             draft = Draft(stand_in, file)
+            if selected := draft.value("select"):
+                raise ValueError(
+                    f"{file} selects {selected}/solvers, which must be switched by hand"
+                )
             solvers = draft.in_force.find("solvers") or dictionary.parse("")
             served |= {name for name in wanted if is_linear(solvers.serving(name))}
             keys = [each.key for each in solvers.entries if is_linear(each)]
@@ -52,11 +56,11 @@ def switch(
         _require_served(fields, served)
         texts[CONTROL], listing = _with_library(stand_in)
         leftovers = list(_still_native(stand_in, texts, None if is_all else wanted))
-    if (edits := [*listing, *edits]) and not dry_run:
+    if edits := [*listing, *edits]:
         record = {"version": _RECORD_VERSION, "edits": [e._asdict() for e in [*earlier, *edits]]}
         # In this order the case runs, and can be taken back, even if the machine stops in between.
         changed = {edit.file: texts[edit.file] for edit in edits}
-        _write(case, {RECORD: json.dumps(record, indent=2) + "\n"} | changed)
+        _write(case, {RECORD: json.dumps(record, indent=2) + "\n"} | changed, dry_run=dry_run)
     return Outcome(edits, leftovers)
 
 
@@ -74,15 +78,21 @@ def _still_native(stand_in: Case, texts: dict[str, str], wanted: list[str] | Non
             readers |= set(re.findall(r"\b\w*[a-z]\w*", line.removeprefix("eq").split("//")[0]))
     for path in layout.solution_paths(stand_in.folder):
         file = str(path.relative_to(stand_in.folder))
-        for reader in sorted(readers, key=str) if len(readers) > 1 or file not in texts else ():
+        for reader in sorted(readers, key=str):
             solvers = stand_in.expanded(file, reader).find("solvers") or dictionary.parse("")
-            entries = map(solvers.serving, wanted) if wanted else solvers.entries
-            for key, solver in {
-                e.key: e.find("solver") for e in entries if e and is_linear(e)
-            }.items():
-                if solver and solver.value != "ldusolve":
+            entries = filter(None, map(solvers.serving, wanted)) if wanted else solvers.entries
+            for key, entry in {entry.key: entry for entry in entries}.items():
+                if solver := _native_solver(entry):
                     under = f" under {reader}" * (reader != stand_in.application)
-                    yield f"{file}: solvers/{key} stays with {solver.value}{under}."
+                    yield f"{file}: solvers/{key} stays with {solver}{under}."
+
+
+def _native_solver(entry: Entry) -> str | None:
+    """OpenFOAM still takes the old form, `p PCG { ... };`."""
+    if old_form := re.match(r"(\w+)\s*\{", entry.value):
+        return old_form[1]
+    named = entry.find("solver")
+    return named.value if named and is_linear(entry) and named.value != "ldusolve" else None
 
 
 def undo(case: Case, *, dry_run: bool = False) -> Outcome:
@@ -97,8 +107,12 @@ def undo(case: Case, *, dry_run: bool = False) -> Outcome:
             texts[file] = (_without_library if file == CONTROL else taken_back)(before, edit)
             undone += [edit] * (texts[file] != before)
     naming = files_naming_us(case, texts)
-    if (case.folder / RECORD).exists() and not dry_run:
-        _write(case, {**{edit.file: texts[edit.file] for edit in undone}, RECORD: None})
+    if (case.folder / RECORD).exists():
+        _write(
+            case,
+            {**{edit.file: texts[edit.file] for edit in undone}, RECORD: None},
+            dry_run=dry_run,
+        )
     leftovers = [f"{file} names ldusolve by hand, so the library stays." for file in naming]
     return Outcome(undone[::-1], leftovers)
 
@@ -236,10 +250,12 @@ def _recorded(case: Case) -> list[Edit]:
         raise ValueError(f"{case.folder / RECORD} cannot be read: {error}") from None
 
 
-def _write(case: Case, texts: Mapping[str, str | None]) -> None:
+def _write(case: Case, texts: Mapping[str, str | None], *, dry_run: bool) -> None:
     for file in texts:
         if not (case.folder / file).resolve().is_relative_to(case.folder):
             raise ValueError(f"{file} lies outside the case, and may serve others: copy it in")
+    if dry_run:
+        return
     for name, process in applications_in(case.folder):
         raise ValueError(
             f"{name} is running in this case, as process {process}. It would reread fvSolution but"

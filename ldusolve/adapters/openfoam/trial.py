@@ -15,6 +15,10 @@ WARM_UP = 2  # steps, which hold Python's start and the set-up
 TIGHT_STEPS = 2
 
 _TIGHT = "{ tolerance 1e-12; relTol 0; maxIter 5000; }"
+_ACTIVE_FUNCTIONS = (  # the rest only report, or wait for another program
+    "scalarTransport", "energyTransport", "electricPotential", "setFlow", "limitFields",
+    "setTimeStep",
+)  # fmt: skip
 _STEP = re.compile(r"(Time|Iteration)( =|:) +[-\d]")
 _SOLVE = re.compile(r"(?m)Solving for (\S+), .* No Iterations (\d+)")
 _OUTPUT = re.compile(r"processors?\d.*|postProcessing|VTK|log(\..*|s)?")
@@ -57,10 +61,12 @@ class Trial:
         for file in switching.files_naming_us(copy, {}):
             raise ValueError(f"{file} names ldusolve by hand, so there is no native run to try")
 
+        functions = copy.expanded(CONTROL).find("functions") or dictionary.parse("")
+        kept = [f"{each.key} {each.value}" for each in functions.entries if _changes_the_run(each)]
         (copy.folder / "system/functions").unlink(missing_ok=True)  # openfoam.org's
         copy.remove(CONTROL, "functions")
         copy.remove(CONTROL, "OptimisationSwitches", "fileHandler")
-        copy.append(CONTROL, "#remove functions")
+        copy.append(CONTROL, f"#remove functions\nfunctions {{ {' '.join(kept)} }}")
         for file in switching.solution_files(copy):
             copy.remove(file, "SIMPLE", "residualControl")  # so that all runs take the same steps
         self._controls = {each.key: each.value for each in copy.expanded(CONTROL).entries}
@@ -191,6 +197,11 @@ class Trial:
         return Timing(
             starts[WARM_UP] - starts[0], step, counts[True] / timed, counts[False] / timed, timed
         )
+
+
+def _changes_the_run(function: dictionary.Entry) -> bool:
+    kind = function.find("type")
+    return bool(kind and kind.value in _ACTIVE_FUNCTIONS)
 
 
 def _copy_inputs(case: Case, copy: Case, n_ranks: int) -> None:
