@@ -33,11 +33,10 @@ class Operands(NamedTuple):
     approximation: LduMatrix | None = None
 
     def require_fit(self, options: Options) -> None:
-        n = self.A.n_cells
-        for name, other in ("approximation", self[1]), ("", options.operator):
-            if other is not None and other.n_cells != n:
-                name = other.name if isinstance(other, UserOperator) else name
-                raise ValueError(f"{name} has shape {(other.n_cells,) * 2}, but A has shape {n, n}")
+        n, M = self.A.n_cells, options.operator
+        for name, other in ("approximation", self.approximation), (M and M.name, M):
+            if other is not None and (m := other.n_cells) != n:
+                raise ValueError(f"{name} has shape {m, m}, but A has shape {n, n}")
 
 
 class Workspace:
@@ -50,12 +49,8 @@ class Workspace:
         """`solve` finds left null vectors. `original` is the set-up of the transposed system."""
         operands.require_fit(options)
         (A, P), engine = operands, open_engine(backend)
-        self.options, self.backend, self.engine, self.solve_auxiliary = (
-            options,
-            backend,
-            engine,
-            solve,
-        )
+        self.options, self.backend, self.engine = options, backend, engine
+        self.solve_auxiliary = solve
         self.has_approximation, float64 = P is not None, float64_engine(engine)
         if P is None and isinstance(A, UserOperator):
             options, P = _without_entries(options), LduMatrix([], [], np.ones(A.n_cells), [])

@@ -145,3 +145,13 @@ def test_a_guess_that_dwarfs_the_source_sets_the_scale():
     A, b, _ = ldu.gallery.poisson((6, 6))
     solution = ldu.solve(A, b, 1e200 * b)
     assert solution.initial_residual == pytest.approx(1e200 * np.linalg.norm(A @ b))
+
+
+@pytest.mark.parametrize(
+    ("norm", "first_terms", "expected"),
+    [("l2", 1.0, None), ("l2", 1e7, "converged"), ("openfoam", 1.0, "converged")],
+)
+def test_a_badly_scaled_x_is_suspect_only_if_it_has_grown(norm, first_terms, expected):
+    facts = {"contrast": 1e6, "regularity": Regularity.UNKNOWN}
+    true, first = residual(1e-3, 1e-9, terms=1e7), residual(1.0, terms=first_terms)
+    assert verdict(true, first=first, options={"norm": norm, "rtol": 0.1}, **facts) == expected

@@ -107,10 +107,8 @@ class Strategy:
                     self._use(name, snapshot)
                     is_current = True
             if not reason and may_choose and self.preconditioner.has_bad_pivots:
-                reason, ladder.findings = (
-                    f"{name} has bad pivots.",
-                    ladder.findings | Finding.BAD_PIVOTS,
-                )
+                reason = f"{name} has bad pivots."
+                ladder.findings |= Finding.BAD_PIVOTS
             if not reason or (above := ladder.next_height()) is None:
                 break
             logger.info(reason)
@@ -141,11 +139,8 @@ class Strategy:
     def method(self) -> Method:
         name, M, equation = self.ladder.rung.method, self.preconditioner, self.equation
         if (key := (name, M.engine)) not in self._methods:
-            x, r = (
-                (equation.correction, equation.r)
-                if M.engine is equation.engine
-                else self._float32_vectors
-            )
+            is_own = M.engine is equation.engine
+            x, r = (equation.correction, equation.r) if is_own else self._float32_vectors
             A = equation.operator(M.engine)
             self._methods[key] = METHODS[name](A, M, x, r, self.options.restart)
         return self._methods[key]

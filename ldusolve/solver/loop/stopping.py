@@ -108,11 +108,12 @@ class StoppingTest:
         is_closed = equation.regions and equation.regions.weights is None
         if is_closed and true.equilibrated.terms <= 2 * self._first.equilibrated.terms:
             return True  # its size is the offset of the caller's `x0`
-        if rounding > _STRICTEST and regularity in _MAYBE_SINGULAR and equation.is_badly_scaled:
+        growth = _ratio(true.plain.terms, self._first.plain.terms)
+        is_suspect = self.criteria.norm == "l2" and regularity in _MAYBE_SINGULAR and growth > 2
+        if is_suspect and rounding > _STRICTEST and equation.is_badly_scaled:
             return False
         is_measurable = _MEASURABLE * EPSILON * true.plain.terms <= met
-        growth = _ratio(EPSILON * true.plain.terms, self._first.plain.terms)
-        return is_measurable or max(rounding, growth) <= _HIDDEN_SHARE[regularity]
+        return is_measurable or max(rounding, EPSILON * growth) <= _HIDDEN_SHARE[regularity]
 
 
 def backward_error(true: TrueResidual) -> float:
