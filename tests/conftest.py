@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +9,7 @@ from support import BACKENDS, GPU_BACKENDS, backend_or_skip
 os.environ.setdefault("XDG_RUNTIME_DIR", "/tmp")  # Mesa complains without one
 os.environ.setdefault("LP_NUM_THREADS", "0")  # its threads only slow such small kernels
 gc.set_threshold(50_000)  # Numba makes many lasting objects
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60,
