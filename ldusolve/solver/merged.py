@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from ..backends import Backend, distribute, for_group, gpu_of
+from ..backends import Backend, for_group, gpu_of
 from ..matrix.distributed import DistributedMatrix, Unjoined, ranks_of, unjoined
 from ..matrix.snapshot import RowScanner
 from ..runtime import inputs
 from ..runtime.log import logger
-from ..runtime.ranks import ALONE, T
+from ..runtime.ranks import T
 from ..runtime.team import Team
 from .auto.options import Options
 from .local import Local
@@ -96,8 +96,7 @@ class Merged:
         def set_up() -> str:
             local = for_group(backend, self._world.seat, len(group.members))
             logger.info("%d ranks share %s, and solve as one", len(group.members), local)
-            spanning = local if group.leaders is ALONE else distribute(local, group.leaders)
-            self.workspace = Local(Operands(matrix.whole(part.epsilon)), options, spanning)
+            self.workspace = Local(Operands(matrix.whole(part.epsilon)), options, local)
             return self.workspace.describe()
 
         self._description = self._lead(set_up, lambda: self._scan(part))
