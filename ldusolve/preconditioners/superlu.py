@@ -34,8 +34,11 @@ class SuperLU:
 
         It then pivots on the diagonal. Otherwise it chooses an order, and exchanges rows.
         """
+        from scipy.linalg.blas import dtrsv
         from scipy.sparse.linalg import spilu, splu
 
+        # OpenBLAS takes its buffer at its first call, and retries for ever if memory has run out.
+        dtrsv(np.ones((1, 1)), np.ones(1))
         options: dict[str, Any] = {"diag_pivot_thresh": _PIVOT}
         if order is not None:
             options = {"permc_spec": "NATURAL", **SYMMETRIC, **_SUPERNODES}

@@ -1,6 +1,7 @@
 """Complete and incomplete factors: their order, their pivots and their memory."""
 
 import logging
+import sys
 import threading
 
 import numpy as np
@@ -126,6 +127,25 @@ def test_a_lack_of_memory_is_explained(monkeypatch):
     monkeypatch.setattr("scipy.sparse.linalg.splu", refuse)
     with pytest.raises(MemoryError, match="256 unknowns do not fit in memory"):
         ldu.Solver(diffusion(), preconditioner="lu")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+def test_blas_has_its_buffer_when_memory_runs_out():
+    script = """
+import resource, signal, numpy as np, scipy.sparse as sp, scipy.sparse.linalg as linalg
+from ldusolve.preconditioners.superlu import SuperLU
+
+def in_little_memory(*arguments, splu=linalg.splu, **options):
+    taken = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (taken + (12 << 20),) * 2)
+    signal.alarm(10)
+    return splu(*arguments, **options)
+
+linalg.splu = in_little_memory
+factors = SuperLU(sp.csc_array(60 * np.eye(60) + 1), None, incomplete=False)
+print(factors.solve(np.full(60, 120.0), transpose=False).sum())
+"""
+    assert float(run_python(script)) == pytest.approx(60)
 
 
 @pytest.mark.parametrize("make", [lambda work: work(), on_a_thread])
