@@ -51,6 +51,10 @@ class Entry:
         found = [entry for entry in self.entries if entry.key.strip('"') == path[0].strip('"')]
         return found[-1].find(*path[1:]) if found else None
 
+    def block(self, name: str) -> "Entry":
+        """The same, or an empty one if there is none."""
+        return self.find(name) or parse("")
+
     def serving(self, name: str) -> "Entry | None":
         """The entry that OpenFOAM takes for `name`: its own, or the last pattern that fits."""
         patterns = [each for each in self.entries if each.key[0] == '"']

@@ -102,7 +102,7 @@ def following_renames(text: str, edits: list[Edit], pressures: Sequence[str]) ->
     An entry that is gone has been renamed if a new one of ours serves its field, or is the only
     new one of its kind: a pressure's, or another's.
     """
-    solvers = parse(text).find("solvers") or parse("")
+    solvers = parse(text).block("solvers")
     keys = {edit.path[1] for edit in edits if edit.path[0] == "solvers"}
     in_text = {edit.path[1] for edit in edits if edit.path[1:] and (edit.typed or edit.added)}
     gone = sorted(key for key in keys & in_text if not solvers.find(key))

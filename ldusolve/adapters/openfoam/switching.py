@@ -46,7 +46,7 @@ def switch(
                 raise ValueError(
                     f"{file} selects {selected}/solvers, which must be switched by hand"
                 )
-            solvers = draft.in_force.find("solvers") or dictionary.parse("")
+            solvers = draft.in_force.block("solvers")
             served |= {name for name in wanted if is_linear(solvers.serving(name))}
             keys = [each.key for each in solvers.entries if is_linear(each)]
             served |= {"all"} if is_all and keys else set()
@@ -79,7 +79,7 @@ def _still_native(stand_in: Case, texts: dict[str, str], wanted: list[str] | Non
     for path in layout.solution_paths(stand_in.folder):
         file = str(path.relative_to(stand_in.folder))
         for reader in sorted(readers, key=str):
-            solvers = stand_in.expanded(file, reader).find("solvers") or dictionary.parse("")
+            solvers = stand_in.expanded(file, reader).block("solvers")
             entries = filter(None, map(solvers.serving, wanted)) if wanted else solvers.entries
             for key, entry in {entry.key: entry for entry in entries}.items():
                 if solver := _native_solver(entry):
@@ -158,7 +158,7 @@ def is_linear(entry: Entry | None) -> bool:
 
 def _keys_for(draft: Draft, wanted: list[str], known: set[str], backend: str | None) -> list[str]:
     """A pattern that serves other fields too gets a new entry beside it, for the wanted ones."""
-    solvers, keys = draft.in_force.find("solvers") or dictionary.parse(""), []
+    solvers, keys = draft.in_force.block("solvers"), []
     for entry in filter(is_linear, solvers.entries):
         spelled = {word.removesuffix("Final") for word in re.findall(r"[\w:]+", entry.key)}
         possible = set(_with_finals([*known, *spelled]))
@@ -180,7 +180,7 @@ def _keys_for(draft: Draft, wanted: list[str], known: set[str], backend: str | N
 
 def _send(draft: Draft, keys: list[str], backend: str | None) -> None:
     """Other entries keep what they inherit from these."""
-    solvers = draft.in_force.find("solvers") or dictionary.parse("")
+    solvers = draft.in_force.block("solvers")
     before = {
         (entry.key, keyword): draft.value("solvers", entry.key, keyword)
         for entry in solvers.entries

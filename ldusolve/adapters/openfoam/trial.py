@@ -61,7 +61,7 @@ class Trial:
         for file in switching.files_naming_us(copy, {}):
             raise ValueError(f"{file} names ldusolve by hand, so there is no native run to try")
 
-        functions = copy.expanded(CONTROL).find("functions") or dictionary.parse("")
+        functions = copy.expanded(CONTROL).block("functions")
         kept = [f"{each.key} {each.value}" for each in functions.entries if _changes_the_run(each)]
         (copy.folder / "system/functions").unlink(missing_ok=True)  # openfoam.org's
         copy.remove(CONTROL, "functions")
@@ -105,7 +105,7 @@ class Trial:
         """The largest after a few steps at tight tolerances, and its field. No `run` can follow."""
         copy, fields = self._copy, []
         for file in switching.solution_files(copy):
-            solvers = copy.expanded(file).find("solvers") or dictionary.parse("")
+            solvers = copy.expanded(file).block("solvers")
             tight = [
                 f"{each.key} {_TIGHT}" for each in solvers.entries if switching.is_linear(each)
             ]
