@@ -16,7 +16,7 @@ from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..runtime.names import BackendName
 from ..runtime.ranks import ALONE, Ranks, Seat
-from ..runtime.team import MIN_SHARE, Team, available_threads
+from ..runtime.team import Team, available_threads
 from .backend import Backend, Request, open_engine
 from .cpu.engine import CpuEngine
 from .distributed import DistributedEngine
@@ -36,6 +36,8 @@ __all__ = [
 ]
 
 BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
+
+_THREADED_CELLS = 32_768  # for each rank, from which `auto` takes threads
 
 
 def get_backend(
@@ -89,7 +91,7 @@ def resolve(backend: str | Backend, halo: Halo) -> Backend:
     """The backend that `backend=` means for a matrix of this size, on these ranks."""
     ranks = halo.ranks
     if not isinstance(backend, Backend):
-        is_small = backend == "auto" and halo.total < 4 * MIN_SHARE * ranks.size
+        is_small = backend == "auto" and halo.total < _THREADED_CELLS * ranks.size
         inputs.require_choice("backend", backend, BACKENDS)
         request = Request("serial" if is_small else backend, None, None, False)
         wanted, backend = backend, _select(request, ranks.seat)

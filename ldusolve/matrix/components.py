@@ -23,7 +23,7 @@ def components_of(
             return np.zeros(n, np.uint32), min(n, 1)
     upper, lower = cut_by[1:] if cut_by else [frozen(np.empty(0))] * 2
     faces, labels = (pattern.offsets, pattern.columns, sides, upper, lower), np.empty(n, np.uint32)
-    parts = team.threads_for(n)
+    parts = team.divide(n).threads
     team.run(_join_within, parts, parts, *faces, labels, rows=n)
     return labels, _join_across(parts, *faces, labels)
 

@@ -35,7 +35,7 @@ class Rows(NamedTuple):
 
 def rows_of(owner: Indices, neighbour: Indices, n_cells: int, team: Team) -> Rows:
     """Ghosts, which are numbered from `n_cells` on, get no rows."""
-    n_faces, parts = len(owner), team.threads_for(n_cells)
+    n_faces, parts = len(owner), team.divide(n_cells).threads
     spans = np.empty((-(-n_faces // _BLOCK), 4), np.uint32)
     has_loops = np.empty(len(spans), np.bool_)
     team.run(_span_blocks, len(spans), owner, neighbour, spans, has_loops, rows=n_faces // 8)

@@ -19,7 +19,7 @@ def aligned_zeros(size: int, dtype: type[np.floating]) -> Floats:
 
 def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> None:
     """`target[:] = scale * source`, converting between precisions."""
-    if team.threads > 1 and len(source) >= 16 * _BLOCK:
+    if team.threads > 1 and len(source) >= 2 * _BLOCK:
         team.run(_copy_scaled, len(source), target, frozen(source), scale)
     elif scale == 1 and target.itemsize >= source.itemsize:
         target[:] = source

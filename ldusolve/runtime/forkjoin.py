@@ -1,4 +1,4 @@
-"""One parallel loop that calls any compiled kernel through its address.
+"""Has the pool's threads call any compiled kernel through its address.
 
 Threads run the very machine code that a serial call runs, so their results are the same
 bit for bit. And a kernel is not compiled a second time, which `parallel=True` makes slow.
@@ -13,15 +13,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import callconv, cgutils
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-from .jit import compile_lazily, inline, kernel
+from .jit import kernel
+from .pool import TASK, WORD, share_out
 from .ties import require_convention
 
-WORD = ir.IntType(64)
-_TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
-_PIECES = 8  # in each thread's share
-SPACING = 16  # words between two shares' counters, so that no cache line holds both
+_LOOP = (types.int64,) * 6  # the arguments of `share_out`
 
 _array_types: dict[tuple[Any, int, int], Any] = {}
 
@@ -48,26 +45,19 @@ def address_for(dispatcher: Any, signature: tuple[Any, ...]) -> int:
 
 
 def loop_address() -> int:
-    return address_for(_parallel_loop, (types.int64,) * 5)
-
-
-def run(loop: int, address: int, threads: int, count: int, *args: Any) -> None:
-    """Call `kernel(first, last, *args)` on pieces of `range(count)`."""
-    _enter(loop, address, threads, count, np.zeros(threads * SPACING, np.int64), args)
+    return address_for(share_out, _LOOP)
 
 
 def new_task(builder: Any) -> tuple[Any, Any]:
     """An empty function `task(frame, first, last)` for the loop, and the builder of its body."""
-    task = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
+    task = ir.Function(builder.module, TASK, builder.module.get_unique_name("task"))
     task.linkage = "internal"
     return task, ir.IRBuilder(task.append_basic_block())
 
 
-def emit_loop(context: Any, builder: Any, loop: Any, task: Any, *words: Any) -> None:
-    """`words` are the task's frame, the threads, the count of items and the counters."""
-    status = _call(
-        context, builder, loop, (types.int64,) * 5, [builder.ptrtoint(task, WORD), *words]
-    )
+def emit_loop(context: Any, builder: Any, loop: Any, board: Any, task: Any, *words: Any) -> None:
+    """`words` are the task's frame, the threads, the pieces for each, and the count of items."""
+    status = _call(context, builder, loop, _LOOP, [board, builder.ptrtoint(task, WORD), *words])
     with builder.if_then(status.is_error, likely=False):
         context.call_conv.return_status_propagate(builder, status)
 
@@ -97,58 +87,14 @@ def _call(context: Any, builder: Any, address: Any, signature: Any, values: Any)
 
 
 @intrinsic
-def _run_task(_: Any, task: Any, frame: Any, first: Any, last: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.call(builder.inttoptr(values[0], _TASK.as_pointer()), values[1:])
-
-    return types.void(*[types.int64] * 4), emit
-
-
-@intrinsic
-def _claim(_: Any, counters: Any, share: Any) -> Any:
-    """The number of a share's next piece, which no other thread will get."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.inttoptr(values[0], WORD.as_pointer())
-        counter = builder.gep(first, [builder.mul(values[1], WORD(SPACING))])
-        return builder.atomic_rmw("add", counter, WORD(1), "monotonic")
-
-    return types.int64(types.int64, types.int64), emit
-
-
-@inline
-def _work(thread: int, task: int, frame: int, threads: int, count: int, counters: int) -> None:
-    """A thread works through its own share, and then helps those that are late or slow."""
-    pieces = threads * _PIECES
-    for turn in range(threads):
-        share = (thread + turn) % threads
-        while True:
-            claimed = _claim(counters, share)
-            if claimed >= _PIECES:
-                break
-            piece = share * _PIECES + claimed
-            first, last = count * piece // pieces, count * (piece + 1) // pieces
-            if first < last:
-                _run_task(task, frame, first, last)
-
-
-def _loop(task: int, frame: int, threads: int, count: int, counters: int) -> None:
-    for thread in numba.prange(threads):
-        _work(numba.int64(thread), task, frame, threads, count, counters)
-
-
-_parallel_loop = compile_lazily(_loop, parallel=True)
-
-
-@intrinsic
 def _fork(
-    _: Any, loop: Any, address: Any, threads: Any, count: Any, counters: Any, args: Any
+    _: Any, loop: Any, board: Any, threads: Any, pieces: Any, count: Any, address: Any, args: Any
 ) -> Any:
     """Put the kernel and its arguments in a frame, and give the loop a task that unpacks it."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         slot = cgutils.alloca_once_value(builder, WORD(0))
-        packed = cgutils.make_anonymous_struct(builder, [values[1], values[5], slot])
+        packed = cgutils.make_anonymous_struct(builder, [*values[5:], slot])
         frame = cgutils.alloca_once_value(builder, packed)
 
         task, body = new_task(builder)
@@ -161,19 +107,15 @@ def _fork(
         emit_keeping(body, status.is_user_exc, exception, body.extract_value(loaded, 2))
         body.ret_void()
 
-        emit_loop(context, builder, values[0], task, builder.ptrtoint(frame, WORD), *values[2:5])
+        emit_loop(context, builder, *values[:2], task, builder.ptrtoint(frame, WORD), *values[2:5])
         emit_raising(context, builder, slot)
 
-    return types.void(*[types.int64] * 5, args), emit
+    return types.void(*[types.int64] * 6, args), emit
 
 
 @kernel
-def _enter(
-    loop: int,
-    address: int,
-    threads: int,
-    count: int,
-    counters: NDArray[np.int64],
-    args: tuple[Any, ...],
+def run(
+    loop: int, board: int, threads: int, pieces: int, count: int, address: int, args: Any
 ) -> None:
-    _fork(loop, address, threads, count, counters.ctypes.data, args)
+    """Call `kernel(first, last, *args)` on pieces of `range(count)`."""
+    _fork(loop, board, threads, pieces, count, address, args)

@@ -83,7 +83,7 @@ def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -
         copy[start : start + _PIECE] = part
         return bool(part.min() >= 0 and part.max() < limit)
 
-    # A matrix has no backend, so this must not start Numba's threads.
+    # A matrix has no backend, so this must not start the pool's threads.
     starts = range(0, len(array), _PIECE)
     if len(starts) < _SHARED:
         fits = all(map(take, starts))

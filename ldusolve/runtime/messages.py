@@ -13,9 +13,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from .errors import BackendError
-from .forkjoin import WORD
 from .inputs import Floats, Words
 from .jit import Ranged, inline
+from .pool import WORD
 from .ranks import Parcels
 
 FUNCTIONS = "MPI_Irecv", "MPI_Isend", "MPI_Iallreduce", "MPI_Test", "sched_yield"

@@ -18,12 +18,12 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from . import forkjoin
-from .forkjoin import SPACING, WORD
 from .jit import Ranged, kernel
-from .team import threads_awake
+from .pool import WORD
+from .team import Division, with_threads
 
-_ADDRESS, _THREADS, _COUNT, _EXCEPTION, _ARGUMENTS = range(5)  # places in a row
-_WIDTH = 89
+_ADDRESS, _THREADS, _PIECES, _COUNT, _EXCEPTION, _ARGUMENTS = range(6)  # places in a row
+_WIDTH = 90
 
 
 class Call(NamedTuple):
@@ -35,17 +35,16 @@ class Call(NamedTuple):
     kernel: Ranged
     arguments: tuple[Any, ...]
     n_items: int = 1
-    threads: int = 1
+    division: Division = Division()
 
 
 class Tape:
-    def __init__(self, calls: Iterable[Call], awake: int = 1) -> None:
-        """`awake` is the size of the team that the calls' threads come from."""
+    def __init__(self, calls: Iterable[Call]) -> None:
         self._calls = list(calls)  # which keep the arrays alive
         self._rows = np.zeros((len(self._calls), _WIDTH), np.int64)
         known: dict[int, tuple[Any, tuple[int, ...]]] = {}
         for row, call in zip(self._rows, self._calls, strict=True):
-            kinds, words = [], [0, call.threads, call.n_items, 0]
+            kinds, words = [], [0, *call.division, call.n_items, 0]
             for argument in call.arguments:
                 if id(argument) not in known:
                     known[id(argument)] = _passed(argument)
@@ -54,19 +53,17 @@ class Tape:
                 words += passed
             words[_ADDRESS] = _address(call.kernel, *kinds)
             row[: len(words)] = words
-        self._awake = awake if any(call.threads > 1 for call in self._calls) else 1
-        self._counters = np.zeros(self._awake * SPACING, np.int64)
+        self._threads = max((call.division.threads for call in self._calls), default=1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Addresses mean nothing in a copy."""
-        return Tape, (self._calls, self._awake)
+        return Tape, (self._calls,)
 
     def __call__(self, times: int = 1) -> bool:
         """Replay it `times` times, or until it halts. Returns whether it did."""
-        if self._awake == 1:
-            return _replay(self._rows, times, 0, self._counters)
-        with threads_awake(self._awake) as loop:
-            return _replay(self._rows, times, loop, self._counters)
+        if self._threads == 1:
+            return _replay(0, 0, self._rows, times)
+        return with_threads(self._threads, _replay, self._rows, times)
 
 
 def _passed(argument: Any) -> tuple[Any, tuple[int, ...]]:
@@ -123,27 +120,27 @@ def _call(_: Any, row: Any, count: Any) -> Any:
 
 
 @intrinsic
-def _call_shared(_: Any, loop: Any, row: Any, threads: Any, count: Any, counters: Any) -> Any:
+def _call_shared(
+    _: Any, loop: Any, board: Any, row: Any, threads: Any, pieces: Any, count: Any
+) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         task, body = forkjoin.new_task(builder)
         _emit_call(body, *task.args)
         body.ret_void()
-        forkjoin.emit_loop(context, builder, values[0], task, *values[1:])
-        forkjoin.emit_raising(context, builder, _slot(builder, values[1]))
+        forkjoin.emit_loop(context, builder, *values[:2], task, *values[2:])
+        forkjoin.emit_raising(context, builder, _slot(builder, values[2]))
 
-    return types.void(*[types.int64] * 5), emit
+    return types.void(*[types.int64] * 6), emit
 
 
 @kernel
-def _replay(rows: NDArray[np.int64], times: int, loop: int, counters: NDArray[np.int64]) -> bool:
+def _replay(loop: int, board: int, rows: NDArray[np.int64], times: int) -> bool:
     for _ in range(times):
         for index in range(len(rows)):
             row = rows.ctypes.data + 8 * _WIDTH * index
             threads, count = rows[index, _THREADS], rows[index, _COUNT]
-            if loop and threads > 1:
-                for share in range(threads):
-                    counters[share * SPACING] = 0
-                _call_shared(loop, row, threads, count, counters.ctypes.data)
+            if threads > 1:
+                _call_shared(loop, board, row, threads, rows[index, _PIECES], count)
             elif _call(row, count):
                 return True
     return False

@@ -31,7 +31,8 @@ def test_a_kernels_exception_reaches_its_caller(way, size, error):
     if way == "threads":
         run = Team(threads).bind(allocate, len(sizes), sizes)
     else:
-        run = Tape([Call(allocate, (sizes,), len(sizes), 1 if way == "tape" else threads)], threads)
+        division = Team(1 if way == "tape" else threads).divide(len(sizes))
+        run = Tape([Call(allocate, (sizes,), len(sizes), division)])
     sizes[-1] = size
     with pytest.raises(error):
         run()

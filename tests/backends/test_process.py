@@ -22,27 +22,25 @@ MULTIPLY = """
 """
 
 
-@pytest.mark.parametrize(
-    ("name", "layer"), [("parallel", "omp"), ("parallel", "workqueue"), ("gpu", "workqueue")]
-)
-def test_solves_from_several_threads(name, layer):
+@pytest.mark.parametrize("name", ["parallel", "gpu"])
+def test_solves_from_several_threads(name):
     backend_or_skip(name)
     code = f"""
         from concurrent.futures import ThreadPoolExecutor
-        import numba, numpy as np, ldusolve as ldu
+        import threading, numpy as np, ldusolve as ldu
         backend = ldu.get_backend({name!r})
         system = ldu.gallery.poisson(40 if backend.name == "parallel" else 6)
         with ThreadPoolExecutor(4) as pool:
             answers = list(pool.map(lambda _: ldu.solve(*system, backend=backend).x, range(8)))
         print(all(np.array_equal(x, answers[0]) for x in answers))
-        assert backend.name != "parallel" or numba.threading_layer() == {layer!r}
+        names = [thread.name for thread in threading.enumerate()]
+        assert backend.name != "parallel" or names == ["MainThread", "ldusolve 1"]
     """
-    assert run_python(code, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="2") == "True"
+    assert run_python(code, NUMBA_NUM_THREADS="2") == "True"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
-@pytest.mark.parametrize("layer", ["omp", "workqueue"])
-def test_a_forked_child_has_the_cpu_but_not_the_gpu(layer):
+def test_a_forked_child_has_the_cpu_but_not_the_gpu():
     backend_or_skip("gpu")
     code = """
         import gc, os, signal, sys, numpy as np, ldusolve as ldu
@@ -63,7 +61,7 @@ def test_a_forked_child_has_the_cpu_but_not_the_gpu(layer):
             sys.exit(0)
         print(os.wait()[1], np.array_equal(on_gpu.solve(small.source).x, before))
     """
-    output = run_python(code, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="2")
+    output = run_python(code, NUMBA_NUM_THREADS="2")
     assert output.split() == ["True", "True", "0", "True"]
 
 

@@ -83,7 +83,7 @@ def test_any_number_of_threads_gives_serials_bits():
             backend = ldu.get_backend("parallel", threads=threads)
             print(backend, all(gate.passed for gate in gates.run(backend)))
     """
-    assert run_python(code, NUMBA_NUM_THREADS="7", GOMP_SPINCOUNT="0").splitlines() == [
+    assert run_python(code, NUMBA_NUM_THREADS="7").splitlines() == [
         "parallel (up to 3 threads) True",
         "parallel (up to 7 threads) True",
     ]

@@ -16,7 +16,8 @@ from . import indexed, streams
 from .calculator import calculate, script
 from .lanes import LANES
 
-_MIN_SPAN = 1024  # rows in a block
+_SPANS = 256, 1024  # rows in a block: the least, and as many as make its sums cheap
+_BLOCKS = 64  # that give each of many threads an even share
 _NOTHING: dict[Precision, Floats] = {
     dtype: np.empty(0, dtype) for dtype in (np.float32, np.float64)
 }
@@ -24,7 +25,8 @@ _NOTHING: dict[Precision, Floats] = {
 
 def blocks(size: int) -> tuple[int, int]:
     """How many blocks cover `size` rows, and the rows in each."""
-    span = max(_MIN_SPAN, padded(-(-size // MAX_PARTIALS), LANES))
+    usual = min(max(-(-size // _BLOCKS), _SPANS[0]), _SPANS[1])
+    span = padded(max(usual, -(-size // MAX_PARTIALS)), LANES)
     return max(1, -(-size // span)), span
 
 
@@ -46,7 +48,7 @@ class Binder:
         self.counts = [0] * SLOTS  # partials that the last bound operation leaves in each slot
 
     def _call(self, kernel: Ranged, count: int, *arguments: Any, rows: int) -> Call:
-        return Call(kernel, arguments, count, self._team.threads_for(count, rows))
+        return Call(kernel, arguments, count, self._team.divide(count, rows))
 
     def bind(self, op: ops.Operation) -> Call:
         match op:
@@ -89,7 +91,7 @@ class Binder:
             streams.apply, count, span // LANES, op.slices.start, op.slices.stop, matrix.pattern,
             matrix.values.data, op.x.data, op.out.data, int(op.b is not None), _data(first, wide),
             _data(op.weight, matrix.dtype), _data(second, wide),
-            self._partials_for(op.sums, count), rows=size,
+            self._partials_for(op.sums, count), rows=max(size, matrix.layout.n_entries // 6),
         )  # fmt: skip
 
     def _combine(self, op: ops.Combine) -> Call:

@@ -32,7 +32,7 @@ class CpuColumns(Columns):
 
     def __init__(self, team: Team) -> None:
         super().__init__()
-        self._team, self._binder, self._halted = team, Binder(team, WIDTH), np.zeros(WIDTH)
+        self._binder, self._halted = Binder(team, WIDTH), np.zeros(WIDTH)
 
     def allocate(self, vector: Vector) -> Floats:
         return aligned_zeros(WIDTH * len(vector.data), vector.dtype)
@@ -52,7 +52,7 @@ class CpuColumns(Columns):
 
     def compile(self, operations: Sequence[ops.Operation]) -> Tape:
         calls = (self._binder.bind(op) for op in operations if not isinstance(op, ops.Share))
-        return Tape(map(self._across, calls), self._team.threads)
+        return Tape(map(self._across, calls))
 
     def _across(self, call: Call) -> Call:
         halted = [self._halted] * (call.kernel in (streams.combine, calculate))

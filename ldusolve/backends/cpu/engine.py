@@ -71,7 +71,7 @@ class CpuEngine(Engine):
             if in_python:
                 program += map(_in_python, run)
             else:
-                program.append(Tape(self._calls(list(run)), self.team.threads))
+                program.append(Tape(self._calls(list(run))))
         return program
 
     def run(self, program: Program, times: int = 1) -> None:

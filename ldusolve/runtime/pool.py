@@ -1,0 +1,217 @@
+"""Threads that wait for work in compiled code, so that sharing a kernel costs about a microsecond.
+
+The caller posts a job on a board, as a few pieces for each thread, and starts on its own. Whoever
+is done takes what others have not begun. So nobody waits for a thread that is asleep or has lost
+its core, as OpenMP's barrier does, and the same thread mostly gets the same rows in its cache.
+"""
+
+import ctypes
+import platform
+import sys
+import threading
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .inputs import Words
+from .jit import inline, kernel
+
+WORD = ir.IntType(64)
+TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
+
+# The board's words, in bytes. What different threads write lies a pair of cache lines apart.
+_LINE = 128
+_TASK, _FRAME, _THREADS, _PIECES, _COUNT = range(0, 40, 8)  # the job
+_YIELD, _ACQUIRE, _RELEASE = range(_LINE, _LINE + 24, 8)  # functions of C
+_SEATS, _SEAT = 2 * _LINE, 3 * _LINE  # each thread has one
+_LEFT, _DONE, _ASLEEP, _LOCK = 0, _LINE, 2 * _LINE, 2 * _LINE + 8  # of a seat
+
+_POLLS = 32  # between offers of the core to another process, which so come every microsecond or two
+_OFFERS = 600  # before a thread sleeps. That outlasts the Python between two kernels
+_ROUSED = 4  # sleepers that each thread wakes, since that takes it several microseconds for each
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+
+
+class Pool:
+    """It serves one caller at a time. Its threads never return to Python."""
+
+    def __init__(self, size: int) -> None:
+        memory = np.zeros((_SEATS + size * _SEAT + _LINE) // 8, np.int64)
+        self._words = memory[-memory.ctypes.data % _LINE // 8 :]
+        self.board, self._started = self._words.ctypes.data, 1
+        give_way = (
+            ctypes.windll.kernel32.SwitchToThread
+            if sys.platform == "win32"
+            else ctypes.CDLL(None).sched_yield
+        )
+        # Python's locks are the system's own, and need no GIL.
+        api = ctypes.pythonapi
+        functions = give_way, api.PyThread_acquire_lock, api.PyThread_release_lock
+        for place, function in zip((_YIELD, _ACQUIRE, _RELEASE), functions, strict=True):
+            self._words[place // 8] = ctypes.cast(function, ctypes.c_void_p).value
+
+    def start(self, threads: int) -> None:
+        """Until there are that many, with the caller."""
+        while (thread := self._started) < threads:
+            _serve.compile((types.int64[::1], types.int64))  # type: ignore[attr-defined]
+            self._words[(_SEATS + thread * _SEAT + _LOCK) // 8] = _new_lock()
+            self._started += 1
+            arguments = self._words, thread
+            threading.Thread(None, _serve, f"ldusolve {thread}", arguments, daemon=True).start()
+
+
+def _word(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, WORD.as_pointer())
+
+
+@intrinsic
+def _load(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load_atomic(_word(builder, values[0]), "acquire", 8)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def _store(_: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store_atomic(values[1], _word(builder, values[0]), "release", 8)
+
+    return types.void(types.int64, types.int64), emit
+
+
+@intrinsic
+def _add(_: Any, address: Any, value: Any) -> Any:
+    """Returns what the word held before."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", _word(builder, values[0]), values[1], "acq_rel")
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def _clear(_: Any, address: Any) -> Any:
+    """Returns what the word held before."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("xchg", _word(builder, values[0]), WORD(0), "acq_rel")
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def _call(_: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
+    """A task, or a function of C, which ignores the words that it does not expect."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.call(builder.inttoptr(values[0], TASK.as_pointer()), values[1:])
+
+    return types.void(*[types.int64] * 4), emit
+
+
+@intrinsic
+def _pause(_: Any) -> Any:
+    """Leaves the core to its other hardware thread for a moment."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if platform.machine() in ("x86_64", "AMD64"):
+            kind = ir.FunctionType(ir.VoidType(), [])
+            pause = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause")
+            builder.call(pause, [])
+
+    return types.void(), emit
+
+
+@inline
+def _seat(board: int, thread: int) -> int:
+    return board + _SEATS + thread * _SEAT
+
+
+@inline
+def _linger(board: int, polls: int) -> None:
+    _pause()
+    if polls % _POLLS == 0:
+        _call(_load(board + _YIELD), 0, 0, 0)
+
+
+@inline
+def _rouse(board: int, thread: int) -> None:
+    """A call that comes too early is lost, which costs no more than a helper for one job."""
+    first = _ROUSED * thread + 1
+    for other in range(first, min(first + _ROUSED, _load(board + _THREADS))):
+        seat = _seat(board, other)
+        if _load(seat + _ASLEEP) and _clear(seat + _ASLEEP):
+            _call(_load(board + _RELEASE), _load(seat + _LOCK), 0, 0)
+
+
+@inline
+def _work_off(board: int, thread: int) -> None:
+    """That thread's pieces. A job stays posted while a piece is out, so read it after the claim."""
+    seat = _seat(board, thread)
+    while _load(seat + _LEFT) > 0:
+        left = _add(seat + _LEFT, -1)
+        if left <= 0:
+            break
+        pieces, count = _load(board + _PIECES), _load(board + _COUNT)
+        piece, total = (thread + 1) * pieces - left, _load(board + _THREADS) * pieces
+        first, last = count * piece // total, count * (piece + 1) // total
+        if first < last:
+            _call(_load(board + _TASK), _load(board + _FRAME), first, last)
+        _add(seat + _DONE, 1)
+
+
+@inline
+def _help(board: int, thread: int) -> None:
+    threads = _load(board + _THREADS)
+    for turn in range(1, threads):
+        _work_off(board, (thread + turn) % threads)
+
+
+@kernel
+def _serve(words: Words, thread: int) -> None:
+    board = np.int64(words.ctypes.data)
+    seat, polls = _seat(board, thread), 0
+    _call(_load(board + _ACQUIRE), _load(seat + _LOCK), 1, 0)
+    while len(words):  # for ever, and so they are not freed
+        polls += 1
+        if _load(seat + _LEFT) > 0:
+            _rouse(board, thread)
+            _work_off(board, thread)
+            if _load(board + _PIECES) > 1:
+                _help(board, thread)
+            polls = 0
+        elif polls < _POLLS * _OFFERS:
+            _linger(board, polls)
+        else:
+            _store(seat + _ASLEEP, 1)
+            _call(_load(board + _ACQUIRE), _load(seat + _LOCK), 1, 0)
+            _rouse(board, thread)
+            polls = 0
+
+
+@kernel
+def share_out(board: int, task: int, frame: int, threads: int, pieces: int, count: int) -> None:
+    """Call `task(frame, first, last)` on all of `range(count)`, in `pieces` for each thread."""
+    _store(board + _TASK, task)
+    _store(board + _FRAME, frame)
+    _store(board + _THREADS, threads)
+    _store(board + _PIECES, pieces)
+    _store(board + _COUNT, count)
+    for thread in range(threads):
+        _store(_seat(board, thread) + _LEFT, pieces)
+    _rouse(board, 0)
+    _work_off(board, 0)
+    for thread in range(threads):
+        seat, polls = _seat(board, thread), 0
+        while _load(seat + _DONE) < pieces:
+            polls += 1
+            if polls == 1 + _POLLS * (pieces == 1):  # a small piece is best left to its cache
+                _help(board, 0)
+            _linger(board, polls)
+    for thread in range(threads):
+        _store(_seat(board, thread) + _DONE, 0)
