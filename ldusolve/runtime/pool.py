@@ -25,10 +25,14 @@ TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
 
 # The board's words, in bytes. What different threads write lies a pair of cache lines apart.
 _LINE = 128
-_TASK, _FRAME, _THREADS, _PIECES, _COUNT = range(0, 40, 8)  # the job
+_JOB, _TASK, _FRAME, _COUNT = range(0, 32, 8)
 _YIELD, _ACQUIRE, _RELEASE = range(_LINE, _LINE + 24, 8)  # functions of C
 _SEATS, _SEAT = 2 * _LINE, 3 * _LINE  # each thread has one
-_LEFT, _DONE, _ASLEEP, _LOCK = 0, _LINE, 2 * _LINE, 2 * _LINE + 8  # of a seat
+_TAKEN, _DONE, _ASLEEP, _LOCK = 0, _LINE, 2 * _LINE, 2 * _LINE + 8  # of a seat
+
+# A job is one word: its number, its threads, and the pieces for each. `_TAKEN` and `_DONE` count on
+# from that word, so that nobody need reset them, and a thread that is late can take nothing.
+_PIECE_BITS, _THREAD_BITS = 4, 12
 
 _POLLS = 32  # between offers of the core to another process, which so come every microsecond or two
 _OFFERS = 600  # before a thread sleeps. That outlasts the Python between two kernels
@@ -85,23 +89,14 @@ def _store(_: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _add(_: Any, address: Any, value: Any) -> Any:
-    """Returns what the word held before."""
+def _exchange(_: Any, address: Any, expected: Any, value: Any) -> Any:
+    """Stores the value if the word is as expected, and returns whether it was."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", _word(builder, values[0]), values[1], "acq_rel")
+        result = builder.cmpxchg(_word(builder, values[0]), *values[1:], "acq_rel", "acquire")
+        return builder.extract_value(result, 1)
 
-    return types.int64(types.int64, types.int64), emit
-
-
-@intrinsic
-def _clear(_: Any, address: Any) -> Any:
-    """Returns what the word held before."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("xchg", _word(builder, values[0]), WORD(0), "acq_rel")
-
-    return types.int64(types.int64), emit
+    return types.boolean(*[types.int64] * 3), emit
 
 
 @intrinsic
@@ -140,78 +135,93 @@ def _linger(board: int, polls: int) -> None:
 
 
 @inline
-def _rouse(board: int, thread: int) -> None:
+def _threads(job: int) -> int:
+    return (job >> _PIECE_BITS) % (1 << _THREAD_BITS)
+
+
+@inline
+def _pieces(job: int) -> int:
+    return job % (1 << _PIECE_BITS)
+
+
+@inline
+def _rouse(board: int, job: int, thread: int) -> None:
     """A call that comes too early is lost, which costs no more than a helper for one job."""
     first = _ROUSED * thread + 1
-    for other in range(first, min(first + _ROUSED, _load(board + _THREADS))):
+    for other in range(first, min(first + _ROUSED, _threads(job))):
         seat = _seat(board, other)
-        if _load(seat + _ASLEEP) and _clear(seat + _ASLEEP):
+        if _load(seat + _ASLEEP) and _exchange(seat + _ASLEEP, 1, 0):
             _call(_load(board + _RELEASE), _load(seat + _LOCK), 0, 0)
 
 
 @inline
-def _work_off(board: int, thread: int) -> None:
-    """That thread's pieces. A job stays posted while a piece is out, so read it after the claim."""
-    seat = _seat(board, thread)
-    while _load(seat + _LEFT) > 0:
-        left = _add(seat + _LEFT, -1)
-        if left <= 0:
-            break
-        pieces, count = _load(board + _PIECES), _load(board + _COUNT)
-        piece, total = (thread + 1) * pieces - left, _load(board + _THREADS) * pieces
-        first, last = count * piece // total, count * (piece + 1) // total
-        if first < last:
-            _call(_load(board + _TASK), _load(board + _FRAME), first, last)
-        _add(seat + _DONE, 1)
+def _count(address: int, job: int) -> int:
+    """Takes the job's next number from a counter, unless all its pieces have one."""
+    seen = _load(address)
+    while seen < job + _pieces(job) and not _exchange(address, seen, max(seen, job) + 1):
+        seen = _load(address)
+    return max(seen - job, 0)
 
 
 @inline
-def _help(board: int, thread: int) -> None:
-    threads = _load(board + _THREADS)
-    for turn in range(1, threads):
-        _work_off(board, (thread + turn) % threads)
+def _work_off(board: int, job: int, thread: int) -> None:
+    """That thread's pieces. A job stays posted while a piece is out, so read it after the claim."""
+    seat, pieces = _seat(board, thread), _pieces(job)
+    number = _count(seat + _TAKEN, job)
+    while number < pieces:
+        count, total = _load(board + _COUNT), _threads(job) * pieces
+        piece = thread * pieces + number
+        first, last = count * piece // total, count * (piece + 1) // total
+        if first < last:
+            _call(_load(board + _TASK), _load(board + _FRAME), first, last)
+        _count(seat + _DONE, job)
+        number = _count(seat + _TAKEN, job)
+
+
+@inline
+def _help(board: int, job: int, thread: int) -> None:
+    for turn in range(1, _threads(job)):
+        _work_off(board, job, (thread + turn) % _threads(job))
 
 
 @kernel
 def _serve(words: Words, thread: int) -> None:
     board = np.int64(words.ctypes.data)
-    seat, polls = _seat(board, thread), 0
+    seat, last, polls = _seat(board, thread), 0, 0
     _call(_load(board + _ACQUIRE), _load(seat + _LOCK), 1, 0)
     while len(words):  # for ever, and so they are not freed
-        polls += 1
-        if _load(seat + _LEFT) > 0:
-            _rouse(board, thread)
-            _work_off(board, thread)
-            if _load(board + _PIECES) > 1:
-                _help(board, thread)
-            polls = 0
+        job, polls = _load(board + _JOB), polls + 1
+        if job != last and thread < _threads(job):
+            _rouse(board, job, thread)
+            _work_off(board, job, thread)
+            if _pieces(job) > 1:
+                _help(board, job, thread)
+            last, polls = job, 0
         elif polls < _POLLS * _OFFERS:
             _linger(board, polls)
         else:
             _store(seat + _ASLEEP, 1)
             _call(_load(board + _ACQUIRE), _load(seat + _LOCK), 1, 0)
-            _rouse(board, thread)
             polls = 0
 
 
 @kernel
 def share_out(board: int, task: int, frame: int, threads: int, pieces: int, count: int) -> None:
     """Call `task(frame, first, last)` on all of `range(count)`, in `pieces` for each thread."""
+    number = (_load(board + _JOB) >> (_PIECE_BITS + _THREAD_BITS)) + 1
+    job = (((number << _THREAD_BITS) + threads) << _PIECE_BITS) + pieces
     _store(board + _TASK, task)
     _store(board + _FRAME, frame)
-    _store(board + _THREADS, threads)
-    _store(board + _PIECES, pieces)
     _store(board + _COUNT, count)
-    for thread in range(threads):
-        _store(_seat(board, thread) + _LEFT, pieces)
-    _rouse(board, 0)
-    _work_off(board, 0)
-    for thread in range(threads):
-        seat, polls = _seat(board, thread), 0
-        while _load(seat + _DONE) < pieces:
-            polls += 1
-            if polls == 1 + _POLLS * (pieces == 1):  # a small piece is best left to its cache
-                _help(board, 0)
+    _store(board + _JOB, job)
+    _rouse(board, job, 0)
+    _work_off(board, job, 0)
+    busy, polls = threads, 0
+    while busy:
+        busy, polls = 0, polls + 1
+        for thread in range(threads):
+            busy += _load(_seat(board, thread) + _DONE) < job + pieces
+        if busy and polls == 1 + _POLLS * (pieces == 1):  # a small piece is best left to its cache
+            _help(board, job, 0)
+        elif busy:
             _linger(board, polls)
-    for thread in range(threads):
-        _store(_seat(board, thread) + _DONE, 0)
