@@ -1,7 +1,5 @@
 // What the solver's kernels share. Their operations are defined in ldusolve/program/operations.py.
 
-const HEIGHT = 32u;  // rows in a slice
-
 // Nonzero once a column has halted. The iterations queued behind it then do nothing.
 @group(0) @binding(10) var<uniform> halted: array<vec4<u32>, 8>;
 

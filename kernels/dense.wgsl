@@ -1,4 +1,4 @@
-// out = matrix b, for a small matrix stored by columns. Each row gets a workgroup.
+// out = matrix b, for a small matrix stored by columns. Four rows share a workgroup.
 // uses: threads common fold
 
 struct Parameters {
@@ -18,11 +18,16 @@ fn main(
 ) {
     if halted[group.x].x != 0u { return; }
     own_column = group.x;
-    let row = group.y;
+    let n = parameters.size;
+    let top = 4u * group.y;
+    let rows = min(top + vec4(0u, 1u, 2u, 3u), vec4(n - 1u));
     var sums = vec4(Wide(0));
-    for (var column = lane; column < parameters.size; column += GROUP) {
-        sums.x += matrix[column * parameters.size + row] * Wide(b[column]);
+    for (var column = lane; column < n; column += GROUP) {
+        let at = column * n + rows;
+        sums += vec4(matrix[at.x], matrix[at.y], matrix[at.z], matrix[at.w]) * Wide(b[column]);
     }
-    let total = group_fold(lane, sums);
-    if lane == 0u { out[row] = Real(total.x); }
+    let total = vec4<Real>(group_fold(lane, sums));
+    if lane == 0u {
+        for (var k = 0u; k < 4u && top + k < n; k++) { out[top + k] = total[k]; }
+    }
 }

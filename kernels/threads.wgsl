@@ -5,6 +5,7 @@
 //   Scalar  that of the registers and the partial sums
 
 const GROUP = 256u;  // threads in a workgroup
+const HEIGHT = 32u;  // rows in a slice
 
 // A kernel that can run on several columns takes its column from the workgroup's x, so that those
 // which read the same rows run together. The host then moves each index to this column's part.

@@ -14,7 +14,7 @@ from ..matrix.ldu import LduMatrix
 from ..matrix.pattern import group
 from ..matrix.snapshot import RowScanner
 from ..preconditioners import PRECONDITIONERS, Demands
-from ..program.operations import NEGATED, Dense, Precision, Vector, Weigh
+from ..program.operations import NEGATED, Dense, Invert, Precision, Vector, Weigh
 from ..program.recorder import Recorder, Scalar
 from ..runtime.inputs import NOWHERE, Floats
 from ..storage.stored import NarrowCopy, StoredMatrix
@@ -81,6 +81,7 @@ class Bench:
             yield from self.transfer(dtype)
         yield from self.joined()
         yield from self.dense()
+        yield from self.invert()
         yield from self.scalars()
         if not self.engine.queues and self.n:
             yield from self.substitute()
@@ -264,6 +265,24 @@ class Bench:
         (b, on_b), B = self.random(2, np.float32, n), entries.reshape(n, n).T
         self.run(lambda k: k.emit(Dense(out, matrix, on_b)))
         yield Outcome("dense", np.float32, True, self.read(out), B @ b, abs(B) @ abs(b))
+
+    def invert(self) -> Iterator[Outcome]:
+        """Of a ring that is held at a few cells, beside a ring that floats."""
+        n, rng = 2 * (20 + self.n % 47), np.random.default_rng(self.n)
+        cells = np.arange(n)  # the even ones are the first ring
+        upper, lower, held = rng.integers(8, 16, (3, n)) * [[-1], [-1], [1]]
+        held *= cells % 8 == 0
+        ends = cells, (cells + 2) % n
+        diag = held - upper - np.bincount(ends[1], lower)
+        stored = StoredMatrix(self.engine, A := LduMatrix(*ends, diag, upper, lower))
+        stored.load(snapshot := RowScanner(A.topology, self.engine.team).scan(A), snapshot.scale)
+        (narrow := NarrowCopy(stored)).load(snapshot)
+        out = self.vector(n * n, self.engine.dtype)
+        self.run(lambda k: k.emit(Invert(out, narrow.matrix)))
+        M = snapshot.scale * A.to_scipy().toarray()
+        X = np.pad(np.linalg.inv(M[:-1, :-1]), (0, 1))
+        value = self.read(out).reshape(n, n).T
+        yield Outcome("invert", self.engine.dtype, True, value, X, abs(X) @ abs(M) @ abs(X))
 
     def scalars(self) -> Iterator[Outcome]:
         """Every instruction. The run must halt at the second test, and skip what follows."""

@@ -23,6 +23,7 @@ from . import samples
 from .checks import Bench, Outcome, public_vector_checks
 from .graph_checks import GraphBench, long_reduction_check
 from .set_up_checks import set_up_check
+from .survey_checks import survey_check
 
 FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
 SOLVE_TOLERANCE = 1e-9
@@ -151,10 +152,15 @@ def set_up_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     return {f"set-up of {name}": partial(set_up_check, A=A) for name, A in matrices.items()}
 
 
+def survey_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    return {f"survey of {name}": partial(survey_check, A=A) for name, A in matrices.items()}
+
+
 def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     long: dict[str, Check] = {"long vector": long_vector_check, "long sum": long_reduction_check}
     solves: dict[str, Check] = {"solves": solve_check, "columns": columns_check}
     others = graph_checks(samples.meshes()) | set_up_checks(samples.coarsened())
+    others |= survey_checks({**matrices, "uneven(3000)": samples.uneven(3000)})
     return kernel_checks(matrices) | others | long | solves
 
 

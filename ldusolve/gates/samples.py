@@ -33,6 +33,17 @@ def boxed(shape: tuple[int, ...]) -> LduMatrix:
     )
 
 
+def uneven(n_cells: int) -> LduMatrix:
+    """Rows of every kind that a survey tells apart, but for those that it refuses."""
+    A, rng = tangled(n_cells), np.random.default_rng(1)
+    upper, lower = (
+        side * rng.choice([0, 1e-7, *[1] * 8], A.n_faces) for side in (A.upper, A.lower)
+    )
+    links = A.with_coefficients(np.zeros(n_cells), upper, lower) @ np.ones(n_cells)
+    factors = rng.choice([1, 1, 1, 1.01, 2, 0.2, -1, 1e6], n_cells)
+    return A.with_coefficients((links == 0) - links * factors, upper, lower)
+
+
 def matrices(files: Iterable[Path]) -> dict[str, LduMatrix]:
     samples = {f"tangled({size})": tangled(size) for size in (*EDGE_SIZES, THREADED_SIZE)}
     samples["box(43, 9, 7)"] = boxed((43, 9, 7))

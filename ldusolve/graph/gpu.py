@@ -139,7 +139,7 @@ class GpuKernels(Kernels):
                 words.view(np.float64)[:, 0].copy(), reason, counts.astype(np.int64), totals,
             )  # fmt: skip
 
-        return Job(partial(device.submit, [*finding, routing]), result)
+        return Job(partial(device.run, [*finding, routing]), result)
 
     def minplus(self, a: Indices, b: Indices) -> Job[Indices]:
         device, (rows, depth), columns = self._device, a.shape, b.shape[1]
@@ -171,11 +171,11 @@ class GpuKernels(Kernels):
         fetch = partial(device.fetch, even, 0, len(start), real)
 
         def run() -> None:
-            device.submit(first)
+            device.run(first)
             before, sweeps = start, 8
             while not np.array_equal(before, before := fetch()):
                 sweeps = min(2 * sweeps, _MOST_SWEEPS)
-                device.submit(pair * (sweeps // 2))
+                device.run(pair * (sweeps // 2))
 
         return _with_infinities(Job(run, fetch), Fold.MIN)
 
@@ -209,7 +209,7 @@ class GpuKernels(Kernels):
         self, dispatches: list[Dispatch], out: Any, size: int, dtype: type[np.number]
     ) -> Job[Values]:
         device = self._device
-        return Job(partial(device.submit, dispatches), partial(device.fetch, out, 0, size, dtype))
+        return Job(partial(device.run, dispatches), partial(device.fetch, out, 0, size, dtype))
 
     def _fold_rows(
         self, rows: "_Rows", real: type[np.number], fold: Fold, combine: Combine, **buffers: Any

@@ -14,7 +14,8 @@ def components_of(
 ) -> tuple[Indices, int]:
     """Each own cell's component, numbered in the order of their first cells, and their count.
 
-    Faces on which `cut_by` is zero join nothing.
+    Faces on which `cut_by` is zero join nothing. It is union-find in which parents precede their
+    children. Threads may overwrite each other's joins, so they repeat until none is missing.
     """
     (pattern, sides, _, _), n = topology.rows, topology.n_cells
     if cut_by is None:
@@ -22,10 +23,13 @@ def components_of(
         if not found[0]:  # each cell but the first has an earlier neighbour
             return np.zeros(n, np.uint32), min(n, 1)
     upper, lower = cut_by[1:] if cut_by else [frozen(np.empty(0))] * 2
-    faces, labels = (pattern.offsets, pattern.columns, sides, upper, lower), np.empty(n, np.uint32)
-    parts = team.divide(n).threads
-    team.run(_join_within, parts, parts, *faces, labels, rows=n)
-    return labels, _join_across(parts, *faces, labels)
+    faces = pattern.offsets, pattern.columns, sides, upper, lower
+    labels, has_joined = np.arange(n, dtype=np.uint32), np.ones(1, np.bool_)
+    while has_joined[0]:
+        has_joined[0] = False
+        team.run(_join, n, *faces, labels, has_joined)
+        has_joined[0] &= team.divide(n).threads > 1
+    return labels, _number(labels)
 
 
 @Ranged
@@ -40,51 +44,40 @@ def _find_orphans(
 
 @inline
 def _root(parents: Indices, cell: int) -> int:
-    while parents[cell] != cell:
-        parents[cell] = parents[parents[cell]]
-        cell = parents[cell]
-    return cell
-
-
-@inline
-def _join(
-    row: int, low: int, high: int, offsets: Indices, columns: Indices, sides: Indices,
-    upper: Floats, lower: Floats, parents: Indices,
-) -> None:  # fmt: skip
-    """A row and its neighbours in a range, by union-find in which parents precede children."""
-    ours = parents[row]
-    for k in range(offsets[row], offsets[row + 1]):
-        other = columns[k]
-        if other >= high:
-            break
-        if other < low or parents[other] == ours:
-            continue
-        if not len(upper) or upper[sides[k] >> 1] != 0 or lower[sides[k] >> 1] != 0:
-            one, two = _root(parents, ours), _root(parents, other)
-            parents[max(one, two)] = ours = np.uint32(min(one, two))
+    """It halves the path, but writes nothing where that is short, as other threads read it."""
+    parent: int = parents[cell]
+    while parents[parent] != parent:
+        parents[cell] = above = parents[parent]
+        cell, parent = above, parents[above]
+    return parent
 
 
 @Ranged
-def _join_within(
-    first: int, last: int, parts: int, offsets: Indices, columns: Indices, sides: Indices,
-    upper: Floats, lower: Floats, parents: Indices,
+def _join(
+    first: int, last: int, offsets: Indices, columns: Indices, sides: Indices, upper: Floats,
+    lower: Floats, parents: Indices, has_joined: NDArray[np.bool_],
 ) -> None:  # fmt: skip
-    low = len(parents) * first // parts
-    for row in range(low, len(parents) * last // parts):
-        parents[row] = row
-        _join(row, low, row, offsets, columns, sides, upper, lower, parents)
+    """Each row and its earlier neighbours."""
+    joins = False
+    for row in range(np.uint32(first), np.uint32(last)):
+        ours = _root(parents, row)
+        for k in range(offsets[row], offsets[row + np.uint32(1)]):
+            if columns[k] > row:
+                break
+            if parents[columns[k]] == ours:
+                continue
+            if not len(upper) or upper[sides[k] >> 1] != 0 or lower[sides[k] >> 1] != 0:
+                theirs = _root(parents, columns[k])
+                if theirs != ours:
+                    parents[max(ours, theirs)] = min(ours, theirs)
+                    ours, joins = min(ours, theirs), True
+    if joins:
+        has_joined[0] = True
 
 
 @kernel
-def _join_across(
-    parts: int, offsets: Indices, columns: Indices, sides: Indices, upper: Floats, lower: Floats,
-    parents: Indices,
-) -> int:  # fmt: skip
+def _number(parents: Indices) -> int:
     """`parents` ends as the labels. Returns their count."""
-    for part in range(1, parts):
-        low = len(parents) * part // parts
-        for row in range(low, len(parents) * (part + 1) // parts):
-            _join(row, 0, low, offsets, columns, sides, upper, lower, parents)
     count = 0
     for cell in range(len(parents)):
         if parents[cell] == cell:

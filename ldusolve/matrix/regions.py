@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.inputs import NOWHERE, Floats, Indices
+from ..runtime.jit import Ranged
 from ..runtime.team import Team
 from .components import components_of
 from .halo import Halo
-from .snapshot import BALANCED, COLUMN_UNBALANCED, CUT, Snapshot
+from .snapshot import Snapshot
+from .survey import BALANCED, COLUMN_UNBALANCED, CUT, UNBALANCED
 from .topology import Topology
 
 
@@ -83,9 +85,9 @@ def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
         components, count = topology.derived("components", lambda: components_of(topology, team))
     floats = np.ones(count, np.bool_)
     if count == 1:
-        floats[0] = np.bitwise_and.reduce(snapshot.flags) & BALANCED
+        floats[0] = not int(snapshot.survey.summary.flags) & UNBALANCED
     else:
-        floats[components[(snapshot.flags & BALANCED) == 0]] = False
+        team.run(_mark_held, len(components), components, snapshot.flags, floats)
     if not halo.ranks.any(floats.any()):
         return None
     # Unless faces of zero come and go, the same floating components give the same regions.
@@ -98,6 +100,15 @@ def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
             return regions
         last[:] = [(floats.tobytes(), regions)]
     return last[0][1]
+
+
+@Ranged
+def _mark_held(
+    first: int, last: int, components: Indices, flags: NDArray[np.uint8], floats: NDArray[np.bool_]
+) -> None:
+    for cell in range(np.uint64(first), np.uint64(last)):
+        if not flags[cell] & BALANCED and floats[components[cell]]:
+            floats[components[cell]] = False
 
 
 def _sums(labels: Indices, values: Floats | None, count: int, halo: Halo) -> Floats:

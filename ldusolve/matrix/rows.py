@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 
 from ..runtime.arrays import running_totals
 from ..runtime.inputs import Indices
-from ..runtime.jit import Ranged, kernel
+from ..runtime.jit import Ranged, inline, kernel
 from ..runtime.team import Team
 from .pattern import Pattern
 
-_BLOCK = 1024  # faces
+_BLOCK = 32  # faces
+_MOST_PARTS = 63  # a bit for each, and one for a face that joins a cell to itself
+_LOOP = np.uint64(1 << 63)
 _SHORT = 32  # entries in a row, up to which insertion is the quickest sort
+
+Marks = NDArray[np.uint64]
 
 
 class Rows(NamedTuple):
@@ -35,13 +39,13 @@ class Rows(NamedTuple):
 
 def rows_of(owner: Indices, neighbour: Indices, n_cells: int, team: Team) -> Rows:
     """Ghosts, which are numbered from `n_cells` on, get no rows."""
-    n_faces, parts = len(owner), team.divide(n_cells).threads
-    spans = np.empty((-(-n_faces // _BLOCK), 4), np.uint32)
-    has_loops = np.empty(len(spans), np.bool_)
-    team.run(_span_blocks, len(spans), owner, neighbour, spans, has_loops, rows=n_faces // 8)
-    loops = np.flatnonzero(owner == neighbour if has_loops.any() else []).astype(np.uint32)
+    n_faces, parts = len(owner), min(team.divide(n_cells).threads, _MOST_PARTS)
+    share, reaches = -(-n_cells // parts), np.empty(-(-n_faces // _BLOCK), np.uint64)
+    team.run(_mark_blocks, len(reaches), share, owner, neighbour, reaches, rows=n_faces // 4)
+    has_loops = reaches.max(initial=0) >= _LOOP
+    loops = np.flatnonzero(owner == neighbour if has_loops else []).astype(np.uint32)
 
-    faces, cursors = (parts, owner, neighbour, spans), np.empty(n_cells, np.uint32)
+    faces, cursors = (share, owner, neighbour, reaches), np.empty(n_cells, np.uint32)
     team.run(_count_sides, parts, *faces, cursors, rows=n_cells)
     offsets, total, longest = running_totals(team, cursors)
     columns, sides = np.empty(total, np.uint32), np.empty(total, np.uint32)
@@ -55,32 +59,37 @@ def rows_of(owner: Indices, neighbour: Indices, n_cells: int, team: Team) -> Row
 
 
 @Ranged
-def _span_blocks(
-    first: int, last: int, owner: Indices, neighbour: Indices, spans: Indices,
-    has_loops: NDArray[np.bool_],
-) -> None:  # fmt: skip
-    """The least and the greatest owner of each block, and the same of its neighbours."""
+def _mark_blocks(
+    first: int, last: int, share: int, owner: Indices, neighbour: Indices, reaches: Marks
+) -> None:
+    """Which parts each block reaches into. A ghost may mark any."""
+    inverse, one = 1 / max(share, 1), np.uint64(1)
     for block in range(first, last):
         part = slice(block * _BLOCK, (block + 1) * _BLOCK)
-        ours, theirs, loops = owner[part], neighbour[part], False
-        a, b, c, d = ours[0], ours[0], theirs[0], theirs[0]
+        ours, theirs, marks = owner[part], neighbour[part], np.uint64(0)
         for i in range(len(ours)):
-            a, b, c, d = min(a, ours[i]), max(b, ours[i]), min(c, theirs[i]), max(d, theirs[i])
-            loops |= ours[i] == theirs[i]
-        spans[block, 0], spans[block, 1], spans[block, 2], spans[block, 3] = a, b, c, d
-        has_loops[block] = loops
+            marks |= one << np.uint64((ours[i] + 0.5) * inverse)
+            marks |= one << np.uint64(min((theirs[i] + 0.5) * inverse, _MOST_PARTS - 1))
+            marks |= _LOOP * np.uint64(ours[i] == theirs[i])
+        reaches[block] = marks
+
+
+@inline
+def _part(first: int, last: int, share: int, n_cells: int) -> tuple[int, int, np.uint64]:
+    """The first row of these parts, the row after them, and their marks."""
+    marks = (np.uint64(1) << np.uint64(last)) - (np.uint64(1) << np.uint64(first))
+    return min(share * first, n_cells), min(share * last, n_cells), marks
 
 
 @Ranged
 def _count_sides(
-    first: int, last: int, parts: int, owner: Indices, neighbour: Indices, spans: Indices,
+    first: int, last: int, share: int, owner: Indices, neighbour: Indices, reaches: Marks,
     counts: Indices,
 ) -> None:  # fmt: skip
-    low, high = len(counts) * first // parts, len(counts) * last // parts
+    low, high, own = _part(first, last, share, len(counts))
     counts[low:high] = 0
-    for block in range(len(spans)):
-        a, b, c, d = spans[block, 0], spans[block, 1], spans[block, 2], spans[block, 3]
-        if (a < high and b >= low) or (c < high and d >= low):
+    for block in range(len(reaches)):
+        if reaches[block] & own:
             end = min((block + 1) * _BLOCK, len(owner))
             for face in range(np.uint64(block * _BLOCK), np.uint64(end)):
                 i, j = owner[face], neighbour[face]
@@ -92,15 +101,14 @@ def _count_sides(
 
 @Ranged
 def _place_sides(
-    first: int, last: int, parts: int, owner: Indices, neighbour: Indices, spans: Indices,
+    first: int, last: int, share: int, owner: Indices, neighbour: Indices, reaches: Marks,
     offsets: Indices, cursors: Indices, columns: Indices, sides: Indices,
 ) -> None:  # fmt: skip
-    low, high = len(cursors) * first // parts, len(cursors) * last // parts
+    low, high, own = _part(first, last, share, len(cursors))
     for row in range(np.uint64(low), np.uint64(high)):
         cursors[row] = offsets[row]
-    for block in range(len(spans)):
-        a, b, c, d = spans[block, 0], spans[block, 1], spans[block, 2], spans[block, 3]
-        if (a < high and b >= low) or (c < high and d >= low):
+    for block in range(len(reaches)):
+        if reaches[block] & own:
             end = min((block + 1) * _BLOCK, len(owner))
             for face in range(np.uint64(block * _BLOCK), np.uint64(end)):
                 i, j = owner[face], neighbour[face]

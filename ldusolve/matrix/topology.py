@@ -87,7 +87,8 @@ class Topology:
         _, _, repeats, loops = self.rows
         if len(loops):
             diag = diag.copy()
-            np.add.at(diag, self.owner[loops], upper[loops] + lower[loops])
+            with np.errstate(invalid="ignore", over="ignore"):
+                np.add.at(diag, self.owner[loops], upper[loops] + lower[loops])
             diag = frozen(diag)
         if len(repeats):
             folded = upper.copy(), lower.copy()

@@ -11,12 +11,11 @@ from ..storage.slices import Placed, lay_out
 from ..storage.stored import StoredMatrix
 from ..storage.summation import Segments
 from .aggregation import Aggregates, aggregate
+from .coarsest import coarsest_size
 from .graph import Graph, graph_of
 from .level import Coarsening, Level, Transfer
 from .schedule import doubled_depths
 from .transfer import PiecewiseConstant
-
-MAX_COARSEST = 160  # cells
 
 _STALLED = 0.8  # coarsening ends where a level would keep this share of the cells
 _GATHERED = 4096  # cells, on which a sweep takes about as long as a level's messages
@@ -52,16 +51,11 @@ class PairwiseAggregation(Coarsening):
         return 1.3125 if doubled and not is_undiffused else 1.0
 
 
-def coarsest_size(n_cells: int) -> int:
-    """Inverting the coarsest matrix should cost no more than an iteration."""
-    return min(MAX_COARSEST, round(float((20 * n_cells) ** (1 / 3))))
-
-
 def coarsen(
     graph: Graph, engine: Engine, *, symmetric: bool
 ) -> Iterator[tuple[Aggregates, Pattern, Halo]]:
     """For each coarse level, the aggregates that are its cells, its pattern and its halo."""
-    enough = coarsest_size(graph.halo.total)
+    enough = coarsest_size(graph.halo.total, engine)
     while True:
         aggregates, coarse = aggregate(graph, enough, engine, symmetric=symmetric)
         stalls = coarse.halo.total > _STALLED * graph.halo.total

@@ -8,10 +8,8 @@ import numpy as np
 
 from ..program.operations import Matrix
 from ..program.recorder import Recorder
-from ..storage.slices import Placed
 from ..storage.stored import StoredMatrix
-from .coarsening import coarsest_size
-from .coarsest import DirectSolver
+from .coarsest import DirectSolver, coarsest_size
 from .level import CoarseLevel, Coarsening, Level, Smoother
 
 Smoothing = Callable[[Level], Smoother]
@@ -21,34 +19,36 @@ def build_hierarchy(
     stored: StoredMatrix, narrow: Matrix, coarsening: Coarsening, smoothing: Smoothing
 ) -> Hierarchy:
     """`narrow` is the stored matrix in float32."""
-    engine, coarse, placed = stored.engine, [], None
+    engine, coarse = stored.engine, []
     for transfer, placed in coarsening.levels(stored):
         coarse.append(CoarseLevel(engine, engine.matrix(placed.layout, np.float32), transfer))
     finest = Level(engine, narrow)
-    is_small = coarse and coarse[-1].n_cells <= coarsest_size(finest.n_cells)
-    return Hierarchy(finest, coarse, placed if is_small else None, coarsening, smoothing)
+    is_small = bool(coarse) and coarse[-1].n_cells <= coarsest_size(finest.n_cells, engine)
+    return Hierarchy(finest, coarse, is_small, coarsening, smoothing)
 
 
 class Hierarchy:
     def __init__(
-        self, finest: Level, coarse: Sequence[CoarseLevel], inverted: Placed | None,
+        self, finest: Level, coarse: Sequence[CoarseLevel], inverts: bool,
         coarsening: Coarsening, smoothing: Smoothing, transposes: Hierarchy | None = None,
     ) -> None:  # fmt: skip
-        """`inverted` is the last level's pattern, if that is solved directly."""
+        """If it `inverts`, the last level is solved directly."""
         self.engine, self.coarse, self.levels = finest.engine, coarse, [finest, *coarse]
         self.coarsening, self._smoothing = coarsening, smoothing
         self.smoothers: list[Smoother] = [
             transposes.smoothers[depth].transposed(level) if transposes else smoothing(level)
             for depth, level in enumerate(self.levels)
         ]
-        self.direct = inverted and DirectSolver(self.engine, coarse[-1].matrix, inverted)
-        self._inverted, self._original = inverted, transposes
+        self.direct = DirectSolver(self.engine, coarse[-1].matrix) if inverts else None
+        self._original = transposes
 
         def follow(k: Recorder) -> None:
             for above, level in zip(self.levels, coarse, strict=False):
                 level.transfer.project(k, level.matrix, above.matrix)
             for smoother in self.smoothers:
                 smoother.refresh(k)
+            if self.direct and not transposes:
+                self.direct.refresh(k)
 
         self._refresh = self.engine.record(follow)
 
@@ -59,7 +59,7 @@ class Hierarchy:
         V-cycle is the transpose of the other.
         """
         coarse = [level.twin(finest.engine) for level in self.coarse]
-        parts = self._inverted, self.coarsening, self._smoothing
+        parts = self.direct is not None, self.coarsening, self._smoothing
         return Hierarchy(finest, coarse, *parts, self if exactly else None)
 
     def refresh(self) -> None:
@@ -67,8 +67,6 @@ class Hierarchy:
         self.engine.run(self._refresh)
         if self.direct and self._original and self._original.direct:
             self.direct.transpose(self._original.direct)
-        elif self.direct:
-            self.direct.refresh()
 
     def describe(self) -> list[str]:
         entries = [level.n_entries for level in self.levels]

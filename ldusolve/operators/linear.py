@@ -131,7 +131,7 @@ class PreconditionerOperator(LinearOperator):
             require_available(self._wanted, engine)
             held = HeldMatrix(A, engine, engine, needs_diagonal=self._needs_diagonal)
             set_up = SetUp(held, self._wanted, Demands(linear=True))
-        snapshot = set_up.matrix.scanner.scan(A)
+        snapshot = set_up.matrix.scan(A)
         set_up.matrix.load(snapshot)
         if set_up.use(set_up.choose(snapshot), snapshot):
             self._forward = _Map(set_up.preconditioner, A.n_cells)

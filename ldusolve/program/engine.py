@@ -19,6 +19,7 @@ from .layout import Layout, first_ghost
 from .operations import FIRST_TEMPORARY, ONE, Matrix, Operation, Precision, Vector, require
 from .recorder import Recorder
 from .registers import Variables
+from .surveyor import Surveyor
 
 Program: TypeAlias = Any  # the engine's own
 
@@ -29,6 +30,7 @@ class Engine(ABC):
     dtype: Precision  # the widest type that it computes in
     height: int  # rows in a slice
     queues: bool  # whether it runs ahead of the host, so that each readback costs a wait
+    is_card = False  # a GPU so wide that small work costs it by the dispatch, and not by the cell
     team: Team  # the threads for work on the host
     ranks: Ranks = ALONE  # whose engines run each program together
 
@@ -71,6 +73,9 @@ class Engine(ABC):
     def run(self, program: Program, times: int = 1) -> None:
         """Run the program `times` times, or until it halts."""
 
+    def start(self) -> None:  # noqa: B027
+        """Begin on all that is queued, as the host has other work to do."""
+
     def require_room(self, size: int) -> None:  # noqa: B027
         """Raise `BackendError` if there is clearly no room for a matrix of `size` entries."""
 
@@ -84,6 +89,13 @@ class Engine(ABC):
 
     def columns(self, size: int) -> Columns | None:
         """A new way to run programs on several columns, if there is one for vectors this long."""
+        return None
+
+    def surveyor(self, matrix: Matrix, picks: Any, faces: Vector, gap: int) -> Surveyor | None:
+        """If it has one. `picks` place the matrix's values among the `faces`.
+
+        Those are the diagonal, `upper`, `lower` a `gap` further on, and a zero.
+        """
         return None
 
     def vector(self, size: int, dtype: Precision | None = None) -> Vector:

@@ -26,6 +26,7 @@ SLOTS = 2 * WAITING  # for those sums: an operation that runs in two parts takes
 MAX_PARTIALS = 4096  # for each slot; a partial is four sums
 MAX_TERMS = 2  # other vectors that one kernel adds to its result
 ROUNDOFF = 2.0**-50  # 4ε: the share of its terms within which a residual is only rounding
+CANCELLED = 1e-6  # of its terms: a pivot below this is float32's rounding
 NEGATED = 1 << 31  # marks an index of a `Plan` whose value is subtracted
 
 
@@ -259,6 +260,24 @@ class Dense:
 
 
 @dataclass(eq=False)
+class Invert:
+    """`out = matrix⁻¹`, for `Dense`, by Gauss-Jordan elimination of a small float32 matrix.
+
+    Each pivot comes from its row's sum (Grassmann, Taksar and Heyman, 1985). That is exactly 0
+    for the last cell of a floating region, which is then held at zero. So is one whose pivot is
+    below `CANCELLED` times its terms.
+    """
+
+    out: Vector
+    matrix: Matrix
+
+    def __post_init__(self) -> None:
+        require(self.out.size == self.matrix.size**2, "its operands differ in size")
+        require(self.matrix.dtype is np.float32, "only a float32 matrix holds its row sums")
+        require(not self.matrix.layout.halo.is_split, "the matrix lies on several ranks")
+
+
+@dataclass(eq=False)
 class Weigh:
     """`out = sign(d) / max(|d|, damping (|d| + Σ|off-diagonals|))`: Jacobi's weights."""
 
@@ -346,5 +365,5 @@ class Calculate:
 
 
 Operation: TypeAlias = (
-    Apply | Combine | Gather | Prolong | Dense | Weigh | TrueResidual | Substitute | Call | Share
-) | Calculate
+    Apply | Combine | Gather | Prolong | Dense | Invert | Weigh | TrueResidual | Substitute
+) | (Call | Share | Calculate)

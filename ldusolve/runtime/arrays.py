@@ -9,6 +9,7 @@ from .team import Team
 
 _BLOCK = 16384
 _CACHE_LINE = 64
+_MAGNITUDE = 2**63 - 1  # without their sign bits, floats order as integers do, with NaN on top
 
 
 def aligned_zeros(size: int, dtype: type[np.floating]) -> Floats:
@@ -25,18 +26,28 @@ def copy_scaled(team: Team, target: Floats, source: Floats, scale: float) -> Non
         target[:] = source
     else:
         with np.errstate(over="ignore", invalid="ignore"):
-            np.multiply(source, np.float64(scale), out=target, casting="same_kind")
+            np.multiply(source, np.float64(scale), out=target, casting="unsafe")
+
+
+def copy_measured(team: Team, target: Floats, source: Floats, scale: float) -> float:
+    """`target[:] = scale * source` in float64. Returns `largest_magnitude(source)`."""
+    blocks = np.empty(-(-len(source) // _BLOCK), np.int64)
+    arrays = target, frozen(source), frozen(source.view(np.int64))
+    team.run(_copy_measured, len(blocks), *arrays, scale, blocks, rows=len(source))
+    return float(blocks.max(keepdims=True).view(np.float64)[0])
 
 
 def copy_words(team: Team, target: Indices, source: Indices) -> None:
-    team.run(_copy_words, len(source), target, frozen(source), rows=len(source) // 16 + 1)
+    if len(source) < 4 * _BLOCK:
+        target[:] = source
+    else:
+        team.run(_copy_words, len(source), target, frozen(source))
 
 
 def largest_magnitude(team: Team, array: Floats) -> float:
     """`max |array|`, which is not finite if any element is not."""
     if team.threads == 1 or len(array) < 16 * _BLOCK:
         return float(np.maximum(array.max(initial=0), -array.min(initial=0)))
-    # Without their sign bits, floats order as integers do, with NaN on top.
     blocks = np.empty(-(-len(array) // _BLOCK), np.int64)
     team.run(_largest_bits, len(blocks), frozen(array.view(np.int64)), blocks, rows=len(array))
     return float(blocks.max(keepdims=True).view(np.float64)[0])
@@ -128,11 +139,24 @@ def _copy_scaled(first: int, last: int, target: Floats, source: Floats, scale: f
 
 
 @Ranged
+def _copy_measured(
+    first: int, last: int, target: Floats, source: Floats, bits: Words, scale: float, blocks: Words
+) -> None:
+    for block in range(first, last):
+        span, largest = slice(block * _BLOCK, (block + 1) * _BLOCK), 0
+        to, values, words = target[span], source[span], bits[span]
+        for i in range(len(to)):
+            largest = max(largest, words[i] & _MAGNITUDE)
+            to[i] = scale * values[i]
+        blocks[block] = largest
+
+
+@Ranged
 def _largest_bits(first: int, last: int, bits: Words, blocks: Words) -> None:
     for block in range(first, last):
         part, largest = bits[block * _BLOCK : (block + 1) * _BLOCK], 0
         for i in range(len(part)):
-            largest = max(largest, part[i] & 0x7FFF_FFFF_FFFF_FFFF)
+            largest = max(largest, part[i] & _MAGNITUDE)
         blocks[block] = largest
 
 

@@ -1,13 +1,14 @@
 """Turns what callers pass into what kernels take, or says what is wrong with it."""
 
-import os
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from .jit import Ranged
+from .team import Team, available_threads
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.uint32]
@@ -18,7 +19,7 @@ EPSILON_32 = float(np.finfo(np.float32).eps)
 NOWHERE = 2**32 - 1  # an index that points at nothing
 MAX_ENTRIES = 2**31 - 64  # indices have 31 bits, and arrays are padded
 
-_PIECE, _SHARED = 1 << 18, 8  # indices that stay in a cache, and such pieces that are worth threads
+_THREADED = 1 << 19  # indices, from which threads check them
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -77,26 +78,30 @@ def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -
     if len(array) and array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers, not {array.dtype.name}")
     copy = np.empty(len(array), np.uint32)
-
-    def take(start: int) -> bool:
-        part = array[start : start + _PIECE]
-        copy[start : start + _PIECE] = part
-        return bool(part.min() >= 0 and part.max() < limit)
-
-    # A matrix has no backend, so this must not start the pool's threads.
-    starts = range(0, len(array), _PIECE)
-    if len(starts) < _SHARED:
-        fits = all(map(take, starts))
+    if len(array) >= _THREADED and array.dtype in (np.int32, np.int64) and array.flags.aligned:
+        fits = np.ones(1, np.bool_)
+        Team(available_threads()).run(_copy_indices, len(array), frozen(array), limit, copy, fits)
     else:
-        with ThreadPoolExecutor(min(len(starts) // 2, os.cpu_count() or 1, 8)) as pool:
-            fits = all(pool.map(take, starts))
-    if not fits:
+        copy[:], fits = array, np.array([not len(array) or 0 <= array.min() <= array.max() < limit])
+    if not fits[0]:
         first = np.argmax((array < 0) | (array >= limit))
         raise ValueError(
             f"{name}[{first}] = {array[first]} is out of range: it must be at least 0"
             f" and below {limit}"
         )
     return copy
+
+
+@Ranged
+def _copy_indices(
+    first: int, last: int, array: NDArray[Any], limit: int, copy: Indices, fits: NDArray[np.bool_]
+) -> None:
+    given, own, is_outside = array[first:last], copy[first:last], False
+    for i in range(len(own)):
+        own[i] = given[i]
+        is_outside |= (given[i] < 0) | (given[i] >= limit)
+    if is_outside:
+        fits[0] = False
 
 
 def output(out: Floats | None, *shape: int) -> Floats:

@@ -16,8 +16,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from .inputs import Words
 from .jit import inline, kernel
 
 WORD = ir.IntType(64)
@@ -47,16 +47,15 @@ class Pool:
         memory = np.zeros((_SEATS + size * _SEAT + _LINE) // 8, np.int64)
         self._words = memory[-memory.ctypes.data % _LINE // 8 :]
         self.board, self._started = self._words.ctypes.data, 1
-        give_way = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
         # Python's locks are the system's own, and need no GIL.
         api = ctypes.pythonapi
         functions = give_way, api.PyThread_acquire_lock, api.PyThread_release_lock
         for place, function in zip((_YIELD, _ACQUIRE, _RELEASE), functions, strict=True):
-            self._words[place // 8] = ctypes.cast(function, ctypes.c_void_p).value
+            self._words[place // 8] = ctypes.cast(function, ctypes.c_void_p).value or 0
 
     def start(self, threads: int) -> None:
         """Until there are that many, with the caller."""
@@ -185,8 +184,8 @@ def _help(board: int, job: int, thread: int) -> None:
 
 
 @kernel
-def _serve(words: Words, thread: int) -> None:
-    board = np.int64(words.ctypes.data)
+def _serve(words: NDArray[np.int64], thread: int) -> None:
+    board = int(np.int64(words.ctypes.data))
     seat, last, polls = _seat(board, thread), 0, 0
     _call(_load(board + _ACQUIRE), _load(seat + _LOCK), 1, 0)
     while len(words):  # for ever, and so they are not freed

@@ -122,7 +122,7 @@ class Workspace:
             equation.refresh(probed)
         else:
             assert isinstance(A, LduMatrix)
-            snapshot = equation.matrix.scanner.scan(A)
+            snapshot = equation.matrix.scan(A, changes)
             if self.options.method == "cg":
                 require_symmetric(snapshot)
             self.driver.is_loaded, suits_cg = False, True
@@ -139,6 +139,7 @@ class Workspace:
         if source or suits_cg != self._suits_cg:
             strategy.refresh(source, suits_cg=suits_cg)
         self._suits_cg, self.driver.is_loaded = suits_cg, True
+        self.engine.start()
 
     def _scan_approximation(self, P: LduMatrix) -> Snapshot:
         scanner = self.set_up.matrix.scanner

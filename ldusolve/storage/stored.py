@@ -1,16 +1,47 @@
 """An LDU matrix on an engine, reloaded cheaply when its coefficients change."""
 
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix, on_topology
 from ..matrix.snapshot import Snapshot
+from ..matrix.survey import UNUSABLE, ZERO_DIAGONAL, Summary, Survey
+from ..matrix.topology import Coefficients
 from ..program.builder import Array
-from ..program.engine import Engine
+from ..program.engine import Engine, Program
 from ..program.operations import Gather, Plan
-from ..runtime.inputs import Indices
+from ..program.recorder import Recorder
+from ..program.registers import Variables
+from ..program.surveyor import Surveyor
+from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import Ranged
 from .slices import Placed, lay_out
+
+_SMALLEST = (
+    1e-30  # diagonal that is surveyed as it arrives, beside which nothing of note underflows
+)
+
+
+class _EngineSurvey:
+    """Its arrays come to the host when they are asked for."""
+
+    def __init__(self, engine: Engine, surveyor: Surveyor, summary: Summary, scale: float) -> None:
+        self._engine, self.surveyor, self.summary, self.scale = engine, surveyor, summary, scale
+
+    @cached_property
+    def row_sums(self) -> Floats:
+        return self._engine.read(self.surveyor.row_sums) / self.scale
+
+    @cached_property
+    def flags(self) -> NDArray[np.uint8]:
+        flags: Any = np.empty(self.surveyor.flags.size, np.uint8)
+        self._engine.read_into(flags, self.surveyor.flags)
+        return cast(NDArray[np.uint8], flags)
 
 
 class StoredMatrix:
@@ -28,7 +59,10 @@ class StoredMatrix:
         self._arrangement: tuple[Placed, Array] | None = placed, sides
         self.matrix = engine.matrix(placed.layout, engine.dtype)
         plan = Plan(None, engine.constant(picks))
+        self._picks = plan.indices
         self._assemble = engine.compile([Gather(self.matrix.values, plan, self.faces)])
+        self._is_overwritten = False  # `faces` are not the matrix's, but those of a survey
+        self._survey: _EngineSurvey | None = None  # of those
 
     def _arrange(self) -> tuple[Placed, Array, Array]:
         """The layout, the rows' sides, and where each value lies among the faces' coefficients.
@@ -60,21 +94,71 @@ class StoredMatrix:
     def fits(self, A: LduMatrix) -> bool:
         return self.shares_lower == (A.lower is A.upper) and self.topology.matches(A.topology)
 
+    @cached_property
+    def surveyor(self) -> Surveyor | None:
+        return self.engine.surveyor(self.matrix, self._picks, self.faces, self.lower_gap)
+
+    def survey(self, changes: Changes, coefficients: Coefficients, epsilon: float) -> Survey | None:
+        """Upload them, and survey them there. The matrix stays as it is until `load`.
+
+        None leaves it to the host: the engine cannot, or the values are extreme or bad.
+        """
+        if not (surveyor := self.surveyor):
+            return None
+        parts, scale = self._parts(coefficients, changes, self._scale), self._scale or 1.0
+        self._is_overwritten, self._survey = True, None
+        if all(surveyor.write(array, start, scale) for array, start in parts):
+            summary = surveyor.survey(epsilon, scale)
+            is_tiny = min(summary.least, summary.least_huge) * scale < _SMALLEST
+            if not (is_tiny or int(summary.flags) & (UNUSABLE | ZERO_DIAGONAL)):
+                self._survey = _EngineSurvey(self.engine, surveyor, summary, scale)
+        return self._survey
+
+    def _parts(self, new: Coefficients, changes: Changes, scale: float) -> list[tuple[Floats, int]]:
+        """The arrays that must be written, and where."""
+        parts = [(new.diag, 0), (new.upper, n := len(new.diag)), (new.lower, n + self.lower_gap)]
+        is_kept = Changes.FACES not in changes and scale == self._scale != 0
+        return parts[: 1 if is_kept and not self._is_overwritten else 3 - self.shares_lower]
+
     def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> None:
         """Take the snapshot's coefficients, multiplied by `scale`."""
-        engine, (diag, upper, lower) = self.engine, snapshot.coefficients
+        engine, coefficients, survey = self.engine, snapshot.coefficients, self._survey
         if engine.dtype is np.float32:
-            diag = snapshot.row_sums
-        engine.write(self.faces, diag, scale=scale)
-        if Changes.FACES in changes or scale != self._scale:
-            engine.write(self.faces, upper, start=len(diag), scale=scale)
-            if not self.shares_lower:
-                engine.write(self.faces, lower, start=len(diag) + len(upper), scale=scale)
-        self._scale = scale
+            coefficients = coefficients._replace(diag=snapshot.row_sums)
+        if survey is not snapshot.survey or survey is None:
+            for array, start in self._parts(coefficients, changes, scale):
+                engine.write(self.faces, array, start=start, scale=scale)
+        elif scale != survey.scale:
+            factor, program = self._rescaling
+            engine.set(factor, [scale / survey.scale])  # a power of two
+            engine.run(program)
+            survey.scale = scale
+        self._scale, self._is_overwritten, self._survey = scale, False, None
         engine.run(self._assemble)
+
+    @cached_property
+    def _rescaling(self) -> tuple[Variables, Program]:
+        """It multiplies what a survey has left by a factor."""
+        assert self.surveyor
+        factor, vectors = self.engine.variables(1), (self.faces, self.surveyor.row_sums)
+
+        def rescale(k: Recorder) -> None:
+            for each in vectors:
+                k.assign(each, k.load(factor[0]) * each)
+
+        return factor, self.engine.record(rescale)
+
+    def _restore_faces(self) -> None:
+        """From the matrix, after a survey of coefficients that were refused."""
+        faces = np.zeros(self.faces.size)
+        faces[np.asarray(self._arrange()[2])] = self.engine.read(self.matrix.values)
+        self.engine.write(self.faces, faces)
+        self._is_overwritten, self._survey = False, None
 
     def read(self, epsilon: float) -> LduMatrix:
         """What a float64 engine last took, at the caller's scale."""
+        if self._is_overwritten:
+            self._restore_faces()
         n, n_faces = self.topology.n_cells, self.topology.n_faces
         values = self.engine.read(self.faces)[:-1] / self._scale
         upper = values[n : n + n_faces]
@@ -88,16 +172,30 @@ class NarrowCopy:
 
     def __init__(self, stored: StoredMatrix) -> None:
         self._engine, wide = stored.engine, stored.matrix
-        self.matrix, self._round = wide, None
+        self.matrix, self._round, self._stored = wide, None, stored
         if wide.dtype is not np.float32:
             self.matrix = self._engine.matrix(wide.layout, np.float32, wide.pattern)
             self._round = self._engine.record(lambda k: k.assign(self.matrix.values, wide.values))
 
     def load(self, snapshot: Snapshot) -> None:
         """Follow the stored matrix, just loaded from the snapshot at the snapshot's scale."""
-        if self._round is not None:
-            self._engine.run(self._round)
+        if self._round is None:
+            return
+        self._engine.run(self._round)
+        survey = snapshot.survey
+        if isinstance(survey, _EngineSurvey) and survey.surveyor is self._stored.surveyor:
+            self._engine.run(self._take_row_sums)
+        else:
             self._engine.write(self.matrix.values, snapshot.row_sums, scale=snapshot.scale)
+
+    @cached_property
+    def _take_row_sums(self) -> Program:
+        assert self._stored.surveyor
+        head, sums = (
+            replace(self.matrix.values, size=self.matrix.size),
+            self._stored.surveyor.row_sums,
+        )
+        return self._engine.record(lambda k: k.assign(head, sums))
 
 
 @Ranged

@@ -65,9 +65,9 @@ def traffic(backend):
     A, b, _ = ldu.gallery.poisson(24)
     device, solver = device_of(backend), ldu.Solver(A, preconditioner="jacobi", backend=backend)
     solver.solve(b, max_iter=1, check=False)
-    before = device.bytes_up, device.bytes_down
+    before = device.counts["bytes up"], device.counts["bytes down"]
     iterations = solver.solve(b, rtol=1e-9).iterations
-    moved = np.subtract((device.bytes_up, device.bytes_down), before)
+    moved = np.subtract((device.counts["bytes up"], device.counts["bytes down"]), before)
     return moved / (A.n_cells * (8 if backend.name == "gpu" else 4)), iterations
 
 

@@ -28,6 +28,7 @@ from ldusolve.gates.parity import (
     kernel_checks,
     set_up_checks,
     solve_check,
+    survey_checks,
 )
 from ldusolve.runtime.team import Team
 
@@ -38,6 +39,7 @@ REALS = {  # of the kernels that compute in another type than float32
     "segmented_reduce": [np.float32, np.uint32],
 }
 SMALL = kernel_checks({"tangled": samples.tangled(300)})
+SMALL |= survey_checks({"uneven": samples.uneven(300)})
 SMALL_GRAPH = graph_checks({"tangled": samples.tangled(300)})
 SMALL_SET_UP = set_up_checks({"starry": samples.starry(900), "box": samples.boxed((43, 9, 7))})
 SHADERS = {
@@ -164,6 +166,8 @@ def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
         ("Wide(damping) * result", "Wide(damping) * result * Wide(1.0001)", "relax"),
         ("vec4(row.width));", "vec4(row.width - 1u));", "spmv"),
         ("width > 0u", "width > 1u", "dot"),
+        ("own += shares[other];", "", "invert"),
+        ("CUT, face.y ==", "CUT, face.y !=", "survey: flags"),
     ],
 )
 def test_a_planted_error_in_a_shader_fails(monkeypatch, right, wrong, kernel):

@@ -290,9 +290,9 @@ def only_halos_cross_the_bus():
         solver = ldu.Solver(A, backend="gpu", preconditioner="jacobi")
     device, traffic = solver._workspace.engine.local.device, []
     for iterations in 1, 1, 2:
-        before = device.bytes_up + device.bytes_down
+        before = device.counts["bytes up"] + device.counts["bytes down"]
         solver.solve(b, max_iter=iterations, check=False)
-        traffic.append(device.bytes_up + device.bytes_down - before)
+        traffic.append(device.counts["bytes up"] + device.counts["bytes down"] - before)
     halo = 8 * sum(len(each.cells) for each in A.interfaces)
     assert 2 * halo <= traffic[2] - traffic[1] <= 2 * halo + 2048
 

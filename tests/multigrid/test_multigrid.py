@@ -120,9 +120,9 @@ def test_a_gpu_update_makes_no_buffer_and_no_pipeline(gpu):
     solver.solve(b)
     gc.collect()
     device.memory.peak = held = device.memory.held
-    compiled, down = device.kernels_compiled, device.bytes_down
+    compiled, down = device.kernels_compiled, device.counts["bytes down"]
     solver.update(moved := gallery.two_phase(10, position=0.6).matrix)
-    assert device.bytes_down - down < 4 * A.n_cells  # only the coarsest matrix comes back
+    assert device.counts["bytes down"] - down < A.n_cells  # only the survey's summary comes back
     assert relative_residual(moved, b, solver.solve(b).x) <= 1e-8
     assert device.memory.peak == held
     ldu.solve(*gallery.two_phase(11), preconditioner="amg", backend=gpu)
@@ -267,9 +267,9 @@ def test_two_large_hubs_get_the_hosts_levels(gpu):
 
 def test_only_small_levels_leave_the_device(gpu):
     A, device = gallery.poisson(40).matrix, device_of(gpu)
-    before = device.bytes_down
+    before = device.counts["bytes down"]
     ldu.Solver(A, preconditioner="amg", backend=gpu)
-    assert device.bytes_down - before < 4 * A.n_faces
+    assert device.counts["bytes down"] - before < 4 * A.n_faces
 
 
 def test_a_line_longer_than_one_walk_coarsens():

@@ -6,7 +6,7 @@ import pytest
 import ldusolve as ldu
 from ldusolve.backends import open_engine
 from ldusolve.matrix.snapshot import RowScanner
-from ldusolve.multigrid import aggregation, coarsening, schedule
+from ldusolve.multigrid import aggregation, coarsest, schedule
 from ldusolve.program.operations import FIRST_TEMPORARY, Dense, Weigh
 from ldusolve.storage.stored import StoredMatrix
 from ldusolve.storage.summation import Prolongation
@@ -66,7 +66,7 @@ def test_a_variable_that_was_put_is_ready(backend):
 
 def test_a_deep_k_cycle(monkeypatch):
     """It has as many Krylov levels as a mesh of tens of millions of cells, and more."""
-    monkeypatch.setattr(coarsening, "MAX_COARSEST", 1)
+    monkeypatch.setattr(coarsest, "MAX_COARSEST", 1)
     monkeypatch.setattr(aggregation, "_PAIRINGS", {False: 1})
     monkeypatch.setattr(schedule, "_SMALL", 1)
     monkeypatch.setattr(schedule, "_LEAST_COARSENING", 1)

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 from support import GPU_BACKENDS, backend_or_skip, relative_residual
 
 import ldusolve as ldu
-from ldusolve.multigrid import coarsening
+from ldusolve.multigrid import coarsest
 
 SIDE = 16
 N = SIDE * SIDE
@@ -27,7 +27,7 @@ def solve(request, monkeypatch):
     name, preconditioner = request.param
     backend = backend_or_skip(name)
     if preconditioner == "deep amg":
-        monkeypatch.setattr(coarsening, "MAX_COARSEST", 4)
+        monkeypatch.setattr(coarsest, "MAX_COARSEST", 4)
         described = str(ldu.Solver(diffusion(), preconditioner="amg"))
         assert "\n      2 " in described  # three levels or more
     return partial(

@@ -107,9 +107,9 @@ def test_what_has_not_changed_is_not_scanned_or_sent(monkeypatch):
     solver, device = ldu.Solver(A, backend=backend), device_of(backend)
 
     def sent(A):
-        before = device.bytes_up
+        before = device.counts["bytes up"]
         solver.update(A.with_coefficients(A.diag.copy(), A.upper.copy(), A.lower.copy()))
-        return device.bytes_up - before
+        return device.counts["bytes up"] - before
 
     assert sent(A) == 8 * (A.n_cells + 2 * A.n_faces)
     A.diag[:] *= 1.01

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ...backends.cpu.lanes import prefetch
 from ...matrix.penalty import PENALTY_RATIO
-from ...matrix.snapshot import WEAK_DOMINANCE
+from ...matrix.survey import WEAK_DOMINANCE
 from ...runtime import arrays
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import inline, kernel

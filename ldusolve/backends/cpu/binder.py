@@ -14,6 +14,7 @@ from ...runtime.tape import Call
 from ...runtime.team import Team
 from . import indexed, streams
 from .calculator import calculate, script
+from .inverse import invert
 from .lanes import LANES
 
 _SPANS = 256, 1024  # rows in a block: the least, and as many as make its sums cheap
@@ -64,6 +65,10 @@ class Binder:
                 return self._prolong(op)
             case ops.Dense(out, matrix, b):
                 return Call(indexed.dense, (matrix.data, b.data, np.empty(b.size), out.data))
+            case ops.Invert(out, matrix):
+                n = matrix.size
+                work = np.empty((n, n)), np.empty(n), np.empty(n)
+                return Call(invert, (matrix.pattern, matrix.values.data, *work, out.data))
             case ops.Weigh(out, matrix, damping):
                 arguments = matrix.pattern, matrix.values.data, np.array([damping], float), out.data
                 return self._call(streams.weigh, matrix.layout.n_slices, *arguments, rows=out.size)

@@ -29,7 +29,8 @@ MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 6
 
 _MEMBERS = 8  # as in restrict_residual.wgsl
 _BATCH, _FORWARDED = 64, 0x10000  # as in calculate.wgsl
-_SINGLE = "true_residual", "weigh"  # kernels that know no columns
+_PANEL = 32  # as in invert/panel.wgsl
+_SINGLE = "true_residual", "weigh", "invert"  # kernels that know no columns
 _OWN = (  # the arrays that each column has
     "x", "y", "b", "u", "v", "partner", "source", "out", "weighted", "registers", "partials", "halt"
 )  # fmt: skip
@@ -78,9 +79,12 @@ class Binder:
         """Equal steps share a dispatch, as a cycle's visits of one level do."""
         steps = fused(operations) if self._device.memory.bindings >= BINDINGS else operations
         try:
-            return [self._bind(step) for step in steps]
+            return [each for step in steps for each in self._dispatches(step)]
         finally:
             self._bound = {}
+
+    def _dispatches(self, op: Step) -> list[Dispatch]:
+        return self._invert(op) if isinstance(op, ops.Invert) else [self._bind(op)]
 
     def _bind(self, op: Step) -> Dispatch:
         match op:
@@ -101,12 +105,12 @@ class Binder:
             case ops.Dense(out, matrix, b):
                 buffers = {"matrix": matrix.data, "b": b.data, "out": out.data}
                 types = {"Wide": matrix.dtype}
-                return self._kernel("dense", b.size, (b.size,), b.dtype, types, **buffers)
+                return self._kernel("dense", -(-b.size // 4), (b.size,), b.dtype, types, **buffers)
             case ops.Weigh():
                 return self._weigh(op)
             case ops.Calculate():
                 return self._calculate(op)
-            case ops.Substitute() | ops.Call() | ops.Share():
+            case ops.Invert() | ops.Substitute() | ops.Call() | ops.Share():
                 raise BackendError(f"a GPU cannot run the operation {type(op).__name__}")
         assert_never(op)
 
@@ -127,7 +131,7 @@ class Binder:
             }
             buffers["parameters"] = device.block(pack(*words))
             buffers["factors"] = device.block(pack(*factors)) if factors else None
-            grid = (groups, 1) if name in _SINGLE else (self._columns, groups)
+            grid = (groups, 1) if name.startswith(_SINGLE) else (self._columns, groups)
             self._bound[key] = device.bind(
                 name, aliases | (types or {}), grid, self._wide, **buffers
             )
@@ -209,6 +213,21 @@ class Binder:
             "true_residual", groups, words, np.float64,
             x=op.x.data, b=op.b.data, keep=_data(op.keep), out=op.out.data, **matrix,
         )  # fmt: skip
+
+    def _invert(self, op: ops.Invert) -> list[Dispatch]:
+        n, wide, matrix = op.matrix.size, op.out.dtype, op.matrix
+        work = self._device.buffer((2 * _PANEL + 2) * (n + 1) * wide().itemsize, cleared=False)
+
+        def step(name: str, groups: int, **more: Any) -> Dispatch:
+            arrays = {"inverse": op.out.data, "work": work, **more}
+            return self._kernel(
+                f"invert/{name}", groups, (n,), np.float32, {"Wide": wide}, **arrays
+            )
+
+        spread = step("spread", n, pattern=matrix.pattern, values=matrix.values.data)
+        pivot = step("pivot", n * _PANEL // GROUP + 1)
+        eliminate = step("eliminate", -(-n * (n + 1) // GROUP))
+        return [spread, *[pivot, eliminate] * -(-n // _PANEL)]
 
     def _weigh(self, op: ops.Weigh) -> Dispatch:
         groups, real = groups_for(op.out.size), op.matrix.dtype

@@ -1,12 +1,16 @@
 """Kernels' parameters. Many share a page, because a buffer and a write cost more than a binding."""
 
 import struct
-from collections.abc import Iterator
+from typing import Any
 
-from .memory import ALIGNMENT, MIN_BYTES, Buffer, Memory
+from wgpu import BufferUsage
+
+from . import native
+from .memory import ALIGNMENT, MIN_BYTES, Buffer
 from .native import Piece
 
 _PAGE = 16384  # bytes
+_USAGE = BufferUsage.STORAGE | BufferUsage.UNIFORM | BufferUsage.COPY_DST
 
 
 def pack(*words: float) -> bytes:
@@ -15,26 +19,24 @@ def pack(*words: float) -> bytes:
 
 
 class Blocks:
-    """Its callers hold the device's lock. A page lives as long as any of its blocks."""
+    """Its callers hold the device's lock. No part of a page is written twice."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory, self._used = memory, _PAGE
-        self._page: Buffer
-        self._unwritten: list[tuple[Buffer, int, bytearray]] = []
+    def __init__(self, device: Any) -> None:
+        self._device, self._page, self._written = device, None, 0
+        self._data = bytearray(_PAGE)  # of the page, so far
 
     def add(self, data: bytes) -> Buffer:
         size = max(len(data), MIN_BYTES)
         room = size + -size % ALIGNMENT
-        if is_full := self._used + room > _PAGE:
-            self._page, self._used = self._memory.buffer(max(room, _PAGE), cleared=False), 0
-        if is_full or not self._unwritten:
-            self._unwritten.append((self._page, self._used, bytearray()))
-        self._unwritten[-1][2].extend(data.ljust(room, b"\0"))
-        start, self._used = self._used, self._used + room
-        return Buffer((Piece(self._page.pieces[0].memory, size, start),), self._page)
+        if len(self._data) + room > _PAGE:
+            self.write()
+            page = self._device.create_buffer(size=max(room, _PAGE), usage=_USAGE)
+            self._page, self._data, self._written = page, bytearray(), 0
+        self._data += data.ljust(room, b"\0")
+        return Buffer((Piece(self._page, size, len(self._data) - room),), None)
 
-    def writes(self) -> Iterator[tuple[Piece, bytearray]]:
-        """What must be written before the next submission."""
-        for page, start, data in self._unwritten:
-            yield Piece(page.pieces[0].memory, len(data), start), data
-        self._unwritten = []
+    def write(self) -> None:
+        """It comes before each submission."""
+        if self._page and (new := self._data[self._written :]):
+            native.write(self._device, self._page, self._written, new)
+            self._written += len(new)

@@ -10,16 +10,14 @@ from ...runtime.inputs import require_size
 from ...runtime.jit import Ranged
 from ...runtime.team import Team
 from .blocks import pack
-from .device import GROUP, Device, groups_for
+from .device import GROUP, MAX_TURNS, Device, groups_for
 from .memory import Buffer
 from .native import Dispatch
 
 LEAST_ROWS = 2000  # below this, the host is done before a GPU's totals have come back
 
-_MOST_TURNS = 50_000  # of one thread's loops; Mesa silently ends a shader after 65,535
 _BINDINGS = 14  # the most arrays that a kernel has
 _SHARES, _SCANS = 1024, 4  # workgroups of a scan, and scans at a time
-_BATCH = 1 << 21  # items, from which the device should start while the host binds more
 
 
 class DeviceArray:
@@ -36,7 +34,6 @@ class DeviceArray:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self._copy is None:
-            self._builder.flush()
             self._copy = self._builder.device.fetch(self.buffer, 0, self._size, self.dtype)
         return np.array(self._copy, dtype, copy=copy)
 
@@ -47,15 +44,13 @@ class GpuBuilder(Builder):
     def __init__(self, device: Device, team: Team) -> None:
         super().__init__(team)
         self.device = device
-        self._waiting: list[Dispatch] = []
-        self._items = 0  # of those
         self._bound: dict[tuple[Any, ...], Dispatch] = {}  # so that a repeat binds nothing
 
     def suits(self, rows: int, entries: int, turns: int) -> bool:
         memory = self.device.memory
         # Padding can double an array of entries.
         has_bindings = _BINDINGS * memory.count_pieces(8 * (rows + entries)) <= memory.bindings
-        return rows >= LEAST_ROWS and turns <= _MOST_TURNS and has_bindings
+        return rows >= LEAST_ROWS and turns <= MAX_TURNS and has_bindings
 
     def empty(self, size: int, dtype: type[np.number] = np.uint32) -> DeviceArray:
         return DeviceArray(self, self.device.buffer(4 * size, cleared=False), size, dtype)
@@ -88,10 +83,8 @@ class GpuBuilder(Builder):
             for writes in (False, True) if count > share else (True,):
                 words = count, share, writes, result
                 self._dispatch("scan", np.float32, max(1, -(-count // share)), words, buffers)
-        waiting = self._take()
-        results = self.device.fetch(
-            shares.buffer, 2 * _SHARES, 2 * len(lengths), np.uint32, waiting
-        )
+        self.forget()
+        results = self.device.fetch(shares.buffer, 2 * _SHARES, 2 * len(lengths), np.uint32)
         totals, longest = results[::2].tolist(), results[1::2].tolist()
         require_size(max(totals))
         return list(map(Scan, scanned, totals, longest))
@@ -104,16 +97,8 @@ class GpuBuilder(Builder):
         if (key := (name, words, *buffers.values())) not in self._bound:
             buffers = buffers | {"parameters": device.block(pack(*words))}
             self._bound[key] = device.bind(kernel, {"Real": real}, (groups, 1), **buffers)
-        self._waiting.append(self._bound[key])
-        self._items += int(words[0])
-        if self._items >= _BATCH:
-            self.flush()
+        device.run([self._bound[key]])
 
-    def flush(self) -> None:
-        """Queue the kernels that wait, before anything else reads what they write."""
-        if self._waiting:
-            self.device.submit(self._take())
-
-    def _take(self) -> list[Dispatch]:
-        waiting, self._waiting, self._items, self._bound = self._waiting, [], 0, {}
-        return waiting
+    def forget(self) -> None:
+        """Let go of the arrays that kernels have been bound to."""
+        self._bound = {}

@@ -54,5 +54,4 @@ class GpuColumns(Columns):
         halted = np.ones((WIDTH, 4), np.uint32)
         halted[list(active)] = 0
         self._device.poke(self._binder.halted, 0, halted.ravel())
-        for _ in range(times):
-            self._device.submit(program)
+        self._device.run(program * times)

@@ -1,11 +1,8 @@
-"""One opened GPU: its buffers, its compiled kernels, and the bus to it."""
+"""One opened GPU: its buffers and its compiled kernels, for one thread at a time."""
 
-import itertools
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,19 +13,17 @@ from ...runtime.arrays import copy_words
 from ...runtime.errors import BackendError
 from ...runtime.team import Team
 from . import native, shaders
-from .blocks import Blocks
 from .memory import MIN_BYTES, Buffer, Memory
-from .native import Copy, Dispatch
+from .native import Copy, Dispatch, Launch
 from .nvidia import Card
+from .queue import STAGED, Access, Queue
 
 GROUP = 256  # threads in a workgroup
 MAX_GROUPS = 65535
+MAX_TURNS = 50_000  # of one thread's loops; Mesa silently ends a shader after 65,535
 RESIDENT = 1024 * GROUP  # threads, about what a large GPU holds at once
 
-_STAGED = 8 << 20  # bytes that cross the bus at a time, while the host fills the next ones
 _SPIN = 0.01  # seconds of polling before a wait sleeps
-_POKED = 65536  # bytes, up to which wgpu's own staging is quicker
-_Usage = wgpu.BufferUsage
 _lock = threading.RLock()
 
 Mover = Callable[[NDArray[Any], slice], None]  # copies between a staged piece and that range
@@ -63,25 +58,23 @@ class _Turn:
     """Gives wgpu's device to one thread at a time, and turns its errors into ours."""
 
     def __init__(self, device: Any, name: str) -> None:
-        self._device, self._name, self._process, self.is_lost = device, name, os.getpid(), False
+        self._device, self._name, self._process, self._is_lost = device, name, os.getpid(), False
 
     def __enter__(self) -> Any:
         require_process(self._process)
-        if self.is_lost:
-            raise BackendError(f"{self._name} was lost; restart the process")
+        if self._is_lost:
+            raise self.lose()
         _lock.acquire()
         return self._device
 
+    def lose(self) -> BackendError:
+        self._is_lost = True
+        return BackendError(f"{self._name} was lost; restart the process")
+
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         _lock.release()
-        if isinstance(error, wgpu.GPUError):
+        if error and isinstance(error, wgpu.GPUError):
             raise BackendError(f"{self._name} refused: {' '.join(str(error).split())}") from None
-
-
-@dataclass
-class _Staging:
-    buffer: Any
-    ticket: int  # of the last submission that uses it
 
 
 class Device:
@@ -98,13 +91,13 @@ class Device:
             )
         except RuntimeError as error:
             raise BackendError(f"{self.name} did not open; check its driver: {error}") from None
-        self.memory = Memory(self._device, self.name, _lock)
-        self._blocks = Blocks(self.memory)
-        self._spin = 0.0 if adapter.info["adapter_type"] == "CPU" else _SPIN
-        self.bytes_up = self.bytes_down = 0
+        self.is_discrete = adapter.info["adapter_type"] == "DiscreteGPU"
         self._using = _Turn(self._device, self.name)
-        self._pipelines: dict[tuple[Any, ...], tuple[Any, Any, dict[int, tuple[str, int]]]] = {}
-        self._staging: dict[bool, deque[_Staging]] = {True: deque(), False: deque()}
+        spin = 0.0 if adapter.info["adapter_type"] == "CPU" else _SPIN
+        self._queue = Queue(self._device, spin, self._using.lose)
+        self.memory = Memory(self._device, self.name, _lock, self._queue.wait)
+        self.counts = self._queue.counts
+        self._pipelines: dict[tuple[Any, ...], tuple[Any, Any, list[tuple[int, str, int]]]] = {}
         self._unread = self.buffer(0)
         self._unwritten = self.buffer(0)  # wgpu refuses one buffer for reading and writing
 
@@ -119,111 +112,69 @@ class Device:
     def buffer(self, size: int, *, cleared: bool = True) -> Buffer:
         """`size` bytes of zeros, for kernels to bind as storage or as uniforms."""
         with self._using:
-            return self.memory.buffer(size, cleared=cleared)
+            buffer = self.memory.buffer(size)
+            self.counts["buffers"] += 1
+            if cleared:
+                self._queue.add(*buffer.pieces)
+            return buffer
+
+    def clear(self, buffer: Buffer) -> None:
+        with self._using:
+            self._queue.add(*buffer.pieces)
 
     def block(self, data: bytes) -> Buffer:
         """A few bytes that kernels only read."""
         with self._using:
-            return self._blocks.add(data)
+            return self._queue.blocks.add(data)
 
     def hold(self, array: NDArray[Any], team: Team = Team(), size: int = 0) -> Buffer:  # noqa: B008
         """A new buffer with a copy of a contiguous array, and at least `size` bytes."""
-        flat = array.ravel()
-        if flat.nbytes < MIN_BYTES:
-            flat = np.frombuffer(flat.tobytes().ljust(MIN_BYTES, b"\0"), flat.dtype)
-        buffer, words = (
-            self.buffer(max(size, flat.nbytes), cleared=size > flat.nbytes),
-            flat.view(np.uint32),
+        words = array.ravel().view(np.uint32)
+        size = max(size, words.nbytes, MIN_BYTES)
+        buffer = self.buffer(size, cleared=size > words.nbytes)
+        self.upload(
+            buffer, 0, len(words), np.uint32, lambda to, part: copy_words(team, to, words[part])
         )
-        if flat.nbytes <= _POKED:
-            self.poke(buffer, 0, flat)
-        else:
-            self.upload(
-                buffer, 0, len(words), np.uint32, lambda to, part: copy_words(team, to, words[part])
-            )
         return buffer
 
     def poke(self, buffer: Buffer, start: int, array: NDArray[Any]) -> None:
-        """Write a small array from element `start` on, ahead of the next submission."""
-        with self._using as device:
-            for memory, offset, part in buffer.spans(start, len(array), array.itemsize, _STAGED):
-                if memory in self.memory.uncleared:
-                    self._submit()
-                native.write(device, memory, offset, array[part])
-            self.bytes_up += array.nbytes
+        """Write a small array from element `start` on."""
+        self.upload(buffer, start, len(array), array.dtype, lambda to, at: np.copyto(to, array[at]))
 
     def upload(self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, fill: Mover) -> None:
         """Write `count` elements from element `start` on. `fill` provides each run of them."""
         width = np.dtype(dtype).itemsize
         with self._using:
-            for memory, offset, part in buffer.spans(start, count, width, _STAGED):
-                size, staging = (part.stop - part.start) * width, self._borrow(write=True)
-                fill(self._map(staging, size, dtype, write=True), part)
-                native.unmap(staging.buffer)
-                staging.ticket = self._submit(copy=Copy(staging.buffer, 0, memory, offset, size))
-                self._staging[True].append(staging)
-                self.bytes_up += size
+            for memory, offset, part in buffer.spans(start, count, width, STAGED):
+                size = (part.stop - part.start) * width
+                self._queue.upload(memory, offset, size, _on_bytes(fill, part, dtype))
 
     def download(
-        self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, drain: Mover,
-        after: Sequence[Dispatch] = (),
-    ) -> None:  # fmt: skip
+        self, buffer: Buffer, start: int, count: int, dtype: DTypeLike, drain: Mover
+    ) -> None:
         """Read `count` elements from element `start` on. `drain` receives each run of them."""
-        width = np.dtype(dtype).itemsize
-
-        def request(memory: Any, offset: int, part: slice) -> tuple[slice, int, _Staging]:
-            size, staging = (part.stop - part.start) * width, self._borrow(write=False)
-            copy = Copy(memory, offset, staging.buffer, 0, size)
-            staging.ticket = self._submit(() if part.start else after, copy)
-            return part, size, staging
-
+        width, queue = np.dtype(dtype).itemsize, self._queue
         with self._using:
-            requests = itertools.starmap(request, buffer.spans(start, count, width, _STAGED))
+            requests = (
+                (queue.request(memory, offset, (part.stop - part.start) * width), part)
+                for memory, offset, part in buffer.spans(start, count, width, STAGED)
+            )
             current = next(requests, None)
             while current:
-                (part, size, staging), current = current, next(requests, None)
-                drain(self._map(staging, size, dtype, write=False), part)
-                native.unmap(staging.buffer)
-                self._staging[False].append(staging)
-                self.bytes_down += size
+                (staging, part), current = current, next(requests, None)
+                queue.submit()  # the next run crosses the bus while the host takes this one
+                queue.receive(staging, _on_bytes(drain, part, dtype))
 
     def copy(self, source: Buffer, start: int, target: Buffer, place: int, size: int) -> None:
         """Between buffers of one piece, in bytes."""
         ((giver, *_),), ((taker, *_),) = source.pieces, target.pieces
         with self._using:
-            self._submit(copy=Copy(giver, start, taker, place, size))
+            self._queue.add(Copy(giver, start, taker, place, size))
 
-    def fetch(
-        self,
-        buffer: Buffer,
-        start: int,
-        count: int,
-        dtype: DTypeLike,
-        after: Sequence[Dispatch] = (),
-    ) -> NDArray[Any]:
+    def fetch(self, buffer: Buffer, start: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
         array = np.empty(count, dtype)
-        self.download(
-            buffer, start, count, dtype, lambda piece, part: np.copyto(array[part], piece), after
-        )
+        self.download(buffer, start, count, dtype, lambda piece, at: np.copyto(array[at], piece))
         return array
-
-    def _borrow(self, *, write: bool) -> _Staging:
-        """A staging buffer. One that an exception leaves mapped is never given back."""
-        idle = self._staging[write]
-        if len(idle) >= (2 if write else 1):
-            return idle.popleft()
-        usage = _Usage.MAP_WRITE | _Usage.COPY_SRC if write else _Usage.MAP_READ | _Usage.COPY_DST
-        buffer = self._device.create_buffer(size=_STAGED, usage=usage)
-        return _Staging(buffer, self._submit())
-
-    def _map(self, staging: _Staging, size: int, dtype: DTypeLike, *, write: bool) -> NDArray[Any]:
-        memory = native.map_buffer(
-            self._device, staging.buffer, size, staging.ticket, write=write, spin=self._spin
-        )
-        if memory is None:
-            self._using.is_lost = True
-            raise BackendError(f"{self.name} was lost; restart the process")
-        return np.frombuffer(memory, dtype)
 
     # Kernels
 
@@ -235,20 +186,23 @@ class Device:
 
         An input that the kernel will not touch is None, and such an output is `unwritten`.
         """
-        bound = {name: buffer or self._unread for name, buffer in buffers.items()}
-        split = {name: len(each.pieces) for name, each in bound.items() if len(each.pieces) > 1}
+        split = {
+            n: len(each.pieces) for n, each in buffers.items() if each and len(each.pieces) > 1
+        }
         key = kernel, wide, *aliases.items(), *split.items()
         with self._using as device:
-            if key not in self._pipelines:
+            if (compiled := self._pipelines.get(key)) is None:
                 code = shaders.source(kernel, aliases, split, wide)
                 self.memory.require_bindings(code.count("var<storage"))
                 stage = {"module": device.create_shader_module(code=code), "entry_point": "main"}
                 pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
-                layout = pipeline.get_bind_group_layout(0)
-                self._pipelines[key] = pipeline, layout, shaders.bindings(code)
-            pipeline, layout, numbers = self._pipelines[key]
-            pieces = {at: bound[name].pieces[piece] for at, (name, piece) in numbers.items()}
-            return native.dispatch(device, pipeline, layout, pieces, groups, bound)
+                names = [(at, *name) for at, name in shaders.bindings(code).items()]
+                compiled = self._pipelines[key] = pipeline, pipeline.get_bind_group_layout(0), names
+            (pipeline, layout, names), unread = compiled, self._unread
+            pieces = [(at, (buffers[name] or unread).pieces[piece]) for at, name, piece in names]
+            self.counts["bind groups"] += 1
+            launch = Launch(pipeline, native.bind_group(device, layout, pieces), *groups)
+            return Dispatch(launch, buffers)
 
     @property
     def unwritten(self) -> Buffer:
@@ -258,21 +212,20 @@ class Device:
     def kernels_compiled(self) -> int:
         return len(self._pipelines)
 
-    def submit(self, dispatches: Sequence[Dispatch], clear: Buffer | None = None) -> None:
-        """Queue the dispatches, after zeroing the buffer `clear`."""
+    def run(self, dispatches: Sequence[Dispatch]) -> None:
+        """Queue them."""
         with self._using:
-            if clear:
-                self.memory.uncleared[clear.pieces[0].memory] = clear.pieces[0]
-            self._submit(dispatches)
+            self._queue.launch([each.launch for each in dispatches])
+
+    def submit(self) -> None:
+        """Let the device start on all that is queued."""
+        with self._using:
+            self._queue.submit()
 
     def wait(self) -> None:
-        with self._using as device:
-            self._submit()
-            native.wait(device)
+        with self._using:
+            self._queue.wait()
 
-    def _submit(self, dispatches: Sequence[Dispatch] = (), copy: Copy | None = None) -> int:
-        for (memory, _, start), data in self._blocks.writes():
-            native.write(self._device, memory, start, data)
-        ticket = native.submit(self._device, dispatches, copy, self.memory.uncleared.values())
-        self.memory.uncleared = {}
-        return ticket
+
+def _on_bytes(move: Mover, part: slice, dtype: DTypeLike) -> Access:
+    return lambda memory: move(np.frombuffer(memory, dtype), part)

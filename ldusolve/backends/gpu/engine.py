@@ -16,11 +16,13 @@ from ...program.operations import (
     Calculate,
     Call,
     Code,
+    Matrix,
     Operation,
     Precision,
     Vector,
 )
 from ...program.registers import Variables
+from ...program.surveyor import Surveyor
 from ...runtime.arrays import copy_scaled
 from ...runtime.inputs import Floats
 from ...runtime.team import Team
@@ -30,8 +32,7 @@ from .columns import GpuColumns
 from .device import Device, summing_groups
 from .native import Dispatch
 from .nvidia import keep_awake
-
-_SUBMISSION = 16  # dispatches; the device starts on these while the host encodes the next
+from .surveyor import GpuSurveyor
 
 
 class Program(NamedTuple):
@@ -47,10 +48,12 @@ class GpuEngine(Engine):
     def __init__(self, device: Device, dtype: Precision, team: Team) -> None:
         super().__init__()
         self.device, self.dtype, self.team = device, dtype, team
+        self.is_card = device.is_discrete
         self._binder = Binder(device, dtype)
         self._builder = GpuBuilder(device, team)
         self._registers = self._binder.registers
         self._may_be_halted = False
+        self._seen: Floats | None = None  # the variables, if nothing has changed them since
         keep_awake(device.card)
 
     def require_room(self, size: int) -> None:
@@ -67,6 +70,11 @@ class GpuEngine(Engine):
         fits = WIDTH * largest * np.dtype(self.dtype).itemsize <= self.device.memory.piece_bytes
         return GpuColumns(self.device, self.dtype) if fits else None
 
+    def surveyor(self, matrix: Matrix, picks: Any, faces: Vector, gap: int) -> Surveyor | None:
+        if not GpuSurveyor.suits(matrix):
+            return None
+        return GpuSurveyor(self, self.device, matrix, picks, faces, gap)
+
     def builder(self, rows: int, entries: int, turns: int) -> Builder:
         return self._builder if self._builder.suits(rows, entries, turns) else Builder(self.team)
 
@@ -74,7 +82,7 @@ class GpuEngine(Engine):
         return DeviceArray(self._builder, vector.data, vector.size, vector.dtype)
 
     def constant(self, indices: Array) -> Any:
-        self._builder.flush()
+        self._builder.forget()
         return self._builder.hold(indices).buffer
 
     def write(self, vector: Vector, array: Floats, *, start: int = 0, scale: float = 1.0) -> None:
@@ -93,11 +101,15 @@ class GpuEngine(Engine):
     def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
         with np.errstate(over="ignore"):
             array = np.array(values, self.dtype)
+        self._seen = None
         self.device.poke(self._registers, variables.first_for(array), array)
 
     def get(self, variables: Variables) -> Floats:
-        values = self.device.fetch(self._registers, variables.first, variables.count, self.dtype)
-        return values.astype(np.float64)
+        end = variables.first + variables.count
+        if self._seen is None or len(self._seen) < end:
+            count = max(end, self._free_register)
+            self._seen = self.device.fetch(self._registers, 0, count, self.dtype)
+        return self._seen[variables.first : end].astype(np.float64)
 
     def partials(self, size: int) -> Floats:
         count = 4 * summing_groups(size)
@@ -114,26 +126,28 @@ class GpuEngine(Engine):
                 dispatches += self._binder.bind(list(run))
         return Program(dispatches, can_halt, stops)
 
+    def start(self) -> None:
+        self.device.submit()
+
     def run(self, program: Program, times: int = 1) -> None:
         if not program.calls:
-            self._submit(program.dispatches * times, program, goes_on=False)
+            self._queue(program.dispatches * times, program, goes_on=False)
             return
         goes_on = False
         for _ in range(times):
             start = 0
             for stop, call in [*program.calls, (len(program.dispatches), None)]:
-                self._submit(program.dispatches[start:stop], program, goes_on=goes_on)
+                self._queue(program.dispatches[start:stop], program, goes_on=goes_on)
                 start, goes_on = stop, goes_on or stop > start
                 if call and goes_on and self.device.fetch(self._binder.halted, 0, 1, np.uint32)[0]:
                     return
                 if call:
                     self.write(call.out, call.function(self.read(call.b)))
 
-    def _submit(self, dispatches: list[Dispatch], program: Program, *, goes_on: bool) -> None:
-        step = max(_SUBMISSION, len(program.dispatches))
-        clear = self._binder.halted if self._may_be_halted and not goes_on else None
-        cuts = [0, *range(_SUBMISSION, len(dispatches), step), len(dispatches)]
-        for start, stop in itertools.pairwise(cuts if dispatches else []):
-            self._may_be_halted |= program.can_halt
-            self.device.submit(dispatches[start:stop], None if start else clear)
-            self._may_be_halted = program.can_halt
+    def _queue(self, dispatches: list[Dispatch], program: Program, *, goes_on: bool) -> None:
+        if not dispatches:
+            return
+        if self._may_be_halted and not goes_on:
+            self.device.clear(self._binder.halted)
+        self._seen, self._may_be_halted = None, program.can_halt
+        self.device.run(dispatches)

@@ -7,14 +7,14 @@ good, and for a few seconds as many as were ever in use at once.
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 import wgpu
 
 from ...runtime.errors import BackendError
-from .native import Piece, wait
+from .native import Piece
 
 MAX_KEPT = 512 << 20  # bytes
 MIN_BYTES = 64  # a binding must hold one element at least
@@ -29,15 +29,13 @@ _USAGE = _Usage.STORAGE | _Usage.UNIFORM | _Usage.COPY_SRC | _Usage.COPY_DST
 class Buffer:
     __slots__ = "_home", "pieces"
 
-    def __init__(self, pieces: tuple[Piece, ...], home: "Memory | Buffer") -> None:
-        """The pieces are of equal size, but for the last. `home` lent them, or contains them."""
+    def __init__(self, pieces: tuple[Piece, ...], home: "Memory | None") -> None:
+        """The pieces are of equal size, but for the last. `home` lent them."""
         self.pieces, self._home = pieces, home
 
     def __del__(self) -> None:
-        self._home.take_back(self.pieces)
-
-    def take_back(self, parts: tuple[Piece, ...]) -> None:
-        """A part is not used again."""
+        if self._home:
+            self._home.take_back(self.pieces)
 
     def spans(
         self, start: int, count: int, width: int, most: int
@@ -57,14 +55,16 @@ class Buffer:
 class Memory:
     """Its callers hold the device's lock. Dropping a buffer takes none."""
 
-    def __init__(self, device: Any, name: str, lock: AbstractContextManager[object]) -> None:
-        self._lock, self._last_use, self._is_watched = lock, 0.0, False
+    def __init__(
+        self, device: Any, name: str, lock: AbstractContextManager[object], wait: Callable[[], None]
+    ) -> None:
+        """After a `wait`, the driver has the memory of dropped buffers back."""
+        self._lock, self._wait, self._last_use, self._is_watched = lock, wait, 0.0, False
         self._device, self._name, limits = device, name, device.limits
         most = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
         self.piece_bytes: int = most - most % ALIGNMENT
         self.bindings = limits["max-storage-buffers-per-shader-stage"]
         self.held = self.peak = self.kept = self.made = 0  # bytes
-        self.uncleared: dict[Any, Piece] = {}  # to be zeroed before anything else is queued
         # Held here too, or the collector could end wgpu's buffer together with a cycle of ours.
         self._lent: set[Any] = set()
         self._kept: dict[int, list[Any]] = {}  # by their sizes, the longest unused first
@@ -89,14 +89,15 @@ class Memory:
             ]
             del asked
 
-    def buffer(self, size: int, *, cleared: bool = True) -> Buffer:
+    def buffer(self, size: int) -> Buffer:
+        """It may hold what its last owner left."""
         if size <= self.piece_bytes:
-            pieces = [self._piece(max(size, MIN_BYTES), size, cleared)]
+            pieces = [self._piece(max(size, MIN_BYTES), size)]
         else:
             self.require_bindings(self.count_pieces(size))
             starts = range(0, size, self.piece_bytes)
             sizes = (max(min(self.piece_bytes, size - start), MIN_BYTES) for start in starts)
-            pieces = [self._piece(each, size, cleared) for each in sizes]
+            pieces = [self._piece(each, size) for each in sizes]
         for piece in pieces:
             self.held += piece.size
             self._lent.add(piece.memory)
@@ -107,7 +108,7 @@ class Memory:
             threading.Thread(target=self._watch, name="ldusolve memory", daemon=True).start()
         return Buffer(tuple(pieces), self)
 
-    def _piece(self, size: int, whole: int, cleared: bool) -> Piece:
+    def _piece(self, size: int, whole: int) -> Piece:
         # Sizes go in steps of a sixteenth or less, so that a slightly changed mesh fits the last's.
         step = 1 << max(size.bit_length() - 5, 8)
         capacity = min(size + -size % step, self.piece_bytes)
@@ -116,10 +117,6 @@ class Memory:
         except (KeyError, IndexError):
             return Piece(self._make(capacity, whole), size)
         self.kept -= capacity
-        # A clearing for its last owner would come after a write for this one.
-        self.uncleared.pop(piece.memory, None)
-        if cleared:
-            self.uncleared[piece.memory] = piece
         return piece
 
     def _make(self, size: int, whole: int) -> Any:
@@ -132,7 +129,7 @@ class Memory:
                     " solvers that are no longer needed, or use a CPU backend"
                 ) from None
             self._kept, self.kept = {}, 0
-            wait(self._device)
+            self._wait()
             return self._make(size, whole)
         self.made += size
         return memory
@@ -146,7 +143,8 @@ class Memory:
         self._trim(max(MAX_KEPT, self.peak))
 
     def _trim(self, most: int) -> None:
-        for size in list(self._kept) if self.kept > most else ():
+        """The longest unused go first, after any that are too large by themselves."""
+        for size in sorted(self._kept, key=lambda size: size <= most) if self.kept > most else ():
             if self.kept > most:
                 self.kept -= size * len(self._kept.pop(size, ()))
 
@@ -157,5 +155,5 @@ class Memory:
             with self._lock:
                 if self.kept > MAX_KEPT and time.monotonic() - self._last_use >= _LINGERING:
                     self._trim(MAX_KEPT)
-                    wait(self._device)
+                    self._wait()
                 self._is_watched = self.held + self.kept > MAX_KEPT

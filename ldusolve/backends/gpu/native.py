@@ -5,25 +5,36 @@ hands every readback to another thread. Only this module depends on wgpu's inter
 """
 
 import ctypes
+import itertools
 import os
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
 
+from wgpu import GPUError
 from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import libf as checked  # raises validation errors
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
+_ENTRIES, _DESCRIPTOR = map(ffi.typeof, ("WGPUBindGroupEntry[]", "WGPUBindGroupDescriptor *"))
 
-class Dispatch(NamedTuple):
+
+class Launch(NamedTuple):
     pipeline: Any
     bindings: Any
-    groups: tuple[int, int]
-    keep_alive: Any
+    across: int  # workgroups, like the next
+    down: int
+
+
+class Dispatch(NamedTuple):
+    """A launch, and the buffers that nobody else may have while it can be queued."""
+
+    launch: Launch
+    owners: Any
 
 
 class Piece(NamedTuple):
-    """`size` bytes of one of wgpu's buffers."""
+    """`size` bytes of one of wgpu's buffers. As a command, it zeroes them."""
 
     memory: Any
     size: int
@@ -38,22 +49,16 @@ class Copy(NamedTuple):
     size: int
 
 
-def dispatch(
-    device: Any,
-    pipeline: Any,
-    layout: Any,
-    pieces: Mapping[int, Piece],
-    groups: tuple[int, int],
-    owners: Any,
-) -> Dispatch:
-    """`pieces` go by their binding numbers. `owners` live as long as the dispatch."""
-    entries = ffi.new("WGPUBindGroupEntry[]", len(pieces))
-    for entry, (at, (memory, size, start)) in zip(entries, pieces.items(), strict=True):
-        entry.binding, entry.buffer, entry.offset, entry.size = at, memory._internal, start, size
-    fields = {"layout": layout._internal, "entryCount": len(pieces), "entries": entries}
-    descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
-    bindings = checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
-    return Dispatch(pipeline._internal, ffi.gc(bindings, _release), groups, (pipeline, owners))
+Command: TypeAlias = Launch | Copy | Piece
+
+
+def bind_group(device: Any, layout: Any, pieces: Iterable[tuple[int, Piece]]) -> Any:
+    """`pieces` go by their binding numbers."""
+    nothing = ffi.NULL
+    fields = [(nothing, at, memory._internal, start, size) for at, (memory, size, start) in pieces]
+    entries = ffi.new(_ENTRIES, fields)
+    descriptor = ffi.new(_DESCRIPTOR, (nothing, (), layout._internal, len(fields), entries))
+    return ffi.gc(checked.wgpuDeviceCreateBindGroup(device._internal, descriptor), _release)
 
 
 def _release(bindings: Any) -> None:
@@ -61,45 +66,56 @@ def _release(bindings: Any) -> None:
         lib.wgpuBindGroupRelease(bindings)
 
 
-def submit(
-    device: Any,
-    dispatches: Iterable[Dispatch] = (),
-    copy: Copy | None = None,
-    cleared: Iterable[Piece] = (),
-) -> int:
-    """Queue the clearing, the dispatches, then the copy. Returns a ticket for `map_buffer`.
+def submit(device: Any, commands: list[Command], mapped: list[Any]) -> int:
+    """Unmap those buffers, and run the commands. Returns a ticket for `map_buffer`.
 
-    wgpu aborts the process on an invalid submission. Finishing the encoder raises first.
+    Each list is emptied in one step with its call, where Ctrl-C cannot come between them: no
+    command is lost or runs twice.
     """
-    encoder = lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
+    while mapped:
+        memory = mapped[-1]._internal
+        del mapped[-1]
+        lib.wgpuBufferUnmap(memory)
+    encoder, queue = lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL), device.queue
     try:
-        for memory, size, _ in cleared:
-            lib.wgpuCommandEncoderClearBuffer(encoder, memory._internal, 0, size)
-        if dispatches:
-            _encode(encoder, dispatches)
-        if copy:
-            source, start, target, *place = copy
-            lib.wgpuCommandEncoderCopyBufferToBuffer(
-                encoder, source._internal, start, target._internal, *place
-            )
-        commands = checked.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+        _encode(encoder, taken := commands[:])
+        # wgpu aborts the process on an invalid submission. Finishing the encoder raises first.
+        encoded = checked.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+    except GPUError:
+        commands.clear()
+        raise
     finally:
         lib.wgpuCommandEncoderRelease(encoder)
     try:
-        return int(lib.wgpuQueueSubmitForIndex(device.queue._internal, 1, [commands]))
+        del commands[: len(taken)]
+        return int(lib.wgpuQueueSubmitForIndex(queue._internal, 1, [encoded]))
     finally:
-        lib.wgpuCommandBufferRelease(commands)
+        lib.wgpuCommandBufferRelease(encoded)
 
 
-def _encode(encoder: Any, dispatches: Iterable[Dispatch]) -> None:
+def _encode(encoder: Any, commands: list[Any]) -> None:
+    for kind, run in itertools.groupby(commands, type):
+        if kind is Launch:
+            _encode_pass(encoder, run)
+        elif kind is Copy:
+            for source, start, target, place, size in run:
+                lib.wgpuCommandEncoderCopyBufferToBuffer(
+                    encoder, source._internal, start, target._internal, place, size
+                )
+        else:
+            for memory, size, start in run:
+                lib.wgpuCommandEncoderClearBuffer(encoder, memory._internal, start, size)
+
+
+def _encode_pass(encoder: Any, launches: Iterable[Launch]) -> None:
     set_pipeline = lib.wgpuComputePassEncoderSetPipeline
     set_bindings = lib.wgpuComputePassEncoderSetBindGroup
     launch = lib.wgpuComputePassEncoderDispatchWorkgroups
     nothing = ffi.NULL
     compute = lib.wgpuCommandEncoderBeginComputePass(encoder, nothing)
     try:
-        for pipeline, bindings, (across, down), _ in dispatches:
-            set_pipeline(compute, pipeline)
+        for pipeline, bindings, across, down in launches:
+            set_pipeline(compute, pipeline._internal)
             set_bindings(compute, 0, bindings, 0, nothing)
             launch(compute, across, down, 1)
         lib.wgpuComputePassEncoderEnd(compute)
@@ -136,7 +152,7 @@ def map_buffer(
     """Wait for the buffer's last submission and map it. None means that the device is lost.
 
     It polls for `spin` seconds before it sleeps, because waking takes longer than many a wait.
-    Callers hold one lock for the whole process, and `unmap` before they submit the buffer.
+    Callers hold one lock for the whole process, and never submit a buffer that is mapped.
     """
     _statuses.clear()
     mode = lib.WGPUMapMode_Write if write else lib.WGPUMapMode_Read

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ...matrix.snapshot import OTHER_UNITS, ZERO_DIAGONAL, Snapshot
+from ...matrix.snapshot import OTHER_UNITS, Snapshot
+from ...matrix.survey import ZERO_DIAGONAL
 from ...preconditioners import PRECONDITIONERS
 from ...program.engine import Engine
 from .options import KINDS

@@ -6,7 +6,8 @@ from enum import Enum, Flag, auto
 from functools import cache
 from typing import NamedTuple
 
-from ...matrix.snapshot import ZERO_DIAGONAL, Snapshot
+from ...matrix.snapshot import Snapshot
+from ...matrix.survey import ZERO_DIAGONAL
 from .options import KINDS, Options
 
 _USUAL_LIMIT = 1000  # iterations. A smaller `max_iter` is no reason to climb

@@ -9,6 +9,7 @@ The loop yields each pass for its caller to run, who can so run those of several
 
 import math
 from collections.abc import Generator
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -158,6 +159,8 @@ class Refinement:
         control = self._control(scale)
         if self._criteria.callback or self._criteria.watch:
             control.report = log
+        if self._can_queue_trial:
+            control.sequel = partial(self.equation.queue_trial, 1 / scale)
         self.equation.scale_residual(scale)
         ending = yield control
         log(control.residuals[:-1])
@@ -167,13 +170,22 @@ class Refinement:
         if ending is Ending.BREAKDOWN and self._rung.definite:
             self.strategy.ladder.findings |= Finding.INDEFINITE
 
-        trial = self.equation.try_correction(1 / scale)
+        equation = self.equation
+        trial = equation.trial() if control.has_run_sequel else equation.try_correction(1 / scale)
         self._take(
             trial, kept := trial.is_finite and progress.keeps(self._residuals(trial), ending)
         )
         self._log(self.test.norm(self.true.norms))
         ending = Ending.SLOW if self.iterations >= self._deadline else ending
         progress.record(self._residuals(self.true), ending, kept=kept)
+
+    @property
+    def _can_queue_trial(self) -> bool:
+        """Whether one wait can serve the iterations and the trial's true residual."""
+        equation, strategy = self.equation, self.strategy
+        is_own = equation is strategy.equation and equation.engine is strategy.preconditioner.engine
+        is_watched = self._criteria.watch is not None
+        return is_own and equation.engine.queues and not (equation.halo.is_split or is_watched)
 
     def _control(self, scale: float) -> IterationControl:
         """What the next pass must do, on a residual that is multiplied by `scale`."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...matrix.null_vector import Solve, left_null_vector
 from ...matrix.regions import floating_regions
-from ...matrix.snapshot import NOT_DOMINANT, Regularity, Snapshot
+from ...matrix.snapshot import Regularity, Snapshot
+from ...matrix.survey import NOT_DOMINANT
 from ...program.engine import Engine
 from ...program.operations import Vector
 from ...program.operator import Operator, Product

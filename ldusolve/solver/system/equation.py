@@ -50,6 +50,8 @@ class Equation(ABC):
         self.epsilon = EPSILON  # of the type in which the matrix was given
         self._copies: list[Program] = []
         self._factor = engine.variables(1)  # of `r`, and then of `correction`
+        self._skipped = engine.variables(1)
+        self._trials: dict[int | None, Program] = {}  # by the variable on which each depends
         self._accept = engine.record(lambda k: k.assign(self.x, self.correction))
         self._clear = engine.record(lambda k: k.clear(self.x))
         self._scale_residual = engine.record(
@@ -82,7 +84,7 @@ class Equation(ABC):
 
     def _record(self) -> None:
         self._residual_of_x = self.engine.record(partial(self._record_residual, x=self.x))
-        self._try = self.engine.record(self._correct)
+        self._trials = {}
 
     def _correct(self, k: Recorder) -> None:
         trial = self.correction
@@ -155,8 +157,24 @@ class Equation(ABC):
 
     def try_correction(self, factor: float) -> TrueResidual:
         """Make `correction` the trial `x + factor correction`, and put its residual into `r`."""
+        self.queue_trial(factor, None)
+        return self.trial()
+
+    def queue_trial(self, factor: float, condition: int | None) -> None:
+        """The same without a wait. With a `condition`, it runs only if that variable is set."""
+
+        def record(k: Recorder) -> None:
+            if condition is not None:
+                k.halt_if(k.load(condition), k.zero, flag=self._skipped[0])
+            self._correct(k)
+
+        if condition not in self._trials:
+            self._trials[condition] = self.engine.record(record)
         self.engine.set(self._factor, [factor])
-        self.engine.run(self._try)
+        self.engine.run(self._trials[condition])
+
+    def trial(self) -> TrueResidual:
+        """That of the trial which was queued, and has run."""
         return self._read_residual()
 
     def accept_correction(self) -> None:

@@ -1,6 +1,7 @@
 """A matrix where a solver needs it: on the engine of the methods, and in float64."""
 
 from dataclasses import replace
+from functools import partial
 
 from ...matrix.changes import Changes
 from ...matrix.ldu import LduMatrix, epsilon_of
@@ -26,6 +27,11 @@ class HeldMatrix:
         self.penalty: Penalty | None = None
         self.unit_ratio = self._contrast_bound = 1.0
         self._contrast: float | None = None
+
+    def scan(self, A: LduMatrix, changes: Changes = Changes.ALL) -> Snapshot:
+        """For `load`. Penalty rows are capped on the host, and are likely to come again."""
+        surveyor = None if self.penalty else partial(self.precise.survey, changes)
+        return self.scanner.scan(A, surveyor=surveyor)
 
     def load(self, snapshot: Snapshot, changes: Changes = Changes.ALL) -> None:
         self.scaling, self.penalty = Scaling.for_matrix(snapshot.magnitude), snapshot.penalty
