@@ -1,23 +1,35 @@
-// Takes C D⁻¹R from the rows outside the panel, and puts D⁻¹R in its own. An entry to a thread.
+// Takes C D⁻¹R from the rows outside the panel, and puts D⁻¹R in its own. A thread has four columns.
 // uses: threads common invert/panel
 
-fn term(i: u32, c: u32, j: u32) -> Wide {
-    return work[place_in_columns(i, c)] * work[place_in_rows(c, j)];
-}
-
-@compute @workgroup_size(GROUP)
-fn main(thread: Thread) {
+fn store(i: u32, j: u32, top: u32, taken: Wide) {
     let n = parameters.n;
-    let i = thread.grid.x % n;
-    let j = thread.grid.x / n;
-    if halted[0].x != 0u || j > n { return; }
-    let top = u32(f32(work[TOP]));
-    var value = select(entry(i, j), row_sum(i), j == n);
-    if is_in_panel(j, top) { value = Wide(0); }
-    for (var c = 0u; c < PANEL; c += 4u) {
-        value -= (term(i, c, j) + term(i, c + 1u, j)) + (term(i, c + 2u, j) + term(i, c + 3u, j));
-    }
+    if j > n { return; }
+    var value = select(select(entry(i, j), row_sum(i), j == n), Wide(0), is_in_panel(j, top)) - taken;
     if is_in_panel(i, top) { value = work[place_in_rows(i - top, j)]; }
     if j < n { inverse[j * n + i] = value; } else { work[place_of_sum(i)] = value; }
-    if thread.grid.x == 0u { work[NEXT] = Wide(f32(top + PANEL)); }
+}
+
+var<workgroup> rows: array<vec4<Wide>, PANEL>;  // those columns of D⁻¹R
+
+@compute @workgroup_size(GROUP)
+fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group: vec3<u32>) {
+    if halted[0].x != 0u { return; }
+    let n = parameters.n;
+    let tiles = (n + GROUP - 1u) / GROUP;
+    let i = group.x % tiles * GROUP + lane;
+    let j = group.x / tiles * 4u;
+    let top = u32(f32(work[TOP]));
+    if lane < PANEL {
+        let at = place_in_rows(lane, 0u) + PANEL * min(j + vec4(0u, 1u, 2u, 3u), vec4(n));
+        rows[lane] = vec4(work[at.x], work[at.y], work[at.z], work[at.w]);
+    }
+    workgroupBarrier();
+    if i >= n { return; }
+    var taken = vec4(Wide(0));
+    for (var c = 0u; c < PANEL; c++) { taken += work[place_in_columns(i, c)] * rows[c]; }
+    store(i, j, top, taken.x);
+    store(i, j + 1u, top, taken.y);
+    store(i, j + 2u, top, taken.z);
+    store(i, j + 3u, top, taken.w);
+    if i == 0u && j == 0u { work[NEXT] = Wide(f32(top + PANEL)); }
 }

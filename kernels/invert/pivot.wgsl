@@ -5,55 +5,41 @@
 const CANCELLED = 1e-6;  // as in program/operations.py
 const PARTS = GROUP / PANEL;  // threads for each of the panel's rows
 
-var<workgroup> block: array<array<Wide, PANEL>, PANEL>;  // by columns
-var<workgroup> shares: array<vec2<Wide>, GROUP>;  // at last, a tile of R
+// A thread keeps four entries of the block, side by side in a row. For each step they show the
+// pivot's row and column, on alternate sides, so that one barrier is enough.
+var<workgroup> pivot_row: array<array<vec4<Wide>, PARTS>, 2>;
+var<workgroup> pivot_column: array<array<Wide, PANEL>, 2>;
+var<workgroup> pivot_shares: array<array<vec2<Wide>, PARTS + 1>, 2>;  // the last is the row's sum
 
-// Leaves in `shares` each row's sum within the block, and the terms that this was made of.
-fn sum_rows(lane: u32, top: u32) {
-    let i = top + lane % PANEL;
-    var own = vec2(Wide(0));
-    for (var first = top + PANEL + lane / PANEL; first < parameters.n; first += 4u * PARTS) {
-        let j = first + PARTS * vec4(0u, 1u, 2u, 3u);
-        let a = vec4(entry(i, j.x), entry(i, j.y), entry(i, j.z), entry(i, j.w));
-        let sizes = abs(a);
-        own += vec2(-(a.x + a.y) - (a.z + a.w), (sizes.x + sizes.y) + (sizes.z + sizes.w));
-    }
-    shares[lane] = own;
-    workgroupBarrier();
-    if lane < PANEL {
-        own += vec2(row_sum(i), abs(row_sum(i)));
-        for (var other = lane + PANEL; other < GROUP; other += PANEL) { own += shares[other]; }
-        shares[lane] = own;
-    }
-    workgroupBarrier();
+var<workgroup> shares: array<vec2<Wide>, GROUP>;  // at last, a tile of R
+var<workgroup> block: array<array<vec4<Wide>, PANEL>, PARTS>;
+
+const FOUR = vec4(0u, 1u, 2u, 3u);
+
+fn four_entries(i: u32, j: vec4<u32>) -> vec4<Wide> {
+    return vec4(entry(i, j.x), entry(i, j.y), entry(i, j.z), entry(i, j.w));
 }
 
-// One step within the block. A thread has every PARTS-th column of its row.
-fn eliminate(lane: u32, k: u32) {
-    let r = lane % PANEL;
-    let sums = shares[k];
-    var pivot = sums;
-    for (var first = (k + 1u) & ~3u; first < PANEL; first += 4u) {
-        let c = first + vec4(0u, 1u, 2u, 3u);
-        let loaded = vec4(block[c.x][k], block[c.y][k], block[c.z][k], block[c.w][k]);
-        let a = select(vec4(Wide(0)), loaded, c > vec4(k));
-        let sizes = abs(a);
-        pivot += vec2(-(a.x + a.y) - (a.z + a.w), (sizes.x + sizes.y) + (sizes.z + sizes.w));
+// What these off-diagonals add to their row's diagonal, and to the sum of its terms.
+fn share_of(a: vec4<Wide>) -> vec2<Wide> {
+    let sizes = abs(a);
+    return vec2(-(a.x + a.y) - (a.z + a.w), (sizes.x + sizes.y) + (sizes.z + sizes.w));
+}
+
+// The sum of this thread's row within the block, and the terms that this is made of.
+fn sum_row(lane: u32, top: u32) -> vec2<Wide> {
+    let i = top + lane % PANEL;
+    var own = vec2(Wide(0));
+    for (var j = top + PANEL + 4u * (lane / PANEL); j < parameters.n; j += 4u * PANEL) {
+        let at = j + FOUR;
+        own += (share_of(four_entries(i, at)) + share_of(four_entries(i, at + PANEL)))
+            + (share_of(four_entries(i, at + 2u * PANEL)) + share_of(four_entries(i, at + 3u * PANEL)));
     }
-    let reciprocal = select(Wide(0), Wide(1) / pivot.x, abs(pivot.x) > Wide(CANCELLED) * pivot.y);
-    let factor = select(block[k][r], Wide(-1), r == k) * reciprocal;
-    var results = array<Wide, PANEL / PARTS>();
-    for (var turn = 0u; turn < PANEL / PARTS; turn++) {
-        let c = lane / PANEL + turn * PARTS;
-        let kept = select(block[c][r], Wide(0), r == k || c == k);
-        results[turn] = kept - factor * select(block[c][k], Wide(1), c == k);
-    }
+    shares[lane] = own;
+    own = vec2(row_sum(i), abs(row_sum(i)));
     workgroupBarrier();
-    for (var turn = 0u; turn < PANEL / PARTS; turn++) {
-        block[lane / PANEL + turn * PARTS][r] = results[turn];
-    }
-    if lane < PANEL && r > k { shares[r] += vec2(-factor * sums.x, abs(factor) * sums.y); }
-    workgroupBarrier();
+    for (var other = lane % PANEL; other < GROUP; other += PANEL) { own += shares[other]; }
+    return own;
 }
 
 @compute @workgroup_size(GROUP)
@@ -62,18 +48,45 @@ fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group
     let n = parameters.n;
     let top = u32(f32(work[NEXT]));
     let r = lane % PANEL;
-    let j = group.x * PARTS + lane / PANEL;
-    let own = select(entry(top + r, j), row_sum(top + r), j == n);
-    if j < n { work[place_in_columns(j, r)] = entry(j, top + r); }
-    for (var c = lane / PANEL; c < PANEL; c += PARTS) { block[c][r] = entry(top + r, top + c); }
-    sum_rows(lane, top);
-    for (var k = 0u; k < PANEL; k++) { eliminate(lane, k); }
+    let part = lane / PANEL;
+    let j = group.x * PARTS + part;
+    let columns = 4u * part + FOUR;
+    let tile = select(entry(top + r, j), row_sum(top + r), j == n);
+    let aside = entry(j, top + r);
+    var own = four_entries(top + r, top + columns);
+    var sums = sum_row(lane, top);
+    if j < n { work[place_in_columns(j, r)] = aside; }
 
-    shares[lane] = vec2(own);
+    let zeros = vec4(Wide(0));
+    for (var k = 0u; k < PANEL; k++) {
+        let side = k % 2u;
+        let is_pivot = columns == vec4(k);
+        if r == k {
+            pivot_row[side][part] = select(own, vec4(Wide(1)), is_pivot);
+            pivot_shares[side][part] = share_of(select(zeros, own, columns > vec4(k)));
+            if part == 0u { pivot_shares[side][PARTS] = sums; }
+        }
+        if part == k / 4u { pivot_column[side][r] = -share_of(select(zeros, own, is_pivot)).x; }
+        workgroupBarrier();
+        let found = pivot_shares[side];
+        let pivot = ((found[0] + found[1]) + (found[2] + found[3])) + ((found[4] + found[5]) + (found[6] + found[7]))
+            + found[PARTS];
+        let reciprocal = select(Wide(0), Wide(1) / pivot.x, abs(pivot.x) > Wide(CANCELLED) * pivot.y);
+        let factor = select(pivot_column[side][r], Wide(-1), r == k) * reciprocal;
+        own = select(select(own, zeros, is_pivot), zeros, r == k) - factor * pivot_row[side][part];
+        sums += vec2(-factor, abs(factor)) * found[PARTS];
+    }
+
+    block[part][r] = own;
+    shares[lane] = vec2(tile);
     workgroupBarrier();
     var total = Wide(0);
-    for (var c = 0u; c < PANEL; c++) { total += block[c][r] * shares[lane - r + c].x; }
-    if is_in_panel(j, top) { total = block[j - top][r]; }
+    for (var other = 0u; other < PARTS; other++) {
+        let at = lane - r + 4u * other;
+        let right = vec4(shares[at].x, shares[at + 1u].x, shares[at + 2u].x, shares[at + 3u].x);
+        let unit = select(zeros, vec4(Wide(1)), top + 4u * other + FOUR == vec4(j));
+        total -= share_of(block[other][r] * select(right, unit, is_in_panel(j, top))).x;
+    }
     if j <= n { work[place_in_rows(r, j)] = total; }
     if lane == 0u && group.x == 0u { work[TOP] = Wide(f32(top)); }
 }

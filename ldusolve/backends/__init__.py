@@ -1,5 +1,6 @@
 """The backends, by name."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +21,7 @@ from ..runtime.team import Team, available_threads
 from .backend import Backend, Request, open_engine
 from .cpu.engine import CpuEngine
 from .distributed import DistributedEngine
+from .gpu.nvidia import GRANT
 
 __all__ = [
     "BACKENDS",
@@ -122,14 +124,26 @@ def _across(ranks: Ranks, local: Engine) -> Engine:
     return local if ranks is ALONE else DistributedEngine(local, ranks)
 
 
-def gpu_of(backend: str | Backend, seat: Seat) -> int | None:
-    """The number of the adapter that a rank would compute on, if any. It opens nothing."""
-    request = _request_of(backend)
-    if not (request and request.name.startswith("gpu")):
-        return None
-    from .gpu.adapters import choose_adapter
+def gpu_of(backend: str | Backend, ranks: Ranks) -> int | None:
+    """The number of the adapter that this rank would compute on, if any. It is collective.
 
-    return choose_adapter(request.adapter, seat)
+    Listing the adapters takes most of a second, so one rank does that for all that ask alike.
+    """
+    request, seat, listed = _request_of(backend), ranks.seat, None
+    wants_gpu = request and request.name.startswith("gpu")
+    question = request and (seat.machine, repr(request.adapter), os.environ.get(GRANT))
+    first = ranks.gather(wants_gpu and question).index(wants_gpu and question)
+    if request and wants_gpu and first == ranks.rank:
+        from .gpu.adapters import best_adapters
+
+        listed = best_adapters(request.adapter)
+    listed = ranks.gather(listed)[first]
+    return _share_of(listed, seat) if listed else None
+
+
+def _share_of(adapters: list[int], seat: Seat) -> int:
+    """Where several are as good, each serves a block of the machine's ranks."""
+    return adapters[seat.number * len(adapters) // seat.mates]
 
 
 def for_group(backend: str | Backend, seat: Seat, size: int) -> Backend:
@@ -178,10 +192,10 @@ def _select(request: Request, seat: Seat, shares: int = 1) -> Backend:
 
 
 def _gpu(request: Request, team: Team, seat: Seat) -> Backend:
-    from .gpu.adapters import choose_adapter, open_device
+    from .gpu.adapters import best_adapters, open_device
     from .gpu.engine import GpuEngine
 
-    device = open_device(choose_adapter(request.adapter, seat))
+    device = open_device(_share_of(best_adapters(request.adapter), seat))
     is_wide = request.name == "gpu" and device.has_float64
     name, dtype = ("gpu", np.float64) if is_wide else ("gpu-f32", np.float32)
     return Backend(name, device.name, partial(GpuEngine, device, dtype, team), request)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def survey_check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
     surveyor = partial(StoredMatrix(engine, A).survey, Changes.ALL)
     found = RowScanner(A.topology, engine.team).scan(A, invertible=False, surveyor=surveyor).survey
     expected = RowScanner(A.topology, Team()).scan(A, invertible=False).survey
-    terms = abs(A.to_scipy()).sum(axis=1)
+    terms: Any = abs(A.to_scipy()).sum(axis=1)
     yield Outcome("survey: row sums", np.float64, True, found.row_sums, expected.row_sums, terms)
     sizes = [np.nan_to_num(each.summary[:-2]) for each in (found, expected)]
     yield Outcome("survey: sizes", np.float64, True, sizes[0], sizes[1], sizes[1])

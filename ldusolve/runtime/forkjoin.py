@@ -14,10 +14,12 @@ from numba import types
 from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 
+from .foreign import WORD
 from .jit import kernel
-from .pool import TASK, WORD, share_out
+from .pool import share_out
 from .ties import require_convention
 
+_TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
 _LOOP = (types.int64,) * 6  # the arguments of `share_out`
 
 _array_types: dict[tuple[Any, int, int], Any] = {}
@@ -50,7 +52,7 @@ def loop_address() -> int:
 
 def new_task(builder: Any) -> tuple[Any, Any]:
     """An empty function `task(frame, first, last)` for the loop, and the builder of its body."""
-    task = ir.Function(builder.module, TASK, builder.module.get_unique_name("task"))
+    task = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
     task.linkage = "internal"
     return task, ir.IRBuilder(task.append_basic_block())
 

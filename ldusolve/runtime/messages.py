@@ -5,17 +5,12 @@ Handles are integers in one library and pointers in another, and both travel as 
 if MPI reports an error.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from .errors import BackendError
+from .foreign import call
 from .inputs import Floats, Words
 from .jit import Ranged, inline
-from .pool import WORD
 from .ranks import Parcels
 
 FUNCTIONS = "MPI_Irecv", "MPI_Isend", "MPI_Iallreduce", "MPI_Test", "sched_yield"
@@ -44,18 +39,6 @@ def require_no_error(mpi: Words) -> None:
         raise BackendError(f"MPI failed with the code {mpi[ERROR]}")
 
 
-@intrinsic
-def _call(_: Any, address: Any, arguments: Any) -> Any:
-    """A C function of some words, which returns an int."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        words = [builder.extract_value(values[1], place) for place in range(len(arguments))]
-        function = ir.FunctionType(ir.IntType(32), [WORD] * len(words))
-        return builder.call(builder.inttoptr(values[0], function.as_pointer()), words)
-
-    return types.int32(types.int64, types.UniTuple(types.int64, len(arguments))), emit
-
-
 @inline
 def _at(words: Words, place: int) -> int:
     return np.int64(words.ctypes.data) + 8 * place  # type: ignore[return-value]
@@ -65,10 +48,10 @@ def _at(words: Words, place: int) -> int:
 def _complete(mpi: Words, request: int) -> None:
     polls = mpi[_DONE] = 0
     while not (mpi[_DONE] or mpi[ERROR]):
-        mpi[ERROR] = _call(mpi[TEST], (request, _at(mpi, _DONE), _at(mpi, _STATUS)))
+        mpi[ERROR] = call(mpi[TEST], (request, _at(mpi, _DONE), _at(mpi, _STATUS)))
         polls += 1
         if polls % _POLLS == 0:
-            _call(mpi[YIELD], (0,))
+            call(mpi[YIELD], (0,))
 
 
 @Ranged
@@ -76,7 +59,7 @@ def exchange(first: int, last: int, mpi: Words, table: Words) -> bool:
     for row in range(len(table)):
         function, size = table[row, _FUNCTION], table[row, _BYTES]
         message = table[row, _ADDRESS], size, mpi[BYTE], table[row, _RANK], 0, mpi[COMM]
-        mpi[ERROR] |= _call(mpi[function], (*message, _at(table, 5 * row + _OWN_REQUEST)))
+        mpi[ERROR] |= call(mpi[function], (*message, _at(table, 5 * row + _OWN_REQUEST)))
         if function == ISEND:
             mpi[MESSAGES] += 1
             mpi[BYTES_SENT] += size
@@ -90,7 +73,7 @@ def add_up(first: int, last: int, mpi: Words, array: Floats) -> bool:
     """Sum `array` over the ranks, in place."""
     kind = mpi[DOUBLE] if array.itemsize == 8 else mpi[FLOAT]
     data = mpi[IN_PLACE], np.int64(array.ctypes.data), len(array), kind
-    mpi[ERROR] |= _call(mpi[IALLREDUCE], (*data, mpi[SUM], mpi[COMM], _at(mpi, _REQUEST)))
+    mpi[ERROR] |= call(mpi[IALLREDUCE], (*data, mpi[SUM], mpi[COMM], _at(mpi, _REQUEST)))
     _complete(mpi, _at(mpi, _REQUEST))
     mpi[SUMS] += 1
     mpi[BYTES_SUMMED] += array.nbytes

@@ -18,10 +18,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from .foreign import WORD, call
 from .jit import inline, kernel
-
-WORD = ir.IntType(64)
-TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
 
 # The board's words, in bytes. What different threads write lies a pair of cache lines apart.
 _LINE = 128
@@ -56,6 +54,8 @@ class Pool:
         functions = give_way, api.PyThread_acquire_lock, api.PyThread_release_lock
         for place, function in zip((_YIELD, _ACQUIRE, _RELEASE), functions, strict=True):
             self._words[place // 8] = ctypes.cast(function, ctypes.c_void_p).value or 0
+
+        self._words[_RELEASE // 8 + 1] = _OFFERS
 
     def start(self, threads: int) -> None:
         """Until there are that many, with the caller."""
@@ -99,16 +99,6 @@ def _exchange(_: Any, address: Any, expected: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _call(_: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
-    """A task, or a function of C, which ignores the words that it does not expect."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.call(builder.inttoptr(values[0], TASK.as_pointer()), values[1:])
-
-    return types.void(*[types.int64] * 4), emit
-
-
-@intrinsic
 def _pause(_: Any) -> Any:
     """Leaves the core to its other hardware thread for a moment."""
 
@@ -130,7 +120,13 @@ def _seat(board: int, thread: int) -> int:
 def _linger(board: int, polls: int) -> None:
     _pause()
     if polls % _POLLS == 0:
-        _call(_load(board + _YIELD), 0, 0, 0)
+        call(_load(board + _YIELD), (board,))  # C ignores a word that it does not expect
+
+
+@inline
+def _sleep(board: int, seat: int) -> None:
+    """Until another thread releases the seat's lock. The first call only takes it."""
+    call(_load(board + _ACQUIRE), (_load(seat + _LOCK), np.int64(1)))
 
 
 @inline
@@ -150,7 +146,7 @@ def _rouse(board: int, job: int, thread: int) -> None:
     for other in range(first, min(first + _ROUSED, _threads(job))):
         seat = _seat(board, other)
         if _load(seat + _ASLEEP) and _exchange(seat + _ASLEEP, 1, 0):
-            _call(_load(board + _RELEASE), _load(seat + _LOCK), 0, 0)
+            call(_load(board + _RELEASE), (_load(seat + _LOCK),))
 
 
 @inline
@@ -172,7 +168,7 @@ def _work_off(board: int, job: int, thread: int) -> None:
         piece = thread * pieces + number
         first, last = count * piece // total, count * (piece + 1) // total
         if first < last:
-            _call(_load(board + _TASK), _load(board + _FRAME), first, last)
+            call(_load(board + _TASK), (_load(board + _FRAME), first, last))
         _count(seat + _DONE, job)
         number = _count(seat + _TAKEN, job)
 
@@ -187,7 +183,7 @@ def _help(board: int, job: int, thread: int) -> None:
 def _serve(words: NDArray[np.int64], thread: int) -> None:
     board = int(np.int64(words.ctypes.data))
     seat, last, polls = _seat(board, thread), 0, 0
-    _call(_load(board + _ACQUIRE), _load(seat + _LOCK), 1, 0)
+    _sleep(board, seat)
     while len(words):  # for ever, and so they are not freed
         job, polls = _load(board + _JOB), polls + 1
         if job != last and thread < _threads(job):
@@ -196,11 +192,11 @@ def _serve(words: NDArray[np.int64], thread: int) -> None:
             if _pieces(job) > 1:
                 _help(board, job, thread)
             last, polls = job, 0
-        elif polls < _POLLS * _OFFERS:
+        elif polls < _POLLS * _load(board + _RELEASE + 8):
             _linger(board, polls)
         else:
             _store(seat + _ASLEEP, 1)
-            _call(_load(board + _ACQUIRE), _load(seat + _LOCK), 1, 0)
+            _sleep(board, seat)
             polls = 0
 
 

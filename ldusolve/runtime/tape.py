@@ -18,8 +18,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from . import forkjoin
+from .foreign import WORD
 from .jit import Ranged, kernel
-from .pool import WORD
 from .team import Division, with_threads
 
 _ADDRESS, _THREADS, _PIECES, _COUNT, _EXCEPTION, _ARGUMENTS = range(6)  # places in a row

@@ -45,7 +45,7 @@ def merge(A: object, options: Options, backend: str | Backend) -> Merged | None:
     from ..runtime.group import Group, NoSharedMemory
 
     groups: dict[tuple[int, int | None], list[int]] = {}
-    for rank, card in enumerate(ranks.gather(_card(backend, cast("World", ranks)))):
+    for rank, card in enumerate(ranks.gather((ranks.seat.machine, gpu_of(backend, ranks)))):
         groups.setdefault(card, []).append(rank)
     if len(groups) == ranks.size or any(gpu is None for _, gpu in groups):
         return None
@@ -61,10 +61,6 @@ def merge(A: object, options: Options, backend: str | Backend) -> Merged | None:
                 RuntimeWarning, stacklevel=4,
             )  # fmt: skip
         return None
-
-
-def _card(backend: str | Backend, world: World) -> tuple[int, int | None]:
-    return world.seat.machine, gpu_of(backend, world.seat)
 
 
 class _Progress(NamedTuple):

@@ -9,6 +9,7 @@ import pytest
 from support import backend_or_skip
 
 import ldusolve as ldu
+from ldusolve.backends import _share_of
 from ldusolve.backends.gpu import adapters, nvidia, vulkan
 from ldusolve.runtime.ranks import ALONE
 
@@ -61,7 +62,7 @@ def held(listed, tmp_path, monkeypatch):
 
 
 def chosen(wanted=None, rank=0, of=1):
-    return adapters.choose_adapter(wanted, ALONE.seat._replace(number=rank, mates=of))
+    return _share_of(adapters.best_adapters(wanted), ALONE.seat._replace(number=rank, mates=of))
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
         ("Wide(damping) * result", "Wide(damping) * result * Wide(1.0001)", "relax"),
         ("vec4(row.width));", "vec4(row.width - 1u));", "spmv"),
         ("width > 0u", "width > 1u", "dot"),
-        ("own += shares[other];", "", "invert"),
+        ("own += shares[other];", "own += shares[lane];", "invert"),
         ("CUT, face.y ==", "CUT, face.y !=", "survey: flags"),
     ],
 )

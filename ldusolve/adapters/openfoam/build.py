@@ -23,8 +23,8 @@ def build() -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "python_paths.H").write_text(_paths())
         _compile(
-            "-std=c++17", "-O1", "-fPIC", "-shared", f"-I{scratch}", str(_SOURCE),
-            "-o", f"{scratch}/library", *flags,
+            "-std=c++17", "-O1", "-fPIC", "-shared", "-pthread", f"-I{scratch}",
+            str(_SOURCE), "-o", f"{scratch}/library", *flags,
         )  # fmt: skip
         library.parent.mkdir(parents=True, exist_ok=True)
         with replacing(library) as file:  # a running case keeps the old one

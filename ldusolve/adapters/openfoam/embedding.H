@@ -8,14 +8,17 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cfenv>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
 #include <string>
+#include <thread>
 #include <type_traits>
 
 #include "UList.H"
+#include "UPstream.H"
 #include "error.H"
 #include "python_paths.H"
 
@@ -61,11 +64,14 @@ void keepFreedMemory()
 #endif
 }
 
-// The module bridge.py, or null with an exception pending. Python is never finalised.
-PyObject* importBridge()
+// Starts Python, unless it runs already, and leaves its lock to any thread. It is never finalised.
+// Returns why it cannot, if so.
+const char* startPython()
 {
-    if (!Py_IsInitialized())
+    static const char* const failure = []() -> const char*
     {
+        if (Py_IsInitialized()) return nullptr;
+        const Untrapped untrapped;
         keepFreedMemory();
         PyConfig config;
         PyConfig_InitPythonConfig(&config);
@@ -74,16 +80,87 @@ PyObject* importBridge()
         PyConfig_SetBytesString(&config, &config.executable, PYTHON_EXECUTABLE);
         const PyStatus status = Py_InitializeFromConfig(&config);
         PyConfig_Clear(&config);
-        if (PyStatus_Exception(status))
+        if (PyStatus_Exception(status)) return status.err_msg ? status.err_msg : "it exited";
+        PyList_Append(PySys_GetObject("path"), own(PyUnicode_DecodeFSDefault(PACKAGE_PARENT)).get());
+        own(PyImport_ImportModule("threading")); // whose first importer counts as the main thread
+        PyEval_SaveThread();
+        return nullptr;
+    }();
+    return failure;
+}
+
+// Holds Python's lock. Every `Object` must end before it does.
+class InPython
+{
+    PyGILState_STATE state_;
+
+public:
+    InPython()
+    {
+        if (const char* failure = startPython())
         {
             FatalErrorInFunction
-                << "ldusolve cannot start " << PYTHON_EXECUTABLE << ": " << status.err_msg
+                << "ldusolve cannot start " << PYTHON_EXECUTABLE << ": " << failure
                 << ". Run 'ldusolve openfoam build' again" << exit(FatalError);
         }
-        PyList_Append(PySys_GetObject("path"), own(PyUnicode_DecodeFSDefault(PACKAGE_PARENT)).get());
+        state_ = PyGILState_Ensure();
     }
-    return PyImport_ImportModule("ldusolve.adapters.openfoam.bridge");
-}
+
+    ~InPython() { PyGILState_Release(state_); }
+};
+
+// The module bridge.py, or null with an exception pending.
+PyObject* importBridge() { return PyImport_ImportModule("ldusolve.adapters.openfoam.bridge"); }
+
+// Runs prelude.py on a thread of its own, in an application that solves. Utilities load this library too.
+class Prelude
+{
+    std::thread thread_;
+
+    static bool isSolver(const std::string& name)
+    {
+        const auto endsIn = [&](const std::string& end)
+        {
+            return name.size() >= end.size() && std::equal(end.rbegin(), end.rend(), name.rbegin());
+        };
+        return endsIn("Foam") || (name.rfind("foam", 0) == 0 && endsIn("Run"));
+    }
+
+    // Whatever fails here fails again at the first solve, which reports it.
+    static void run(const std::string& folder, bool leads)
+    {
+        const Untrapped untrapped;
+        const InPython python;
+        if (const Object prelude = own(PyImport_ImportModule("ldusolve.adapters.openfoam.prelude")))
+        {
+            PyObject* path = PyUnicode_DecodeFSDefault(folder.c_str());
+            own(PyObject_CallMethod(prelude.get(), "prepare", "Ni", path, int(leads)));
+        }
+        PyErr_Clear();
+    }
+
+public:
+    // The loader is busy with this library, so nothing here may wait for the thread, which needs it.
+    Prelude()
+    {
+        const char* folder = std::getenv("FOAM_CASE");
+        if (folder && isSolver(program_invocation_short_name) && !Py_IsInitialized() && !startPython())
+        {
+            thread_ = std::thread(run, std::string(folder), UPstream::master());
+        }
+    }
+
+    // The libraries that it uses must not end under it. A fatal error may exit with the lock held.
+    ~Prelude()
+    {
+        if (!thread_.joinable()) return;
+        if (PyGILState_Check()) PyEval_SaveThread();
+        thread_.join();
+    }
+};
+
+// At an exit, the main thread's own objects end before any library's.
+[[maybe_unused]] const bool hasPrelude = [] { thread_local const Prelude prelude; return true; }();
 
 // The bridge reads doubles and 32-bit labels. It gets a list's own memory if that holds such, or a copy.
 template<class T>

@@ -231,6 +231,7 @@ public:
     solverPerformance solve(
         scalarField& psi, const scalarField& source, const direction component) const override
     {
+        const InPython python;
         const Couplings couplings(*this, component);
         const Plan& chosen = plan(couplings, component);
         if (chosen.isHandedOver) return handOver(psi, source, component);

@@ -8,7 +8,6 @@ from typing import Any
 import wgpu
 
 from ...runtime.errors import BackendError
-from ...runtime.ranks import Seat
 from . import nvidia
 from .device import Device, describe, require_process
 
@@ -33,11 +32,8 @@ def _grade(adapter: Any) -> tuple[int, bool]:
     return _KINDS.index(adapter.info["adapter_type"]), adapter.info["backend_type"] == "OpenGL"
 
 
-def choose_adapter(wanted: int | str | None, seat: Seat) -> int:
-    """The adapter with this number, or with this in its name, or the best that is granted.
-
-    Where several are as good, each serves a block of the machine's ranks.
-    """
+def best_adapters(wanted: int | str | None) -> list[int]:
+    """The adapter with this number, or the best with this in its name, or that are granted."""
     if isinstance(wanted, bool) or not isinstance(wanted, int | str | None):
         raise ValueError(f"adapter must be a number or part of a name, not {wanted!r}")
     names = [describe(adapter) for adapter in list_adapters()]
@@ -57,8 +53,7 @@ def choose_adapter(wanted: int | str | None, seat: Seat) -> int:
     if wanted is None and nvidia.GRANT in os.environ:
         matches = _granted(list_adapters())
     kinds = [(_grade(each), each.info["backend_type"]) for each in list_adapters()]
-    equals = [number for number in matches if kinds[number] == kinds[matches[0]]]
-    return equals[seat.number * len(equals) // seat.mates]
+    return [number for number in matches if kinds[number] == kinds[matches[0]]]
 
 
 def _granted(adapters: list[Any]) -> list[int]:

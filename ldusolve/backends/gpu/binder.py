@@ -226,7 +226,7 @@ class Binder:
 
         spread = step("spread", n, pattern=matrix.pattern, values=matrix.values.data)
         pivot = step("pivot", n * _PANEL // GROUP + 1)
-        eliminate = step("eliminate", -(-n * (n + 1) // GROUP))
+        eliminate = step("eliminate", -(-n // GROUP) * (n // 4 + 1))
         return [spread, *[pivot, eliminate] * -(-n // _PANEL)]
 
     def _weigh(self, op: ops.Weigh) -> Dispatch:

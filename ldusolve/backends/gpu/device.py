@@ -194,14 +194,14 @@ class Device:
             if (compiled := self._pipelines.get(key)) is None:
                 code = shaders.source(kernel, aliases, split, wide)
                 self.memory.require_bindings(code.count("var<storage"))
-                stage = {"module": device.create_shader_module(code=code), "entry_point": "main"}
+                stage = {"module": native.shader_module(device, code), "entry_point": "main"}
                 pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
                 names = [(at, *name) for at, name in shaders.bindings(code).items()]
                 compiled = self._pipelines[key] = pipeline, pipeline.get_bind_group_layout(0), names
             (pipeline, layout, names), unread = compiled, self._unread
             pieces = [(at, (buffers[name] or unread).pieces[piece]) for at, name, piece in names]
             self.counts["bind groups"] += 1
-            launch = Launch(pipeline, native.bind_group(device, layout, pieces), *groups)
+            launch = Launch(pipeline, native.bind_group(device, layout, pieces), groups)
             return Dispatch(launch, buffers)
 
     @property

@@ -7,8 +7,8 @@ from ...program.operations import Apply, Gather, Operation, Prolong
 
 BINDINGS = 12  # the most arrays that a joined kernel has
 
-# Rows, beyond which the scattered reads of a joined kernel cost more than a second dispatch.
-_MOST_CORRECTED, _MOST_RESTRICTED = 100_000, 20_000
+# Entries and rows, beyond which a joined kernel's scattered reads cost more than a second dispatch.
+_MOST_CORRECTED, _MOST_RESTRICTED = 450_000, 20_000
 _WIDEST = 256  # entries in a row
 
 
@@ -40,7 +40,11 @@ def fused(operations: Sequence[Operation]) -> Iterator[Step]:
 def _joined(pair: Sequence[Operation]) -> Step | None:
     match pair:
         case Prolong(x, passes_on=True) as prolong, Apply() as sweep:
-            if sweep.x is x and _is_plain(sweep, _MOST_CORRECTED):
+            if (
+                sweep.x is x
+                and _is_plain(sweep)
+                and sweep.matrix.layout.n_values <= _MOST_CORRECTED
+            ):
                 return Corrected(prolong, sweep)
         case Apply(r, weight=None, sums=None, passes_on=True) as residual, Gather() as gather:
             is_restriction = (
@@ -49,11 +53,11 @@ def _joined(pair: Sequence[Operation]) -> Step | None:
                 and residual.b
                 and residual.b.dtype is r.dtype is residual.x.dtype
             )
-            if is_restriction and _is_plain(residual, _MOST_RESTRICTED):
+            if is_restriction and _is_plain(residual) and r.size <= _MOST_RESTRICTED:
                 return Restricted(residual, gather)
     return None
 
 
-def _is_plain(op: Apply, most: int) -> bool:
-    """Small, and all on one rank."""
-    return op.out.size <= most and op.matrix.layout.widest <= _WIDEST and not op.x.is_split
+def _is_plain(op: Apply) -> bool:
+    """With short rows, and all on one rank."""
+    return op.matrix.layout.widest <= _WIDEST and not op.x.is_split

@@ -7,23 +7,40 @@ hands every readback to another thread. Only this module depends on wgpu's inter
 import ctypes
 import itertools
 import os
+import struct
 import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from wgpu import GPUError
 from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import libf as checked  # raises validation errors
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-_ENTRIES, _DESCRIPTOR = map(ffi.typeof, ("WGPUBindGroupEntry[]", "WGPUBindGroupDescriptor *"))
+from ...runtime.foreign import call
+from ...runtime.inputs import Words
+from ...runtime.jit import kernel
+
+_ENTRIES, _DESCRIPTOR, _ADDRESS = map(
+    ffi.typeof, ("WGPUBindGroupEntry[]", "WGPUBindGroupDescriptor *", "intptr_t")
+)
+_CHECKS = 1  # WGPUShaderRuntimeChecks_BoundsChecks alone
+_WORDS = struct.Struct("4q")
 
 
-class Launch(NamedTuple):
-    pipeline: Any
-    bindings: Any
-    across: int  # workgroups, like the next
-    down: int
+class Launch:
+    """A pipeline, its bindings and its workgroups, as the words that `_launch` reads."""
+
+    __slots__ = "_kept", "groups", "words"
+
+    def __init__(self, pipeline: Any, bindings: Any, groups: tuple[int, int]) -> None:
+        self._kept, self.groups = (pipeline, bindings), groups[0] * groups[1]
+        self.words = _WORDS.pack(_address(pipeline._internal), _address(bindings), *groups)
+
+
+def _address(pointer: Any) -> int:
+    return int(ffi.cast(_ADDRESS, pointer))
 
 
 class Dispatch(NamedTuple):
@@ -50,6 +67,16 @@ class Copy(NamedTuple):
 
 
 Command: TypeAlias = Launch | Copy | Piece
+
+
+def shader_module(device: Any, code: str) -> Any:
+    """Our loops end by themselves. wgpu would count their turns, so that none is unrolled."""
+    text = ffi.new("char[]", encoded := code.encode())
+    chain = ffi.NULL, lib.WGPUSType_ShaderSourceWGSL
+    source = ffi.new("WGPUShaderSourceWGSL *", (chain, (text, len(encoded))))
+    descriptor = ffi.new("WGPUShaderModuleDescriptor *", (ffi.cast("void *", source),))
+    module = checked.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, _CHECKS)
+    return _api.GPUShaderModule("", module, device)
 
 
 def bind_group(device: Any, layout: Any, pieces: Iterable[tuple[int, Piece]]) -> Any:
@@ -107,20 +134,30 @@ def _encode(encoder: Any, commands: list[Any]) -> None:
                 lib.wgpuCommandEncoderClearBuffer(encoder, memory._internal, start, size)
 
 
+_STEPS = tuple(
+    _address(getattr(lib, f"wgpuComputePassEncoder{step}"))
+    for step in ("SetPipeline", "SetBindGroup", "DispatchWorkgroups")
+)
+
+
 def _encode_pass(encoder: Any, launches: Iterable[Launch]) -> None:
-    set_pipeline = lib.wgpuComputePassEncoderSetPipeline
-    set_bindings = lib.wgpuComputePassEncoderSetBindGroup
-    launch = lib.wgpuComputePassEncoderDispatchWorkgroups
-    nothing = ffi.NULL
-    compute = lib.wgpuCommandEncoderBeginComputePass(encoder, nothing)
+    words = np.frombuffer(b"".join([each.words for each in launches]), np.int64)
+    compute = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
     try:
-        for pipeline, bindings, across, down in launches:
-            set_pipeline(compute, pipeline._internal)
-            set_bindings(compute, 0, bindings, 0, nothing)
-            launch(compute, across, down, 1)
+        _launch(_STEPS, _address(compute), words)
         lib.wgpuComputePassEncoderEnd(compute)
     finally:
         lib.wgpuComputePassEncoderRelease(compute)
+
+
+@kernel
+def _launch(steps: tuple[int, ...], compute: int, words: Words) -> None:
+    (set_pipeline, set_bindings, launch), zero, one = steps, np.int64(0), np.int64(1)
+    for at in range(0, len(words), 4):
+        if not at or words[at] != words[at - 4]:
+            call(set_pipeline, (compute, words[at]))
+        call(set_bindings, (compute, zero, words[at + 1], zero, zero))
+        call(launch, (compute, words[at + 2], words[at + 3], one))
 
 
 def write(device: Any, memory: Any, offset: int, array: Any) -> None:

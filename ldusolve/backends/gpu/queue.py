@@ -61,7 +61,7 @@ class Queue:
             self.submit()
             self._batch = min(2 * self._batch, _BATCHES[1])
         self._commands += (rest := launches[done:])
-        self._groups += sum(each.across * each.down for each in rest)
+        self._groups += sum(each.groups for each in rest)
         if self._groups >= _LARGE:
             self.submit()
 
