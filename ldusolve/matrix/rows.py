@@ -81,22 +81,34 @@ def _part(first: int, last: int, share: int, n_cells: int) -> tuple[int, int, np
     return min(share * first, n_cells), min(share * last, n_cells), marks
 
 
+@inline
+def _list_sides(
+    block: int, low: int, high: int, owner: Indices, neighbour: Indices, rows: Indices,
+    sides: Indices,
+) -> int:  # fmt: skip
+    """Those of a block that lie in these rows. No branch could be foreseen, so there is none."""
+    count, first, span = np.uint64(0), np.uint32(low), np.uint32(high - low)
+    for face in range(np.uint64(block * _BLOCK), np.uint64(min((block + 1) * _BLOCK, len(owner)))):
+        i, j = owner[face], neighbour[face]
+        rows[count], sides[count] = i, face + face
+        count += np.uint64((np.uint32(i - first) < span) & (i != j))
+        rows[count], sides[count] = j, face + face + np.uint64(1)
+        count += np.uint64((np.uint32(j - first) < span) & (i != j))
+    return int(count)
+
+
 @Ranged
 def _count_sides(
     first: int, last: int, share: int, owner: Indices, neighbour: Indices, reaches: Marks,
     counts: Indices,
 ) -> None:  # fmt: skip
     low, high, own = _part(first, last, share, len(counts))
+    rows, found = np.empty(2 * _BLOCK, np.uint32), np.empty(2 * _BLOCK, np.uint32)
     counts[low:high] = 0
     for block in range(len(reaches)):
         if reaches[block] & own:
-            end = min((block + 1) * _BLOCK, len(owner))
-            for face in range(np.uint64(block * _BLOCK), np.uint64(end)):
-                i, j = owner[face], neighbour[face]
-                if low <= i < high and i != j:
-                    counts[i] += 1
-                if low <= j < high and i != j:
-                    counts[j] += 1
+            for k in range(_list_sides(block, low, high, owner, neighbour, rows, found)):
+                counts[rows[k]] += 1
 
 
 @Ranged
@@ -105,19 +117,15 @@ def _place_sides(
     offsets: Indices, cursors: Indices, columns: Indices, sides: Indices,
 ) -> None:  # fmt: skip
     low, high, own = _part(first, last, share, len(cursors))
+    rows, found = np.empty(2 * _BLOCK, np.uint32), np.empty(2 * _BLOCK, np.uint32)
     for row in range(np.uint64(low), np.uint64(high)):
         cursors[row] = offsets[row]
     for block in range(len(reaches)):
         if reaches[block] & own:
-            end = min((block + 1) * _BLOCK, len(owner))
-            for face in range(np.uint64(block * _BLOCK), np.uint64(end)):
-                i, j = owner[face], neighbour[face]
-                if low <= i < high and i != j:
-                    place = cursors[i]
-                    columns[place], sides[place], cursors[i] = j, face + face, place + 1
-                if low <= j < high and i != j:
-                    place, side = cursors[j], np.uint32(face + face) + 1
-                    columns[place], sides[place], cursors[j] = i, side, place + 1
+            for k in range(_list_sides(block, low, high, owner, neighbour, rows, found)):
+                row, place, face = rows[k], cursors[rows[k]], np.uint32(found[k] >> 1)
+                columns[place], sides[place] = owner[face] ^ neighbour[face] ^ row, found[k]
+                cursors[row] = place + 1
 
 
 @Ranged

@@ -48,7 +48,7 @@ class Builder:
         self.team.run(kernel, count, *held, rows=rows)
 
     def scan(self, *lengths: Array) -> list[Scan]:
-        """It waits for the totals, so scan at once what can be. Each must fit an index."""
+        """Up to three arrays of one length. It waits for their totals, which must fit an index."""
         scans = [Scan(*running_totals(self.team, np.asarray(each))) for each in lengths]
         require_size(max(scan.total for scan in scans))
         return scans

@@ -181,7 +181,7 @@ def test_a_planted_error_in_a_shader_fails(monkeypatch, right, wrong, kernel):
     [
         ("higher = min(higher, other);", "higher = other;", "set-up: choose"),
         ("strength += new_strengths[place];", "", "set-up: contract"),
-        ("offsets[end] = before.x;", "offsets[end] = before.y;", "set-up: scan"),
+        ("end, before.x);", "end, before.y);", "set-up: scan"),
     ],
 )
 def test_a_planted_error_in_the_set_up_fails(monkeypatch, right, wrong, kernel):

@@ -1,5 +1,6 @@
 """Runs a set-up's kernels on a GPU."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from .native import Dispatch
 LEAST_ROWS = 2000  # below this, the host is done before a GPU's totals have come back
 
 _BINDINGS = 14  # the most arrays that a kernel has
-_SHARES, _SCANS = 1024, 4  # workgroups of a scan, and scans at a time
+_SHARES, _SCANS = 1024, 3  # as in scan.wgsl
 
 
 class DeviceArray:
@@ -46,6 +47,11 @@ class GpuBuilder(Builder):
         self.device = device
         self._bound: dict[tuple[Any, ...], Dispatch] = {}  # so that a repeat binds nothing
 
+    @cached_property
+    def _spares(self) -> list[Buffer]:
+        """For the results of scans that are not made."""
+        return [self.device.buffer(0, cleared=False) for _ in range(_SCANS - 1)]
+
     def suits(self, rows: int, entries: int, turns: int) -> bool:
         memory = self.device.memory
         # Padding can double an array of entries.
@@ -62,7 +68,7 @@ class GpuBuilder(Builder):
 
     def run(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> None:
         """Every scalar goes into `Parameters`, in order, even one that only the host needs."""
-        words, buffers = [count], {}
+        words, buffers = [count], dict[str, Buffer | None]()
         real: type[np.number] = np.float32
         for name, each in zip(kernel.arguments, args, strict=True):
             if hasattr(each, "__len__"):
@@ -70,33 +76,34 @@ class GpuBuilder(Builder):
                 real = np.float64 if each.dtype.itemsize == 8 else real
             else:
                 words.append(each)
-        self._dispatch(kernel.name, real, groups_for(count), tuple(words), buffers)
+        self._dispatch(kernel.name, real, (groups_for(count), 1), tuple(words), buffers)
 
     def scan(self, *lengths: Any) -> list[Scan]:
-        shares, scanned = self.empty(2 * (_SHARES + _SCANS)), []
-        for result, array in enumerate(lengths, _SHARES):
-            count, tile = len(array), 4 * GROUP
-            share = tile * max(4, -(-count // (tile * _SHARES)))
-            scanned.append(offsets := self.empty(count + 1))
-            arrays = {"lengths": self.hold(array), "shares": shares, "offsets": offsets}
-            buffers = {name: each.buffer for name, each in arrays.items()}
-            for writes in (False, True) if count > share else (True,):
-                words = count, share, writes, result
-                self._dispatch("scan", np.float32, max(1, -(-count // share)), words, buffers)
+        count, tile, spare = len(lengths[0]), 4 * GROUP, _SCANS - len(lengths)
+        share = tile * max(4, -(-count // (tile * _SHARES)))
+        shares = self.empty(2 * _SCANS * (1 + _SHARES))
+        scanned = [self.empty(count + 1) for _ in lengths]
+        given = [*(self.hold(each).buffer for each in lengths), *[None] * spare]
+        made = [*(each.buffer for each in scanned), *self._spares[:spare]]
+        buffers = {f"lengths_{k}": each for k, each in enumerate(given)} | {"shares": shares.buffer}
+        buffers |= {f"offsets_{k}": each for k, each in enumerate(made)}
+        groups = max(1, -(-count // share)), len(lengths)
+        for writes in (False, True) if count > share else (True,):
+            self._dispatch("scan", np.float32, groups, (count, share, writes), buffers)
         self.forget()
-        results = self.device.fetch(shares.buffer, 2 * _SHARES, 2 * len(lengths), np.uint32)
+        results = self.device.fetch(shares.buffer, 0, 2 * len(lengths), np.uint32)
         totals, longest = results[::2].tolist(), results[1::2].tolist()
         require_size(max(totals))
         return list(map(Scan, scanned, totals, longest))
 
     def _dispatch(
-        self, name: str, real: type[np.number], groups: int, words: tuple[float, ...],
-        buffers: dict[str, Buffer],
+        self, name: str, real: type[np.number], groups: tuple[int, int],
+        words: tuple[float, ...], buffers: dict[str, Buffer | None],
     ) -> None:  # fmt: skip
         device, kernel = self.device, f"set_up/{name}"
         if (key := (name, words, *buffers.values())) not in self._bound:
             buffers = buffers | {"parameters": device.block(pack(*words))}
-            self._bound[key] = device.bind(kernel, {"Real": real}, (groups, 1), **buffers)
+            self._bound[key] = device.bind(kernel, {"Real": real}, groups, **buffers)
         device.run([self._bound[key]])
 
     def forget(self) -> None:

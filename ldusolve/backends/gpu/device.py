@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,17 @@ def describe(adapter: Any) -> str:
     return f"{info['device']} on {info['backend_type']}{software}"
 
 
+@cache
+def this_process() -> int:
+    return os.getpid()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=this_process.cache_clear)
+
+
 def require_process(process: int) -> None:
-    if os.getpid() != process:
+    if this_process() != process:
         raise BackendError(
             "a forked process cannot use the GPU that its parent opened. Start it with"
             " multiprocessing's 'spawn' method, or use a CPU backend"

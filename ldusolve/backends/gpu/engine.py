@@ -38,7 +38,12 @@ from .surveyor import GpuSurveyor
 class Program(NamedTuple):
     dispatches: list[Dispatch]
     can_halt: bool
+    changes: int  # a bit for each register that it may write
     calls: list[tuple[int, Call]]  # each after that many dispatches
+
+
+def _bits(variables: Variables) -> int:
+    return ((1 << variables.count) - 1) << variables.first
 
 
 class GpuEngine(Engine):
@@ -53,7 +58,8 @@ class GpuEngine(Engine):
         self._builder = GpuBuilder(device, team)
         self._registers = self._binder.registers
         self._may_be_halted = False
-        self._seen: Floats | None = None  # the variables, if nothing has changed them since
+        self._seen: Floats = np.empty(0)  # the variables, as they were last read
+        self._changed = -1  # a bit for each that may have changed since
         keep_awake(device.card)
 
     def require_room(self, size: int) -> None:
@@ -101,14 +107,16 @@ class GpuEngine(Engine):
     def set(self, variables: Variables, values: Sequence[float] | Floats) -> None:
         with np.errstate(over="ignore"):
             array = np.array(values, self.dtype)
-        self._seen = None
+        self._changed |= _bits(variables)
         self.device.poke(self._registers, variables.first_for(array), array)
 
     def get(self, variables: Variables) -> Floats:
+        """One wait serves all variables, and so all the columns that have queued their work."""
         end = variables.first + variables.count
-        if self._seen is None or len(self._seen) < end:
+        if self._changed & _bits(variables):
             count = max(end, self._free_register)
             self._seen = self.device.fetch(self._registers, 0, count, self.dtype)
+            self._changed = -1 << count
         return self._seen[variables.first : end].astype(np.float64)
 
     def partials(self, size: int) -> Floats:
@@ -116,15 +124,20 @@ class GpuEngine(Engine):
         return self.device.fetch(self._binder.partials, 0, count, self.dtype).reshape(-1, 4)
 
     def compile(self, operations: Sequence[Operation]) -> Program:
-        calculations = (op for op in operations if isinstance(op, Calculate))
-        can_halt = any(code is Code.HALT for op in calculations for code, *_ in op.instructions)
+        calculations = [op for op in operations if isinstance(op, Calculate)]
+        steps = {step[:2] for op in calculations for step in op.instructions}
+        can_halt, changes = any(code is Code.HALT for code, _ in steps), 0
+        for code, target in steps:
+            changes |= (-1 if code is Code.PUT else 1) << target
+        for sums in (sums for op in calculations for sums in op.totals):
+            changes |= _bits(Variables(sums.register, 4))
         dispatches, stops = list[Dispatch](), list[tuple[int, Call]]()
         for is_call, run in itertools.groupby(operations, lambda op: isinstance(op, Call)):
             if is_call:
                 stops += [(len(dispatches), op) for op in run if isinstance(op, Call)]
             else:
                 dispatches += self._binder.bind(list(run))
-        return Program(dispatches, can_halt, stops)
+        return Program(dispatches, can_halt, changes, stops)
 
     def start(self) -> None:
         self.device.submit()
@@ -149,5 +162,6 @@ class GpuEngine(Engine):
             return
         if self._may_be_halted and not goes_on:
             self.device.clear(self._binder.halted)
-        self._seen, self._may_be_halted = None, program.can_halt
+        self._changed |= program.changes
+        self._may_be_halted = program.can_halt
         self.device.run(dispatches)

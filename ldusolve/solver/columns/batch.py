@@ -10,7 +10,7 @@ from ...program.columns import WIDTH, Columns
 from ..auto.ladder import Standing
 from ..auto.strategy import Strategy
 from ..loop.driver import Driver, Task, advance
-from ..loop.refinement import Passes
+from ..loop.refinement import Passes, Pause
 from ..solution import Solution
 from ..system.assembled import AssembledEquation
 
@@ -61,7 +61,7 @@ class Batch:
         for held, task in zip(self._held, tasks, strict=False):
             held.equation.follow(own)
             solves.append(driver.passes(held.equation, task))
-        waiting: dict[int, IterationControl | None] = {}
+        waiting: dict[int, IterationControl | Pause] = {}
         solutions: dict[int, Solution] = {}
 
         def resume(column: int, ending: Ending | None = None) -> None:
@@ -75,7 +75,11 @@ class Batch:
         for column in range(len(tasks)):
             resume(column)
         while waiting:
-            if controls := {column: control for column, control in waiting.items() if control}:
+            controls = {n: step for n, step in waiting.items() if not isinstance(step, Pause)}
+            if queued := [column for column, step in waiting.items() if step is Pause.WAIT]:
+                for column in queued:
+                    resume(column)
+            elif controls:
                 for column, ending in self._run(driver.strategy, controls).items():
                     resume(column, ending)
             else:  # all that are left want another rung: the first climbs, and the rest follow

@@ -16,7 +16,7 @@ from ..system.residual import UNDERFLOW
 from .advice import advice
 from .criteria import Criteria
 from .floating import solve_floating
-from .refinement import Passes, Refinement
+from .refinement import Passes, Pause, Refinement
 from .stopping import StoppingTest
 
 INTERRUPTED = "the last update was interrupted; call update again"
@@ -31,7 +31,7 @@ class Task(NamedTuple):
 
 def advance(
     passes: Passes[Solution], ending: Ending | None = None
-) -> IterationControl | Solution | None:
+) -> IterationControl | Pause | Solution:
     """Tell a solve how its pass ended. Returns what it yields next, or its solution."""
     try:
         return passes.send(ending) if ending else next(passes)
@@ -76,13 +76,17 @@ class Driver:
         self.prepare()
         step = advance(passes := self.passes(self.strategy.equation, task))
         while not isinstance(step, Solution):
-            step = advance(passes, self.strategy.run_pass(step) if step else None)
+            step = advance(
+                passes, None if isinstance(step, Pause) else self.strategy.run_pass(step)
+            )
         return step
 
     def passes(self, equation: Equation, task: Task) -> Passes[Solution]:
         """A solve in this equation, which is the strategy's own or a twin of that."""
         (criteria, b, x0, out), regions, strategy = task, equation.regions, self.strategy
-        first = equation.load(b, x0, needs_mean=criteria.norm == "openfoam")
+        equation.load(b, x0, needs_mean=(needs_mean := criteria.norm == "openfoam"))
+        yield Pause.WAIT
+        first = equation.first_residual(b, x0, needs_mean=needs_mean)
         test = StoppingTest(criteria, equation, first)
         if equation.scaling.loses_b and test.tolerance < UNDERFLOW:
             raise ValueError(

@@ -9,6 +9,7 @@ The loop yields each pass for its caller to run, who can so run those of several
 
 import math
 from collections.abc import Generator
+from enum import Enum, auto
 from functools import partial
 from typing import TypeAlias, TypeVar
 
@@ -31,8 +32,17 @@ _TRUSTED_DIGITS = 0.75  # the share of a type's digits that one pass is trusted 
 _TIGHTENING = 0.03  # by which a pass aims lower, where the last one's aim was not enough
 
 T = TypeVar("T")
-# Yields a pass to run, and hears how it ended. Or yields None, before it changes the rung.
-Passes: TypeAlias = Generator[IterationControl | None, Ending, T]
+
+
+class Pause(Enum):
+    """Where a solve lets other columns catch up."""
+
+    WAIT = auto()  # it has queued a true residual, and one wait can serve them all
+    CLIMB = auto()  # it is about to change the rung
+
+
+# Yields a pause, or a pass to run, and then hears how that ended.
+Passes: TypeAlias = Generator[IterationControl | Pause, Ending, T]
 
 
 class Refinement:
@@ -64,7 +74,7 @@ class Refinement:
         while not (status := self.status()):
             if self._has_failed:
                 self._return_to_best()
-                yield None
+                yield Pause.CLIMB
                 self._change_rung()
             else:
                 yield from self._run_pass()
@@ -170,8 +180,10 @@ class Refinement:
         if ending is Ending.BREAKDOWN and self._rung.definite:
             self.strategy.ladder.findings |= Finding.INDEFINITE
 
-        equation = self.equation
-        trial = equation.trial() if control.has_run_sequel else equation.try_correction(1 / scale)
+        if not control.has_run_sequel:
+            self.equation.queue_trial(1 / scale, None)
+            yield Pause.WAIT
+        trial = self.equation.trial()
         self._take(
             trial, kept := trial.is_finite and progress.keeps(self._residuals(trial), ending)
         )

@@ -91,13 +91,14 @@ class Equation(ABC):
         k.assign(trial, self.x + k.load(self._factor[0]) * trial)
         self._record_residual(k, trial)
 
-    def load(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> TrueResidual:
-        """Check and load a right-hand side and a guess, and take their true residual.
-
-        They are first taken as they are, and are scanned only if that gives extreme norms.
-        """
+    def load(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> None:
+        """Take a right-hand side and a guess as they are, and queue their true residual."""
         self.scaling, self.b_is_zero = self.scaling.for_ordinary_vectors(), False
-        first = self._load(b, x0, needs_mean)
+        self._load(b, x0, needs_mean)
+
+    def first_residual(self, b: Floats, x0: Floats | None, *, needs_mean: bool) -> TrueResidual:
+        """After `load`, with its arguments. Only if that is extreme are they checked and scaled."""
+        first = self._read_residual()
         if self.scaling.suits(
             first.norms.l2, first.norms.l1, first.source, first.equilibrated.terms
         ):
@@ -108,7 +109,8 @@ class Equation(ABC):
             0.0 if x0 is None else self._largest("x0", x0),
         )
         self.scaling, self.b_is_zero = self.scaling.for_vectors(largest_b, largest_x), not largest_b
-        if not (first := self._load(b, x0, needs_mean)).is_finite:
+        self._load(b, x0, needs_mean)
+        if not (first := self._read_residual()).is_finite:
             raise ValueError(
                 "b - A x0 overflows float64: the scales of A, b and x0 are too far apart"
             )
@@ -119,14 +121,14 @@ class Equation(ABC):
             inputs.require_finite(name, array)
         return largest
 
-    def _load(self, b: Floats, x0: Floats | None, needs_mean: bool) -> TrueResidual:
+    def _load(self, b: Floats, x0: Floats | None, needs_mean: bool) -> None:
         self.load_b(b)
         self.load_x(x0)
         if needs_mean:
             own = 0.0 if x0 is None else total(self.engine.team, x0)
             mean = float(self.halo.ranks.total(np.array([own]))[0]) / max(self.halo.total, 1)
             self._set_mean(mean * self.scaling.of_x)
-        return self.true_residual()
+        self.engine.run(self._residual_of_x)
 
     def load_b(self, b: Floats) -> None:
         self.engine.write(
