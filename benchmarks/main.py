@@ -27,7 +27,7 @@ from .multigrid_peers import multigrid_peers
 from .ranks import ranks, ranks_parity
 from .sharing import sharing
 from .small import small_systems, start_up
-from .speed import kernels, solves
+from .speed import fixed_costs, kernels, solves
 from .table import Table, as_html, as_json, show
 from .timing import Run
 from .whole_runs import whole_runs
@@ -65,6 +65,7 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "kernels": kernels,
     "graph": graph_kernels,
     "solves": solves,
+    "fixed-costs": fixed_costs,
     "columns": columns,
     "krylov-peers": krylov_peers,
     "multigrid-peers": multigrid_peers,

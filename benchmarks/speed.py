@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ldusolve.backends import Backend
+from ldusolve.backends import Backend, open_engine
+from ldusolve.backends.gpu.engine import GpuEngine
 from ldusolve.matrix.ldu import LduMatrix
 from ldusolve.program.operations import Matrix
 from ldusolve.runtime.inputs import Floats
@@ -17,6 +18,8 @@ from ldusolve.solver.solver import Solver
 
 from .table import Cell, Plot, Table
 from .timing import METHOD, PAUSE, Run, pause_of, perturbed, race, repeated, waiter
+
+_COUNTED = "waits", "submissions", "dispatches", "buffers", "bind groups"
 
 
 def kernels(run: Run) -> Iterator[Table]:
@@ -60,7 +63,7 @@ def _time_kernels(backend: Backend, A: LduMatrix, b: Floats, rounds: int) -> dic
 
 
 class Contender:
-    """The three timings of one solver on one system, each from NumPy arrays to a NumPy answer."""
+    """The timings of one solver on one system, each from NumPy arrays to a NumPy answer."""
 
     def __init__(
         self, A: LduMatrix, b: Floats, backend: Backend | BackendName, **options: Any
@@ -74,8 +77,8 @@ class Contender:
     def _make(self, A: LduMatrix) -> Solver:
         return Solver(A, **self._options)
 
-    def _solve(self, solver: Solver) -> Solution:
-        return solver.solve(self._b, max_iter=10_000, out=self._out)
+    def _solve(self, solver: Solver, rtol: float = 1e-8) -> Solution:
+        return solver.solve(self._b, rtol=rtol, max_iter=10_000, out=self._out)
 
     def solve(self) -> None:
         self._solve(self._solver)
@@ -87,6 +90,10 @@ class Contender:
         self.update()
         self._solve(self._stepper)
 
+    def loose_step(self) -> None:
+        self.update()
+        self._solve(self._stepper, rtol=0.1)
+
     def first(self) -> None:
         A = self._A
         with self._make(LduMatrix(A.owner, A.neighbour, A.diag, A.upper, A.lower)) as solver:
@@ -97,9 +104,9 @@ def solves(run: Run) -> Iterator[Table]:
     table = Table(
         "Solves",
         "From zero to a relative residual of 1e-8, with the default method and preconditioner."
-        " solve is Solver.solve; step is update with every coefficient changed, then solve; first"
-        f" is a new matrix, Solver and solve. A GPU is left idle for {PAUSE} s before each."
-        f" {METHOD}",
+        " solve is Solver.solve; step is update with every coefficient changed, then solve; a loose"
+        " step ends at 0.1; first is a new matrix, Solver and solve. A GPU is left idle for"
+        f" {PAUSE} s before each. {METHOD}",
         plot=Plot("cells", ("solve ms", "step ms", "first ms"), "backend"),
     )
     for name, A, b in run.problems(run.sizes):
@@ -107,6 +114,9 @@ def solves(run: Run) -> Iterator[Table]:
             contender = Contender(A, b, backend)
             tasks = {"solve": contender.solve, "step": contender.step}
             seconds = race(tasks, run.rounds, pause=pause_of(backend))
+            seconds |= race(
+                {"loose step": contender.loose_step}, run.rounds, pause=pause_of(backend)
+            )
             seconds |= race({"first": contender.first}, min(run.rounds, 3), pause=pause_of(backend))
             solution = contender.solution
             table.rows.append(
@@ -121,6 +131,30 @@ def solves(run: Run) -> Iterator[Table]:
             )
     yield table
     yield _winners(table)
+
+
+def fixed_costs(run: Run) -> Iterator[Table]:
+    table = Table(
+        "Fixed costs on a GPU",
+        "What the host does in one warm call. The counts do not depend on the adapter, unless"
+        " it is a discrete card, or so slow that batches of iterations are cut short.",
+    )
+    for name, A, b in run.problems(run.sizes):
+        for backend in run.backends_for(A.n_cells):
+            if not isinstance(engine := open_engine(backend), GpuEngine):
+                continue
+            contender, counts = Contender(A, b, backend), engine.device.counts
+            for call in "update", "solve", "loose_step", "first":
+                getattr(contender, call)()
+                before = counts.copy()
+                getattr(contender, call)()
+                spent, label = counts - before, call.replace("_", " ")
+                row: dict[str, Cell] = {"system": name, "backend": backend.name, "call": label}
+                row |= {each: spent[each] for each in _COUNTED}
+                table.rows.append(
+                    row | {f"MB {way}": spent[f"bytes {way}"] / 1e6 for way in ("up", "down")}
+                )
+    yield table
 
 
 def _winners(solves: Table) -> Table:

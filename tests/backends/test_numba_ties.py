@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +14,7 @@ from support import environment
 from ldusolve.runtime import ties
 from ldusolve.runtime.jit import Ranged
 from ldusolve.runtime.tape import Call, Tape
-from ldusolve.runtime.team import MIN_SHARE, Team, available_threads
+from ldusolve.runtime.team import MIN_SHARE, Division, Team, available_threads
 
 
 @Ranged
@@ -64,3 +65,20 @@ def test_another_calling_convention_is_named():
     context = SimpleNamespace(call_conv=SimpleNamespace(get_function_type=lambda *_: other))
     with pytest.raises(ImportError, match="calling convention"):
         ties.require_convention(context)
+
+
+@Ranged
+def count_visits(first, last, visits):
+    for item in range(first, last):
+        visits[item] += 1
+
+
+def test_more_threads_than_cores_take_each_item_once():
+    """They are late, or asleep, or lose their core in a piece, and jobs differ in their threads."""
+    visits = np.zeros(100_003, np.int64)
+    divisions = [Division(7, 8), Division(2, 1), Division(5, 3), Division(7, 1)]
+    tape = Tape(Call(count_visits, (visits,), len(visits), each) for each in divisions)
+    for _ in range(5):
+        tape(100)
+        time.sleep(0.02)
+    assert np.all(visits == 2000)
