@@ -39,7 +39,7 @@ __all__ = [
 
 BACKENDS: tuple[BackendName, ...] = get_args(BackendName)
 
-_THREADED_CELLS = 32_768  # for each rank, from which `auto` takes threads
+_THREADED_CELLS = 10_000  # for each rank, from which `auto` takes threads
 
 
 def get_backend(
@@ -146,11 +146,11 @@ def _share_of(adapters: list[int], seat: Seat) -> int:
     return adapters[seat.number * len(adapters) // seat.mates]
 
 
-def for_group(backend: str | Backend, seat: Seat, size: int) -> Backend:
-    """That of a rank which computes for `size` ranks, and has their cores while they sleep."""
+def for_group(backend: str | Backend, seat: Seat, size: int, cores: int) -> Backend:
+    """That of a rank which computes for `size` ranks, with the cores of so many of them."""
     request = _request_of(backend)
     assert request
-    own = _select(request._replace(fallback=False), seat, shares=size)
+    own = _select(request._replace(fallback=False), seat, shares=cores)
     return Backend(own.name, f"{own._description}, for {size} ranks", own._open)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime import inputs
-from ..runtime.inputs import EPSILON, Floats, Indices
-from ..runtime.jit import kernel
+from ..runtime.inputs import EPSILON, Floats, Indices, Words
+from ..runtime.jit import Ranged, kernel
+from ..runtime.team import Team
 from .topology import Coefficients, Topology
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 else:  # SciPy takes long to import
     SciPyMatrix = NewType("SciPyMatrix", object)
 
+_BLOCK = 4096  # faces
 _ROUNDINGS, _ASSEMBLY_NOISE = 16, 1e-12  # by which the two sides of a symmetric face may differ
 
 
@@ -151,7 +153,7 @@ class LduMatrix:
         """Whether the present values are symmetric, to 1e-12 or to the rounding of their type."""
         if self._lower is self._upper:
             return True
-        return first_asymmetry(self, self.topology.fold(*values_of(self))) is None
+        return first_asymmetry(self, self.topology.fold(*values_of(self)), Team()) is None
 
     def __matmul__(self, x: ArrayLike) -> Floats:
         block = np.asarray(x)
@@ -270,7 +272,7 @@ def require_finite(A: LduMatrix) -> None:
             raise ValueError(f"non-finite {name}[{first}] = {values[first]}, in row {row}")
 
 
-def first_asymmetry(A: LduMatrix, coefficients: Coefficients) -> tuple[int, int] | None:
+def first_asymmetry(A: LduMatrix, coefficients: Coefficients, team: Team) -> tuple[int, int] | None:
     """The cells of the first face, on any rank, whose two sides differ by more than rounding."""
     rows, halo = A.topology.rows, A.topology.halo
     diag, upper, lower = coefficients
@@ -278,27 +280,32 @@ def first_asymmetry(A: LduMatrix, coefficients: Coefficients) -> tuple[int, int]
     folded[rows.loops] = folded[rows.repeats[:, 0] // 2] = True
     owner, neighbour = A.topology.owner, A.topology.neighbour
     slack, diag = max(_ROUNDINGS * A._epsilon, _ASSEMBLY_NOISE), inputs.frozen(halo.extend(diag))
-    face = _first_asymmetry(owner, neighbour, diag, upper, lower, folded, slack)
-    cells = None if face < 0 else halo.numbers(np.array([owner[face], neighbour[face]])).tolist()
+    firsts = np.full(-(-A.n_faces // _BLOCK), A.n_faces)
+    arrays = owner, neighbour, diag, upper, lower, folded
+    team.run(_first_asymmetry, len(firsts), *arrays, slack, firsts, rows=A.n_faces // 4)
+    face = firsts.min(initial=A.n_faces)
+    cells = (
+        None
+        if face == A.n_faces
+        else halo.numbers(np.array([owner[face], neighbour[face]])).tolist()
+    )
     return next(((row, column) for row, column in filter(None, halo.ranks.gather(cells))), None)
 
 
-@kernel
+@Ranged
 def _first_asymmetry(
-    owner: Indices,
-    neighbour: Indices,
-    diag: Floats,
-    upper: Floats,
-    lower: Floats,
-    folded: NDArray[np.bool_],
-    slack: float,
-) -> int:
-    for face in range(len(owner)):
+    first: int, last: int, owner: Indices, neighbour: Indices, diag: Floats, upper: Floats,
+    lower: Floats, folded: NDArray[np.bool_], slack: float, firsts: Words,
+) -> None:  # fmt: skip
+    """That of these blocks."""
+    for face in range(first * _BLOCK, min(last * _BLOCK, len(owner))):
+        if upper[face] - lower[face] == 0:
+            continue
         # An entry that cancelled to noise is judged against its rows, not against itself.
         scale = max(abs(upper[face]), min(abs(diag[owner[face]]), abs(diag[neighbour[face]])))
         if not (abs(upper[face] - lower[face]) <= slack * scale or folded[face]):
-            return face
-    return -1
+            firsts[first] = face
+            break
 
 
 @kernel

@@ -64,6 +64,7 @@ class Snapshot:
     reach: float  # the most by which a row's other magnitudes outweigh its nonzero diagonal
     most: float
     least: float  # of the ordinary diagonals, like the last
+    team: Team  # for what is found later
     row_weights: Floats | None = None  # that make the columns of floating regions sum to zero
 
     @property
@@ -88,12 +89,14 @@ class Snapshot:
         """The row and column of an entry that differs from its mirror by more than rounding."""
         if self.coefficients.shares_lower:
             return None
-        return first_asymmetry(self.matrix, self.coefficients)
+        return first_asymmetry(self.matrix, self.coefficients, self.team)
 
     @cached_property
     def is_nearly_symmetric(self) -> bool:
         """Symmetric, or so but for a little in few rows, as along an interpolating interface."""
-        return self.asymmetry is None or has_little_skew(self.topology, self.coefficients)
+        return self.asymmetry is None or has_little_skew(
+            self.topology, self.coefficients, self.team
+        )
 
     @cached_property
     def transport(self) -> Transport:
@@ -178,7 +181,7 @@ class RowScanner:
         return Snapshot(
             A, self.topology, coefficients, survey, int(sum(found[7:])),
             min(max(magnitude, 1e-300), 1e300), weak[0] / max(halo.total, 1), penalty,
-            max(contrast, 1.0), weakest, reach, most, least,
+            max(contrast, 1.0), weakest, reach, most, least, self._team,
         )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""Ranks of one machine that share memory, and sleep while the first of them works."""
+"""Ranks of one machine that share memory, and wait while the first of them works."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import mmap
 import os
 import select
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .ranks import ALONE, Ranks, T
+from .team import send_to_sleep
 
 if TYPE_CHECKING:
     from .world import World
@@ -87,15 +89,16 @@ class Group:
             raise NoSharedMemory(max(self.world.gather(complaint)))
         return result
 
-    def announce(self, news: T) -> T:
-        """Rank 0's news. The other members sleep until their leader comes here."""
-        is_awake = self.leads
+    def announce(self, news: T, patience: float = 0.0) -> T:
+        """Rank 0's news. After `patience` seconds, members sleep until their leader comes here."""
+        is_awake, bedtime = self.leads, time.perf_counter() + patience
         if self.leads:
+            send_to_sleep()  # a member that found no idle core would have to share one
             os.write(self._bell, bytes(len(self.members) - 1))
 
         def doze() -> None:
             nonlocal is_awake
-            if is_awake:
+            if is_awake or time.perf_counter() < bedtime:
                 os.sched_yield()
             elif self._listener.poll(_NAP):
                 is_awake = self._answer_bell()

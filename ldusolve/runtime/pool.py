@@ -55,8 +55,6 @@ class Pool:
         for place, function in zip((_YIELD, _ACQUIRE, _RELEASE), functions, strict=True):
             self._words[place // 8] = ctypes.cast(function, ctypes.c_void_p).value or 0
 
-        self._words[_RELEASE // 8 + 1] = _OFFERS
-
     def start(self, threads: int) -> None:
         """Until there are that many, with the caller."""
         while (thread := self._started) < threads:
@@ -192,7 +190,7 @@ def _serve(words: NDArray[np.int64], thread: int) -> None:
             if _pieces(job) > 1:
                 _help(board, job, thread)
             last, polls = job, 0
-        elif polls < _POLLS * _load(board + _RELEASE + 8):
+        elif _threads(job) and polls < _POLLS * _OFFERS:  # a job for no threads sends all to sleep
             _linger(board, polls)
         else:
             _store(seat + _ASLEEP, 1)

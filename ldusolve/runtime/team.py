@@ -11,13 +11,13 @@ import numba
 
 from . import forkjoin
 from .jit import Ranged
-from .pool import Pool
+from .pool import Pool, share_out
 
 T = TypeVar("T")
 
 MIN_SHARE = 1024  # rows below which a thread costs more to call than it saves
 
-_PIECE, _MOST_PIECES = 8192, 8  # rows that are worth taking from a slow thread, and pieces for each
+_PIECE, _MOST_PIECES = 2048, 8  # rows that are worth taking from a slow thread, and pieces for each
 _lock = threading.RLock()
 
 
@@ -46,6 +46,12 @@ def with_threads(threads: int, function: Callable[..., T], *args: Any) -> T:
     with _lock:
         (pool := _pool(max(threads, available_threads()))).start(threads)
         return function(forkjoin.loop_address(), pool.board, *args)
+
+
+def send_to_sleep() -> None:
+    """The threads, which would otherwise wait a while for more work."""
+    with _lock:
+        share_out(_pool(available_threads()).board, 0, 0, 0, 0, 0)
 
 
 class Division(NamedTuple):

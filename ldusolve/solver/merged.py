@@ -1,7 +1,7 @@
 """Ranks that share a GPU become one user of it, which AmgX calls consolidation.
 
 Apart, each would wait for the card at every halo and every sum. Here they put their parts in shared
-memory, and their leader solves while they sleep. The leaders of several groups solve together.
+memory, and their leader solves while they wait. The leaders of several groups solve together.
 """
 
 from __future__ import annotations
@@ -32,6 +32,10 @@ from .workspace import Operands
 if TYPE_CHECKING:
     from ..runtime.group import Group
     from ..runtime.world import World
+
+# Ranks that have slept come back on shared or cold cores, which costs them several milliseconds.
+# So for a short solve they keep their cores, and the leader takes only a few threads.
+_SHORT_CELLS, _PATIENCE, _FEW_THREADS = 1_000_000, 0.03, 4
 
 
 def merge(A: object, options: Options, backend: str | Backend) -> Merged | None:
@@ -88,10 +92,13 @@ class Merged:
         self._matrix = matrix = MergedMatrix(part, group)
         self._b, self._x = group.array(matrix.n_cells), group.array(matrix.n_cells)
         matrix.share(part)
+        is_short, members = matrix.n_cells < _SHORT_CELLS, len(group.members)
+        self._patience = _PATIENCE if is_short else 0.0
+        cores = min(members, _FEW_THREADS) if is_short else members
 
         def set_up() -> str:
-            local = for_group(backend, self._world.seat, len(group.members))
-            logger.info("%d ranks share %s, and solve as one", len(group.members), local)
+            local = for_group(backend, self._world.seat, members, cores)
+            logger.info("%d ranks share %s, and solve as one", members, local)
             self.workspace = Local(Operands(matrix.whole(part.epsilon)), options, local)
             return self.workspace.describe()
 
@@ -185,7 +192,7 @@ class Merged:
                 if self._heard:  # all ranks have it already
                     raise self._heard.pop() from None
                 news, own = _Failure(pickled(error)), error
-        while isinstance(news := self._group.announce(news), _Progress):
+        while isinstance(news := self._group.announce(news, self._patience), _Progress):
             if callback:
                 callback(*news)
         if not isinstance(news, _Failure):

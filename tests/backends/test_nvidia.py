@@ -88,7 +88,7 @@ def test_without_one_it_takes_only_another_vendors(listed, monkeypatch, granted)
 
 def test_cudas_own_order_counts_and_that_same_card_is_held(held, listed, monkeypatch):
     def hold(number):
-        nvidia.keep_awake.__wrapped__(adapters._card(listed, number))
+        nvidia.keep_awake(adapters._card(listed, number))
         return held.value
 
     monkeypatch.setenv(nvidia.GRANT, "0,2")

@@ -12,6 +12,7 @@
 #include <cfenv>
 #include <cstdint>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 #include <string>
 #include <thread>
@@ -73,6 +74,7 @@ const char* startPython()
         if (Py_IsInitialized()) return nullptr;
         const Untrapped untrapped;
         keepFreedMemory();
+        if (UPstream::parRun()) setenv("OPENBLAS_NUM_THREADS", "1", 0); // or each rank fills the cores
         PyConfig config;
         PyConfig_InitPythonConfig(&config);
         config.install_signal_handlers = 0;
@@ -126,6 +128,20 @@ class Prelude
         return endsIn("Foam") || (name.rfind("foam", 0) == 0 && endsIn("Run"));
     }
 
+    // Ranks that fill the cores spin while they wait, and would all be held up by each other's threads.
+    // So then only the first has one, and only if it may have a GPU to wait for.
+    static bool pays(const std::string& folder)
+    {
+        if (std::thread::hardware_concurrency() >= 2u*UPstream::nProcs()) return true;
+        std::ifstream file(folder + "/system/fvSolution");
+        std::string line;
+        while (UPstream::master() && std::getline(file, line))
+        {
+            if (line.find("gpu") != line.npos) return true;
+        }
+        return false;
+    }
+
     // Whatever fails here fails again at the first solve, which reports it.
     static void run(const std::string& folder, bool leads)
     {
@@ -144,10 +160,9 @@ public:
     Prelude()
     {
         const char* folder = std::getenv("FOAM_CASE");
-        if (folder && isSolver(program_invocation_short_name) && !Py_IsInitialized() && !startPython())
-        {
-            thread_ = std::thread(run, std::string(folder), UPstream::master());
-        }
+        if (!folder || !isSolver(program_invocation_short_name) || !pays(folder)) return;
+        if (Py_IsInitialized() || startPython()) return;
+        thread_ = std::thread(run, std::string(folder), UPstream::master());
     }
 
     // The libraries that it uses must not end under it. A fatal error may exit with the lock held.

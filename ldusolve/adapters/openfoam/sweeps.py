@@ -110,7 +110,8 @@ def _is_promising(history: list[float], tolerance: float, criteria: Criteria) ->
 
 _PRODUCT, _STEP = range(2)  # of `carried`: Lx, and L times the forward half's steps
 _ROW_SUM, _REACH, _PIVOT = range(3)  # of `surveyed`. `outer` has its product in the last place
-_INVERSE, _UPPER_X, _HALF, _GUESS = range(4)  # of `work`: 1/P, Ux, x after a half, the caller's x
+_INVERSE, _UPPER_X, _GUESS = range(3)  # of `work`: 1/P, Ux, and the caller's x
+_HALF = _UPPER_X  # x after the forward half. Each half reads the one, and leaves the other
 
 
 class _Scratch:
@@ -121,7 +122,7 @@ class _Scratch:
 
     def __init__(self, size: int) -> None:
         # `work`, and how many faces each cell owns
-        self.rows: tuple[Any, Any] = np.empty((4, size)), np.empty(size, np.uint8)
+        self.rows: tuple[Any, Any] = np.empty((3, size)), np.empty(size, np.uint8)
         # Which cells have couplings, and `outer`
         self.border: tuple[Any, Any] = np.zeros(size, np.bool_), np.zeros((size, 3))
         self.widen(0)
@@ -285,5 +286,5 @@ def _backward(
         while face > first:
             face -= np.uint64(1)
             upper_x += upper[face] * x[neighbour[face]]
-        work[_UPPER_X, cell] = upper_x
         x[cell] = work[_HALF, cell] - work[_INVERSE, cell] * upper_x
+        work[_UPPER_X, cell] = upper_x

@@ -1,1 +1,1 @@
-"""The WGSL engine. Nothing imports it until a GPU is asked for."""
+"""The WGSL engine. Nothing imports wgpu until a GPU is asked for."""

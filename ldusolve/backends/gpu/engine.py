@@ -31,7 +31,7 @@ from .builder import DeviceArray, GpuBuilder
 from .columns import GpuColumns
 from .device import Device, summing_groups
 from .native import Dispatch
-from .nvidia import keep_awake
+from .nvidia import start_keeping_awake
 from .surveyor import GpuSurveyor
 
 
@@ -60,7 +60,7 @@ class GpuEngine(Engine):
         self._may_be_halted = False
         self._seen: Floats = np.empty(0)  # the variables, as they were last read
         self._changed = -1  # a bit for each that may have changed since
-        keep_awake(device.card)
+        start_keeping_awake(device.card)
 
     def require_room(self, size: int) -> None:
         # Assembly binds the most: the values, the faces' coefficients, and the picks among those.

@@ -10,6 +10,7 @@ leaves such gaps. The driver does not while a process holds a CUDA context, even
 import ctypes
 import os
 import sys
+import threading
 from functools import cache
 from typing import NamedTuple
 
@@ -78,6 +79,12 @@ def _visible() -> list[tuple[str, bytes]] | None:
 
 
 @cache
+def start_keeping_awake(card: Card | None) -> None:
+    """The driver takes a quarter of a second for that, in which shaders can be compiled."""
+    if card:
+        threading.Thread(target=keep_awake, args=(card,), name="ldusolve awake").start()
+
+
 def keep_awake(card: Card | None) -> None:
     """Hold the card's primary context until the process ends, if CUDA has one for it."""
     if card is None or os.environ.get("LDUSOLVE_KEEP_AWAKE") == "0":
