@@ -45,7 +45,7 @@ fn sides(pick: u32) -> vec2<Real> {
 }
 
 // For a row with a faint face, or one that is nearly all of it: its contrast, and its flags.
-fn look_closely(row: Row, diagonal: Real, row_sum: Real, flag: ptr<function, u32>) -> Real {
+fn row_contrast(row: Row, diagonal: Real, row_sum: Real, flag: ptr<function, u32>) -> Real {
     var one_sided = Real(0);
     var mutual = Real(0);
     for (var k = 0u; k < row.width; k++) {
@@ -97,9 +97,9 @@ fn survey(row: Row) -> vec2<u32> {
         if size != Real(0) { highs.w = max(highs.w, reach / size); }
     }
     if size + reach == Real(0) { flag |= UNUSABLE; }
-    let is_nearly_all = diagonal != Real(0) && Real(0.999) * abs(diagonal) < strongest;
-    if Real(STIFF) * faintest <= abs(diagonal) || is_nearly_all {
-        let contrast = look_closely(row, diagonal, row_sum, &flag);
+    let one_entry_dominates = diagonal != Real(0) && Real(0.999) * abs(diagonal) < strongest;
+    if Real(STIFF) * faintest <= abs(diagonal) || one_entry_dominates {
+        let contrast = row_contrast(row, diagonal, row_sum, &flag);
         let is_floating_pair = is_balanced && strongest == reach;
         if contrast > Real(STIFF) && size <= Real(PENALTY_RATIO) * reach && !is_floating_pair {
             highs.z = max(highs.z, contrast);

@@ -1,4 +1,4 @@
-// Takes C D⁻¹R from the rows outside the panel, and puts D⁻¹R in its own. A thread has four columns.
+// The Schur update A ← A − C D⁻¹R outside the panel, and R ← D⁻¹R in it. A thread has four columns.
 // uses: threads common invert/panel
 
 fn store(i: u32, j: u32, top: u32, taken: Wide) {

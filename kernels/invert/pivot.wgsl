@@ -1,5 +1,7 @@
 // Each workgroup inverts the panel's block for itself, and then makes a few columns of D⁻¹R. It
 // also sets as many rows of C aside, which the elimination overwrites.
+// A pivot is its row's sum less the entries to its right. Each vec2 holds such a sum, and the sum of
+// the magnitudes of its terms.
 // uses: threads common invert/panel
 
 const CANCELLED = 1e-6;  // as in program/operations.py
@@ -20,10 +22,13 @@ fn four_entries(i: u32, j: vec4<u32>) -> vec4<Wide> {
     return vec4(entry(i, j.x), entry(i, j.y), entry(i, j.z), entry(i, j.w));
 }
 
-// What these off-diagonals add to their row's diagonal, and to the sum of its terms.
+fn sum_of(a: vec4<Wide>) -> Wide {
+    return (a.x + a.y) + (a.z + a.w);
+}
+
+// What these off-diagonals add to their row's pivot.
 fn share_of(a: vec4<Wide>) -> vec2<Wide> {
-    let sizes = abs(a);
-    return vec2(-(a.x + a.y) - (a.z + a.w), (sizes.x + sizes.y) + (sizes.z + sizes.w));
+    return vec2(-sum_of(a), sum_of(abs(a)));
 }
 
 // The sum of this thread's row within the block, and the terms that this is made of.
@@ -52,10 +57,10 @@ fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group
     let j = group.x * PARTS + part;
     let columns = 4u * part + FOUR;
     let tile = select(entry(top + r, j), row_sum(top + r), j == n);
-    let aside = entry(j, top + r);
+    let column_entry = entry(j, top + r);
     var own = four_entries(top + r, top + columns);
     var sums = sum_row(lane, top);
-    if j < n { work[place_in_columns(j, r)] = aside; }
+    if j < n { work[place_in_columns(j, r)] = column_entry; }
 
     let zeros = vec4(Wide(0));
     for (var k = 0u; k < PANEL; k++) {
@@ -66,7 +71,7 @@ fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group
             pivot_shares[side][part] = share_of(select(zeros, own, columns > vec4(k)));
             if part == 0u { pivot_shares[side][PARTS] = sums; }
         }
-        if part == k / 4u { pivot_column[side][r] = -share_of(select(zeros, own, is_pivot)).x; }
+        if part == k / 4u { pivot_column[side][r] = sum_of(select(zeros, own, is_pivot)); }
         workgroupBarrier();
         let found = pivot_shares[side];
         let pivot = ((found[0] + found[1]) + (found[2] + found[3])) + ((found[4] + found[5]) + (found[6] + found[7]))
@@ -85,7 +90,7 @@ fn main(@builtin(local_invocation_index) lane: u32, @builtin(workgroup_id) group
         let at = lane - r + 4u * other;
         let right = vec4(shares[at].x, shares[at + 1u].x, shares[at + 2u].x, shares[at + 3u].x);
         let unit = select(zeros, vec4(Wide(1)), top + 4u * other + FOUR == vec4(j));
-        total -= share_of(block[other][r] * select(right, unit, is_in_panel(j, top))).x;
+        total += sum_of(block[other][r] * select(right, unit, is_in_panel(j, top)));
     }
     if j <= n { work[place_in_rows(r, j)] = total; }
     if lane == 0u && group.x == 0u { work[TOP] = Wide(f32(top)); }

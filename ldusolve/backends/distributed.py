@@ -47,6 +47,9 @@ class DistributedEngine(Engine):
     def require_room(self, size: int) -> None:
         self.local.require_room(size)
 
+    def start(self) -> None:
+        self.local.start()
+
     def allocate(self, size: int, dtype: Precision) -> Any:
         return self.local.allocate(size, dtype)
 

@@ -46,9 +46,9 @@ class IterationControl:
     definite: bool = False  # whether CG breaks down at a sign of an indefinite matrix
     direct: bool = False  # the preconditioner is the inverse, so one plain step is the pass
     report: Callable[[list[float]], None] | None = None  # is given `residuals` as they grow
-    # What follows the pass. It is queued behind each batch, to run if the given variable is set.
-    sequel: Callable[[int], None] | None = None
-    has_run_sequel: bool = False
+    # Queues the true residual behind a batch, to run only if the halt flag that it is given is set.
+    queue_trial: Callable[[int], None] | None = None
+    has_trial: bool = False
     residuals: list[float] = field(default_factory=list)
 
     @property
@@ -131,10 +131,10 @@ class Monitor:
             started = time.perf_counter()
             engine.set(self._state, _opening(control))
             engine.run(step, self._batch([control]))
-            if control.sequel:
-                control.sequel(self._state[_HALTED])
+            if control.queue_trial:
+                control.queue_trial(self._state[_HALTED])
             state = engine.get(self._state)
-            control.has_run_sequel = bool(control.sequel and state[_HALTED])
+            control.has_trial = bool(control.queue_trial and state[_HALTED])
             self._seconds = (time.perf_counter() - started) / int(state[_COUNT])
             ending = self._hear(control, state)
         return ending

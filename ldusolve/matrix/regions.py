@@ -87,7 +87,7 @@ def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
     if count == 1:
         floats[0] = not int(snapshot.survey.summary.flags) & UNBALANCED
     else:
-        team.run(_mark_held, len(components), components, snapshot.flags, floats)
+        team.run(_mark_nonsingular, len(components), components, snapshot.flags, floats)
     if not halo.ranks.any(floats.any()):
         return None
     # Unless faces of zero come and go, the same floating components give the same regions.
@@ -103,7 +103,7 @@ def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
 
 
 @Ranged
-def _mark_held(
+def _mark_nonsingular(
     first: int, last: int, components: Indices, flags: NDArray[np.uint8], floats: NDArray[np.bool_]
 ) -> None:
     for cell in range(np.uint64(first), np.uint64(last)):

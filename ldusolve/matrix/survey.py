@@ -39,11 +39,11 @@ class Summary(NamedTuple):
     """Of all rows. The first five are sizes of entries, which a scaling of the matrix changes."""
 
     least: float  # of the ordinary diagonals
-    least_huge: float
+    least_huge: float  # of those that dwarf their rows
     weakest_face: float
     most: float
     most_huge: float
-    contrast: float
+    contrast: float  # this and the next as in `Snapshot`
     reach: float
     weak: float  # the count of rows that are at most weakly dominant
     flags: float  # all that any row has

@@ -13,7 +13,7 @@ _MAX_ON_A_CARD, _SHARE_ON_A_CARD = 640, 1 / 16
 def coarsest_size(n_cells: int, engine: Engine) -> int:
     """Inverting the coarsest matrix should cost no more than an iteration or two."""
     usual = min(MAX_COARSEST, round(float((20 * n_cells) ** (1 / 3))))
-    return max(usual, min(_MAX_ON_A_CARD, int(_SHARE_ON_A_CARD * n_cells)) * engine.is_card)
+    return max(usual, min(_MAX_ON_A_CARD, int(_SHARE_ON_A_CARD * n_cells)) * engine.is_discrete_gpu)
 
 
 class DirectSolver:

@@ -30,7 +30,7 @@ class Engine(ABC):
     dtype: Precision  # the widest type that it computes in
     height: int  # rows in a slice
     queues: bool  # whether it runs ahead of the host, so that each readback costs a wait
-    is_card = False  # a GPU so wide that small work costs it by the dispatch, and not by the cell
+    is_discrete_gpu = False  # so wide that small work costs it by the dispatch, not by the cell
     team: Team  # the threads for work on the host
     ranks: Ranks = ALONE  # whose engines run each program together
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .jit import Ranged
-from .team import Team, available_threads
+from .team import started_team
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.uint32]
@@ -80,7 +80,7 @@ def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -
     copy = np.empty(len(array), np.uint32)
     if len(array) >= _THREADED and array.dtype in (np.int32, np.int64) and array.flags.aligned:
         fits = np.ones(1, np.bool_)
-        Team(available_threads()).run(_copy_indices, len(array), frozen(array), limit, copy, fits)
+        started_team().run(_copy_indices, len(array), frozen(array), limit, copy, fits)
     else:
         copy[:], fits = array, np.array([not len(array) or 0 <= array.min() <= array.max() < limit])
     if not fits[0]:

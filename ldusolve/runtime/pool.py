@@ -44,7 +44,7 @@ class Pool:
     def __init__(self, size: int) -> None:
         memory = np.zeros((_SEATS + size * _SEAT + _LINE) // 8, np.int64)
         self._words = memory[-memory.ctypes.data % _LINE // 8 :]
-        self.board, self._started = self._words.ctypes.data, 1
+        self.board, self.started = self._words.ctypes.data, 1
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:
@@ -57,10 +57,10 @@ class Pool:
 
     def start(self, threads: int) -> None:
         """Until there are that many, with the caller."""
-        while (thread := self._started) < threads:
+        while (thread := self.started) < threads:
             _serve.compile((types.int64[::1], types.int64))  # type: ignore[attr-defined]
             self._words[(_SEATS + thread * _SEAT + _LOCK) // 8] = _new_lock()
-            self._started += 1
+            self.started += 1
             arguments = self._words, thread
             threading.Thread(None, _serve, f"ldusolve {thread}", arguments, daemon=True).start()
 
@@ -139,7 +139,7 @@ def _pieces(job: int) -> int:
 
 @inline
 def _rouse(board: int, job: int, thread: int) -> None:
-    """A call that comes too early is lost, which costs no more than a helper for one job."""
+    """A thread that is only about to sleep misses this, which costs one job a helper."""
     first = _ROUSED * thread + 1
     for other in range(first, min(first + _ROUSED, _threads(job))):
         seat = _seat(board, other)

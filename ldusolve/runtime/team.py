@@ -48,6 +48,11 @@ def with_threads(threads: int, function: Callable[..., T], *args: Any) -> T:
         return function(forkjoin.loop_address(), pool.board, *args)
 
 
+def started_team() -> "Team":
+    """The threads that some backend has started already, for work that belongs to none."""
+    return Team(_pool(available_threads()).started)
+
+
 def send_to_sleep() -> None:
     """The threads, which would otherwise wait a while for more work."""
     with _lock:

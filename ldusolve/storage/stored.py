@@ -22,9 +22,7 @@ from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import Ranged
 from .slices import Placed, lay_out
 
-_SMALLEST = (
-    1e-30  # diagonal that is surveyed as it arrives, beside which nothing of note underflows
-)
+_SMALLEST = 1e-30  # below such a scaled diagonal, entries may underflow, so the host surveys them
 
 
 class _EngineSurvey:

@@ -1,6 +1,7 @@
 """OpenFOAM's own tutorials, run through the plug-in. They need an active OpenFOAM."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -161,6 +162,21 @@ def test_it_solves_gamgs_coarsest_level(prepare):
     coarsest = "coarsestLevelCorr { solver ldusolve; tolerance 0; relTol 0.01; log 2; }"
     case.append(SOLUTION, f"solvers {{ p {{ solver GAMG; smoother DIC; {coarsest} }} }}")
     assert "ldusolve:  Iteration 1 residual" in case.run("icoFoam")
+
+
+def test_only_the_application_starts_python_early_and_an_exit_waits_for_that(prepare, monkeypatch):
+    case = prepare("cavity", ours=True)
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    (case.folder / "0/p").unlink()  # so that it ends before any solve
+
+    def run(program):
+        return subprocess.run([program], cwd=case.folder, capture_output=True, text=True)
+
+    assert "import time" not in run("blockMesh").stderr
+    case.append(SOLUTION, "solvers { p { backend gpu; } }")
+    failed = run("icoFoam")
+    assert failed.returncode == 1
+    assert "ldusolve.adapters.openfoam.prelude" in failed.stderr
 
 
 def test_a_python_error_is_a_fatal_error(prepare):

@@ -100,6 +100,17 @@ def test_uploads_keep_their_order_through_the_staging_buffers():
     assert np.array_equal(engine.read(total), terms.sum(axis=0))
 
 
+def test_the_answer_to_an_abandoned_request_is_not_taken_for_the_next():
+    backend = float64_gpu()
+    backend.to_numpy(backend.vector([1.0]))
+    native._statuses.clear()
+    for earlier in 1, 0:
+        native._mapped(
+            earlier, None, native.ffi.cast("void *", native._requests[0] - earlier), None
+        )
+    assert native._statuses == [0]
+
+
 def test_ctrl_c_in_a_submission_loses_no_other_solvers_commands(monkeypatch):
     backend = float64_gpu()
     x, y, other = (backend.vector([value]) for value in (1.0, 2.0, 0.0))

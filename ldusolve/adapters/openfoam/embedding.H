@@ -114,32 +114,30 @@ public:
 // The module bridge.py, or null with an exception pending.
 PyObject* importBridge() { return PyImport_ImportModule("ldusolve.adapters.openfoam.bridge"); }
 
-// Runs prelude.py on a thread of its own, in an application that solves. Utilities load this library too.
+// Runs prelude.py on a thread of its own, in the case's own application. Utilities load this library too.
 class Prelude
 {
     std::thread thread_;
 
-    static bool isSolver(const std::string& name)
+    // Whether a line of the file has both words. OpenFOAM's own reader would run the file's code.
+    static bool mentions(const std::string& path, const char* key, const char* value)
     {
-        const auto endsIn = [&](const std::string& end)
+        std::ifstream file(path);
+        for (std::string line; std::getline(file, line);)
         {
-            return name.size() >= end.size() && std::equal(end.rbegin(), end.rend(), name.rbegin());
-        };
-        return endsIn("Foam") || (name.rfind("foam", 0) == 0 && endsIn("Run"));
+            if (line.find(key) != line.npos && line.find(value) != line.npos) return true;
+        }
+        return false;
     }
 
     // Ranks that fill the cores spin while they wait, and would all be held up by each other's threads.
     // So then only the first has one, and only if it may have a GPU to wait for.
     static bool pays(const std::string& folder)
     {
-        if (std::thread::hardware_concurrency() >= 2u*UPstream::nProcs()) return true;
-        std::ifstream file(folder + "/system/fvSolution");
-        std::string line;
-        while (UPstream::master() && std::getline(file, line))
-        {
-            if (line.find("gpu") != line.npos) return true;
-        }
-        return false;
+        const bool hasSpareCores = std::thread::hardware_concurrency() >= 2u*UPstream::nProcs();
+        return mentions(folder + "/system/controlDict", "application", program_invocation_short_name)
+            && (hasSpareCores
+                || (UPstream::master() && mentions(folder + "/system/fvSolution", "backend", "gpu")));
     }
 
     // Whatever fails here fails again at the first solve, which reports it.
@@ -160,8 +158,7 @@ public:
     Prelude()
     {
         const char* folder = std::getenv("FOAM_CASE");
-        if (!folder || !isSolver(program_invocation_short_name) || !pays(folder)) return;
-        if (Py_IsInitialized() || startPython()) return;
+        if (!folder || !pays(folder) || Py_IsInitialized() || startPython()) return;
         thread_ = std::thread(run, std::string(folder), UPstream::master());
     }
 

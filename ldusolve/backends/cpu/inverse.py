@@ -1,4 +1,4 @@
-"""The dense inverse of a small matrix, as `Invert` defines it. It is a single item."""
+"""The dense inverse of a small matrix, as `Invert` defines it. It runs on one thread."""
 
 from ...program.layout import HEADER
 from ...program.operations import CANCELLED

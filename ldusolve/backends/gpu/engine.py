@@ -53,7 +53,7 @@ class GpuEngine(Engine):
     def __init__(self, device: Device, dtype: Precision, team: Team) -> None:
         super().__init__()
         self.device, self.dtype, self.team = device, dtype, team
-        self.is_card = device.is_discrete
+        self.is_discrete_gpu = device.is_discrete
         self._binder = Binder(device, dtype)
         self._builder = GpuBuilder(device, team)
         self._registers = self._binder.registers

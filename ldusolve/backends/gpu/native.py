@@ -166,12 +166,14 @@ def write(device: Any, memory: Any, offset: int, array: Any) -> None:
     checked.wgpuQueueWriteBuffer(queue, memory._internal, offset, data, len(data))
 
 
-_statuses: list[int] = []
+_statuses: list[int] = []  # of the present request
+_requests = [0]  # its number. One that Ctrl-C has left behind may be answered during a later one
 _interrupts: list[BaseException] = []  # cffi would swallow a Ctrl-C inside the callback
 
 
-def _mapped(status: int, *_: Any) -> None:
-    _statuses.append(status)
+def _mapped(status: int, _: Any, request: Any, __: Any) -> None:
+    if _address(request) == _requests[0]:
+        _statuses.append(status)
 
 
 _on_mapped = ffi.new("WGPUBufferMapCallbackInfo *")
@@ -191,7 +193,9 @@ def map_buffer(
     It polls for `spin` seconds before it sleeps, because waking takes longer than many a wait.
     Callers hold one lock for the whole process, and never submit a buffer that is mapped.
     """
+    _requests[0] += 1
     _statuses.clear()
+    _on_mapped.userdata1 = ffi.cast("void *", _requests[0])
     mode = lib.WGPUMapMode_Write if write else lib.WGPUMapMode_Read
     lib.wgpuBufferMapAsync(buffer._internal, mode, 0, size, _on_mapped[0])
     until = time.perf_counter() + spin

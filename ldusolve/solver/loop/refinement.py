@@ -170,7 +170,7 @@ class Refinement:
         if self._criteria.callback or self._criteria.watch:
             control.report = log
         if self._can_queue_trial:
-            control.sequel = partial(self.equation.queue_trial, 1 / scale)
+            control.queue_trial = partial(self.equation.queue_trial, 1 / scale)
         self.equation.scale_residual(scale)
         ending = yield control
         log(control.residuals[:-1])
@@ -180,7 +180,7 @@ class Refinement:
         if ending is Ending.BREAKDOWN and self._rung.definite:
             self.strategy.ladder.findings |= Finding.INDEFINITE
 
-        if not control.has_run_sequel:
+        if not control.has_trial:
             self.equation.queue_trial(1 / scale, None)
             yield Pause.WAIT
         trial = self.equation.trial()
