@@ -57,7 +57,7 @@ def closed_box(side):
 def cards(numbers):
     """As if each rank had the GPU of that number."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(merged, "_card", lambda backend, world: (0, numbers[world.rank]))
+        patch.setattr(merged, "gpu_of", lambda backend, ranks: numbers[ranks.rank])
         yield
 
 
