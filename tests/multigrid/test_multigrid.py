@@ -172,7 +172,7 @@ def test_a_hierarchy_takes_its_parts_and_cycles_nest(backend):
         def after(self, k, out, iterate, b):
             k.assign(out, iterate[0])
 
-    A, b, _ = gallery.poisson(12)
+    A, b, _ = gallery.poisson(24)  # three levels, on a discrete card too
     stored = StoredMatrix(engine := open_engine(backend), A)
     stored.load(snapshot := RowScanner(A.topology, Team()).scan(A), snapshot.scale)
     (narrow := NarrowCopy(stored)).load(snapshot)
