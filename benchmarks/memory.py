@@ -12,7 +12,8 @@ import psutil
 from ldusolve import gallery
 from ldusolve.backends import Backend, get_backend, open_engine
 from ldusolve.runtime.names import BackendName
-from ldusolve.solver.solver import Solver, solve
+from ldusolve.solver.once import solve
+from ldusolve.solver.solver import Solver
 
 from .table import Cell, Table
 from .timing import Run, race

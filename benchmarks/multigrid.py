@@ -9,7 +9,8 @@ from ldusolve.backends import Backend
 from ldusolve.matrix.ldu import LduMatrix
 from ldusolve.runtime.inputs import Floats
 from ldusolve.runtime.names import MethodName
-from ldusolve.solver.solver import Solver, solve
+from ldusolve.solver.once import solve
+from ldusolve.solver.solver import Solver
 
 from .memory import device_bytes, host_bytes
 from .speed import Contender

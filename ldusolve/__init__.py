@@ -13,8 +13,9 @@ from .io import load, save
 from .matrix.ldu import LduMatrix, System
 from .operators.functions import aslinearoperator, aspreconditioner
 from .runtime.errors import BackendError
+from .solver.once import solve
 from .solver.solution import ConvergenceError, Solution, Status
-from .solver.solver import Solver, solve
+from .solver.solver import Solver
 
 if TYPE_CHECKING:
     from . import graph

@@ -32,6 +32,8 @@ class Solves:
             name: options.pop(name, usual) for name, usual in _OF_SOLVE.items()
         }
         Criteria(**self._criteria, callback=None)
+        if isinstance(A, LduMatrix) and A.block_size > 1:
+            raise ValueError("differentiable takes no blocks: pass A.to_scipy() instead")
         self.matrix, self._options = as_matrix(A), options
         self._n_cells, self._n_faces = self.matrix.n_cells, self.matrix.n_faces
         self._solver: Solver | None = None

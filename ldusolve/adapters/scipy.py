@@ -15,17 +15,23 @@ import scipy.sparse.linalg
 from numpy.typing import ArrayLike
 
 from ..backends import Backend
-from ..matrix.ldu import as_matrix
-from ..matrix.matrix_free import UserOperator, is_operator
 from ..runtime import inputs
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName, PreconditionerName
 from ..solver.auto.options import MAX_RESTART, Options
+from ..solver.complex import (
+    for_values,
+    given_form,
+    has_complex_values,
+    in_turn,
+    real_operands,
+    real_options,
+    with_complex_values,
+)
 from ..solver.local import Local
 from ..solver.loop.criteria import Criteria
-from ..solver.loop.driver import Task
+from ..solver.loop.driver import Task, Unwrapping
 from ..solver.solution import Solution, Status
-from ..solver.workspace import Operands
 
 __all__ = ["bicgstab", "cg", "gmres"]
 
@@ -39,8 +45,12 @@ class _Problem:
     ) -> None:  # fmt: skip
         if isinstance(A, np.ndarray):
             A = scipy.sparse.csr_array(A)
-        matrix = UserOperator("A", A) if is_operator(A) else as_matrix(A)
-        self.size, self.b = matrix.n_cells, inputs.floats("b", b, matrix.n_cells)
+        given = given_form(A)
+        if np.iscomplexobj(b) or np.iscomplexobj(x0):  # so that one iteration has both parts of x
+            given = with_complex_values(given)
+        operands, self._is_complex = real_operands(given, None), has_complex_values(given)
+        self.size = operands.A.n_cells // (1 + self._is_complex)
+        self.b = inputs.scalars("b", b, self.size)
         inputs.require_finite("b", self.b)
         inputs.require_tolerance("rtol", rtol)
         inputs.require_tolerance("atol", atol)
@@ -49,14 +59,16 @@ class _Problem:
         if M is not None:
             M = scipy.sparse.linalg.aslinearoperator(M)
             options = Options.of(options.method, M, options.restart, name="M")
-        Operands(matrix).require_fit(options)
+        operands.require_fit(options := real_options(options, given))
         if isinstance(x0, str):
             inputs.require_choice("x0", x0, ["Mb"])
             x0 = self.b if M is None else M.matvec(self.b)
-        self.x = None if x0 is None or not self.norm else inputs.floats("x0", x0, self.size)
-        self._workspace = Local(Operands(matrix), options, backend)
+        self.x = None if x0 is None or not self.norm else inputs.scalars("x0", x0, self.size)
+        self._workspace = Local(operands, options, backend)
         penalty = self._workspace.equation.penalty  # such rows are not in the residual either
-        scale = scipy.linalg.norm(np.delete(self.b, penalty.rows)) if penalty else self.norm
+        scale = self.norm
+        if penalty:
+            scale = scipy.linalg.norm(np.delete(self.b, penalty.rows // (1 + self._is_complex)))
         self.criteria = Criteria(0.0, max(atol, rtol * float(scale)), "l2", 0, 0, None, plain=True)
 
     def limit(self, maxiter: int | None) -> int:
@@ -66,7 +78,10 @@ class _Problem:
 
     def advance(self, iterations: int, **hooks: Any) -> Solution:
         criteria = replace(self.criteria, max_iter=iterations, **hooks)
-        solution = self._workspace.drive(Task(criteria, self.b, self.x, np.empty(self.size)))
+        solve = in_turn(self._workspace.drive)
+        drive, dtype = for_values(solve, complex_matrix=self._is_complex, complex_vectors=False)
+        with Unwrapping():
+            (solution,) = drive([Task(criteria, self.b, self.x, np.empty(self.size, dtype))])
         self.x = inputs.frozen(solution.x)
         return solution
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backends import open_engine, resolve
 from ..io import as_system, load_vector, read
-from ..matrix.ldu import System
+from ..matrix.ldu import System, as_complex, real_form
 from ..matrix.regions import floating_regions
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
@@ -27,11 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     contents = read(arguments.file)
-    A, source = contents[:2] if isinstance(contents, System) else (contents, None)
+    given, b, x = as_system(contents)
+    print(f"{'Size':<18}{repr(given).removeprefix('<LduMatrix: ').removesuffix('>')}")
+    x = load_vector(arguments.x, len(b), "x") if arguments.x else x
+    if any(map(np.iscomplexobj, (given.diag, b, x))):
+        given, b, x = as_complex(given), *(each.astype(complex).view(float) for each in (b, x))
+    if (A := real_form(given)) is not given:
+        print(f"{'':<18}what follows is of its {A.n_cells:,} real rows")
+    source = b if isinstance(contents, System) else None
     backend = resolve("auto", A.topology.halo)
     engine = open_engine(backend)
     scanner = RowScanner(A.topology, engine.team)
-    print(f"{'Size':<18}{A.n_cells:,} cells, {A.n_faces:,} faces")
     if A.n_cells:
         _show(_rows(scanner.scan(A, invertible=False)))
     snapshot = scanner.scan(A)  # refuses an empty row, now that the rest has been said
@@ -42,8 +48,6 @@ def run(arguments: argparse.Namespace) -> int:
     if A.n_cells and (arguments.x or isinstance(contents, System)):
         from .lanes import residual_lanes
 
-        _, b, x0 = as_system(contents)
-        x = load_vector(arguments.x, A.n_cells, "x") if arguments.x else x0
         _show(residual_lanes(A, b, x))
     return 0
 

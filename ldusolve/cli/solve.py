@@ -20,8 +20,8 @@ from ..mpi import DistributedMatrix, partition
 from ..preconditioners import PRECONDITIONERS
 from ..runtime.inputs import Floats
 from ..runtime.names import BackendName
+from ..solver.once import solve
 from ..solver.solution import Solution
-from ..solver.solver import solve
 from .exits import BAD_INPUT, REFUSALS
 from .plot import HistoryPlot
 from .progress import progress_bar
@@ -122,7 +122,7 @@ def _is_standard_output(path: Path | None) -> bool:
 def _read(arguments: argparse.Namespace) -> System:
     system = as_system(contents := read(arguments.file, needs_source=not arguments.rhs))
     if arguments.rhs:
-        return system._replace(source=load_vector(arguments.rhs, system.matrix.n_cells))
+        return system._replace(source=load_vector(arguments.rhs, system.matrix.shape[0]))
     if contents is system.matrix:
         print("ldusolve: the file holds no source, so b is all ones; see --rhs", file=sys.stderr)
     return system

@@ -17,8 +17,9 @@ from ..matrix.ldu import LduMatrix
 from ..preconditioners import PRECONDITIONERS
 from ..program.columns import WIDTH
 from ..runtime.ranks import ALONE
+from ..solver.once import solve
 from ..solver.solution import Solution
-from ..solver.solver import Solver, solve
+from ..solver.solver import Solver
 from . import samples
 from .checks import Bench, Outcome, public_vector_checks
 from .graph_checks import GraphBench, long_reduction_check

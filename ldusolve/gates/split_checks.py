@@ -15,8 +15,8 @@ from ..program.operations import Precision, Vector
 from ..runtime.inputs import Floats
 from ..runtime.ranks import ALONE
 from ..runtime.world import world_of
+from ..solver.once import solve
 from ..solver.solution import Solution
-from ..solver.solver import solve
 from .checks import Bench, Outcome
 from .parity import Check, Gate, Gates, solve_check
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..matrix.ldu import LduMatrix, System
 from ..runtime import inputs
-from ..runtime.inputs import Floats
+from ..runtime.inputs import Scalars
 from . import archives, text
 from .archives import save
 from .replace import replace_all, replacing, writing
@@ -59,7 +59,7 @@ def load(path: str | os.PathLike[str]) -> System:
 def as_system(contents: System | LduMatrix) -> System:
     if isinstance(contents, System):
         return contents
-    return System(contents, np.ones(contents.n_cells), np.zeros(contents.n_cells))
+    return System(contents, np.ones(contents.shape[0]), np.zeros(contents.shape[0]))
 
 
 def read(path: str | os.PathLike[str], *, needs_source: bool = True) -> System | LduMatrix:
@@ -70,12 +70,12 @@ def read(path: str | os.PathLike[str], *, needs_source: bool = True) -> System |
         return text.read_matrix(file)
 
 
-def load_vector(path: str | os.PathLike[str], size: int, name: str = "b") -> Floats:
+def load_vector(path: str | os.PathLike[str], size: int, name: str = "b") -> Scalars:
     """Read `size` values from .npy, Matrix Market, or a column or a row of numbers."""
     with _reading(path, "a right-hand side" if name == "b" else "a vector") as file:
         is_npy = file.peek().startswith(b"\x93")
         values = archives.read_npy(file) if is_npy else text.read_vector(file, size)
-        vector = inputs.floats(name, values[0] if values.shape == (1, size) else values, size)
+        vector = inputs.scalars(name, values[0] if values.shape == (1, size) else values, size)
         inputs.require_finite(name, vector)
         return vector
 

@@ -14,12 +14,13 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
-from ..matrix.ldu import LduMatrix, MatrixLike, System, as_matrix, epsilon_of
+from ..matrix.blocks import are_plain
+from ..matrix.ldu import LduMatrix, MatrixLike, System, as_given, epsilon_of, has_lower, is_complex
 from ..runtime import inputs
 from ..runtime.inputs import EPSILON
 from .replace import replacing
 
-FORMAT_VERSION = 1
+_SCALAR, _GENERAL = VERSIONS = 1, 2  # of the format. The second has blocks or complex values
 
 _MATRIX = "owner", "neighbour", "diag", "upper"
 _KEYS = *_MATRIX, "lower", "source", "x0"
@@ -30,6 +31,8 @@ def save(
     path: str | os.PathLike[str], matrix: MatrixLike, source: ArrayLike, x0: ArrayLike | None = None
 ) -> None:
     """Write a system in the project's .npz format, which every later release reads.
+
+    That is version 1, unless the system has blocks or complex values.
 
     Args:
         path: Exactly where to write. A failure leaves an earlier file there as it was.
@@ -48,18 +51,20 @@ def save(
     ...     ldu.load(f"{folder}/box.npz").matrix
     <LduMatrix: 8 cells, 12 faces>
     """
-    A = as_matrix(matrix)
+    A = as_given(matrix)
     arrays: dict[str, Any] = {"diag": A.diag, "upper": A.upper}
-    if A.lower is not A.upper:
+    if has_lower(A):
         arrays["lower"] = A.lower
     if epsilon_of(A) > EPSILON:  # keep the type, which says how closely rows must balance
         with np.errstate(over="ignore"):
-            narrow = {name: array.astype(np.float32) for name, array in arrays.items()}
+            dtype = np.complex64 if is_complex(A) else np.float32
+            narrow = {name: array.astype(dtype) for name, array in arrays.items()}
         arrays |= {name: a for name, a in narrow.items() if np.array_equal(a, arrays[name])}
-    arrays["source"] = inputs.floats("source", source, A.n_cells)
-    arrays["x0"] = np.zeros(A.n_cells) if x0 is None else inputs.floats("x0", x0, A.n_cells)
+    arrays["source"] = inputs.scalars("source", source, A.shape[0])
+    arrays["x0"] = np.zeros(A.shape[0]) if x0 is None else inputs.scalars("x0", x0, A.shape[0])
+    version = _SCALAR if are_plain(*arrays.values()) else _GENERAL
     with replacing(path) as file:
-        np.savez(file, version=FORMAT_VERSION, owner=A.owner, neighbour=A.neighbour, **arrays)
+        np.savez(file, version=version, owner=A.owner, neighbour=A.neighbour, **arrays)
 
 
 @contextmanager
@@ -85,10 +90,10 @@ def read_archive(given: IO[bytes], *, needs_source: bool) -> System | LduMatrix:
             with archive.open(members[name]) as file:
                 return _read_array(name, file, min(members[name].file_size, room))
 
-        if "version" in members and (version := array("version").tolist()) != FORMAT_VERSION:
+        if "version" in members and (version := array("version").tolist()) not in VERSIONS:
             raise ValueError(
-                f"it has format version {version!r:.20}, but this release reads version"
-                f" {FORMAT_VERSION}. Upgrade ldusolve"
+                f"it has format version {version!r:.20}, but this release reads versions up to"
+                f" {VERSIONS[-1]}. Upgrade ldusolve"
             )
         if {"format", "shape", "data"} <= members.keys():
             return _scipy_matrix({name: array(name) for name in members}, whole)
@@ -97,8 +102,9 @@ def read_archive(given: IO[bytes], *, needs_source: bool) -> System | LduMatrix:
             raise ValueError(f"it has no {', '.join(missing)}")
         owner, neighbour, diag, upper = map(array, _MATRIX)
         A = LduMatrix(owner, neighbour, diag, upper, array("lower") if "lower" in members else None)
-        source, x0 = (array(k) if k in members else np.zeros(A.n_cells) for k in ("source", "x0"))
-    source, x0 = inputs.floats("source", source, A.n_cells), inputs.floats("x0", x0, A.n_cells)
+        n = A.shape[0]
+        source, x0 = (array(k) if k in members else np.zeros(n) for k in ("source", "x0"))
+    source, x0 = inputs.scalars("source", source, n), inputs.scalars("x0", x0, n)
     return System(A, source.copy(), x0.copy())
 
 

@@ -27,6 +27,9 @@ _REAL = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eEdD][-+]?\d++)?|(?i:nan|inf(?:inity
 _IGNORED = re.compile(r"^[ \t]*+(?:[%#].*)?\n", re.MULTILINE)
 _CELL_ERROR = r"#(?:N/A|DIV/0!|(?:NULL|NUM|REF|VALUE|SPILL|CALC|ERROR)!|NAME\?)"  # a spreadsheet's
 _COMMENT = rf"(?!{_CELL_ERROR})[%#].*"
+_LINES = (  # by their count of fields
+    "one number", "two numbers", "a row, a column and a number", "a row, a column and two numbers"
+)  # fmt: skip
 _FORTRAN = str.maketrans("dD", "eE")
 
 
@@ -58,10 +61,11 @@ def read_matrix(raw: io.BufferedReader) -> LduMatrix:
         if len(rows):
             i, j = rows[0] + 1, columns[0] + 1
             raise ValueError(
-                f"it says symmetric, but lists both triangles: ({i}, {j}) and ({j}, {i}). List one,"
-                " or say general"
+                f"it says {header.symmetry}, but lists both triangles: ({i}, {j}) and ({j}, {i})."
+                " List one, or say general"
             )
-        matrix = matrix + below.T + above.T
+        mirrored = (below + above).T
+        matrix = matrix + (mirrored.conj() if header.symmetry == "hermitian" else mirrored)
     return LduMatrix.from_scipy(matrix)
 
 
@@ -153,11 +157,9 @@ def _parse_header(banner: list[str], sizes: list[str], lines: int) -> _Header:
     if len(banner) != 5 or banner[1] != "matrix":
         raise ValueError("its banner must be like '%%MatrixMarket matrix coordinate real general'")
     layout, field, symmetry = banner[2:]
-    if field == "complex":
-        raise ValueError("it is complex, and complex values are not supported")
     inputs.require_choice("layout", layout, ("coordinate", "array"))
-    inputs.require_choice("field", field, ("real", "double", "integer"))
-    inputs.require_choice("symmetry", symmetry, ("general", "symmetric"))
+    inputs.require_choice("field", field, ("real", "double", "integer", "complex"))
+    inputs.require_choice("symmetry", symmetry, ("general", "symmetric", "hermitian"))
     wanted = 3 if layout == "coordinate" else 2
     if len(sizes) != wanted or not all(size.isdecimal() and len(size) < 30 for size in sizes):
         raise ValueError(
@@ -179,7 +181,9 @@ def _read_entries(file: IO[str], header: _Header, name: object) -> Any:
     import scipy.io
 
     sparse = header.layout == "coordinate"
-    fields = [_INTEGER, _INTEGER] * sparse + [_INTEGER if header.field == "integer" else _REAL]
+    field = "complex" if header.field == "complex" else "real"
+    value = {"integer": [_INTEGER], "complex": [_REAL, _REAL]}.get(header.field, [_REAL])
+    fields = [_INTEGER, _INTEGER] * sparse + value
     rest = _read_rest(file, header.entries)
     body = _checked(f"{rest}\n", fields, header.entries, header.lines)
     if rest[-1:].strip():
@@ -187,7 +191,7 @@ def _read_entries(file: IO[str], header: _Header, name: object) -> Any:
             f"{name} does not end with a newline, so its last number may have been cut short",
             stacklevel=2,
         )
-    kind = "coordinate real general" if sparse else f"array real {header.symmetry}"
+    kind = f"coordinate {field} general" if sparse else f"array {field} {header.symmetry}"
     sizes = " ".join(map(str, [*header.shape, *[header.entries] * sparse]))
     regular = f"%%MatrixMarket matrix {kind}\n{sizes}\n{body.replace('+', '')}"
     try:
@@ -214,7 +218,7 @@ def _checked(body: str, fields: list[str], entries: int, lines_before: int) -> s
     """Exactly `entries` lines of `fields`, without comments or blanks."""
     if bad := _first_bad_line(body, r"[ \t]++".join(fields)):
         line = lines_before + 1 + body.count("\n", 0, bad.start())
-        wanted = "one number" if len(fields) == 1 else "a row, a column and a number"
+        wanted = _LINES[len(fields) - 1]
         cause = "it is truncated: " * (lines_before > 0 and bad.end() == len(body) - 1)
         raise ValueError(
             f"{cause}line {line} must hold {wanted}, such as -1.5e3, but reads {bad[0]!r:.60}"

@@ -75,6 +75,8 @@ class DistributedMatrix:
 
         self._ranks = ranks = world_of(comm)
         with ranks.together():
+            if isinstance(local, LduMatrix) and local.block_size > 1:
+                raise ValueError("a DistributedMatrix takes no blocks: give each unknown a cell")
             self._local = local = as_matrix(local)
             given = [interfaces] if isinstance(interfaces, Interface) else list(interfaces)
             checked = [_checked(index, each, local, ranks) for index, each in enumerate(given)]

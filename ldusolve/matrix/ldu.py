@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple, NewType, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime import inputs
-from ..runtime.inputs import EPSILON, Floats, Indices, Words
+from ..runtime.inputs import EPSILON, Floats, Indices, Scalars, Words
 from ..runtime.jit import Ranged, kernel
 from ..runtime.team import Team
+from . import blocks
 from .topology import Coefficients, Topology
 
 if TYPE_CHECKING:
@@ -31,15 +33,19 @@ class LduMatrix:
     `A[neighbour[f], owner[f]]`. Faces may come in any order, reversed, repeated, or join a cell
     to itself. `A @ x` multiplies a vector, or each column of an array.
 
-    Indices are copied. Contiguous float64 coefficients are shared with the caller, and any
-    others become read-only copies.
+    Coefficients may be complex, and may be k×k blocks, in arrays of shape `(count, k, k)`. Vectors
+    then stay flat, with a cell's k unknowns together.
+
+    Indices are copied. Contiguous float64 coefficients, or complex128 if any is complex, are shared
+    with the caller. Any others become read-only copies.
 
     Args:
         owner: For each face, the number of its first cell.
         neighbour: For each face, the number of its second cell.
         diag: The diagonal, with a value for each cell.
         upper: For each face, the entry in its owner's row.
-        lower: For each face, the entry in its neighbour's row. None makes the matrix symmetric.
+        lower: For each face, the entry in its neighbour's row. None makes it `upper` transposed,
+            and never conjugated.
 
     Raises:
         ValueError: An array has the wrong length or type, or an index is out of range.
@@ -57,24 +63,33 @@ class LduMatrix:
         upper: ArrayLike,
         lower: ArrayLike | None = None,
     ) -> None:
-        topology = Topology(owner, neighbour, len(inputs.numeric("diag", diag)))
+        given = inputs.numbers("diag", diag)
+        n_cells = len(given if given.ndim == 3 else inputs.vector("diag", given))
+        topology = Topology(owner, neighbour, n_cells)
         self._hold(topology, diag, upper, lower)
 
     def _hold(
         self, topology: Topology, diag: ArrayLike, upper: ArrayLike, lower: ArrayLike | None
     ) -> None:
-        self._topology = topology
-        self._epsilon = EPSILON  # the rounding that the caller's values have been through
-        self._diag = self._share("diag", diag, topology.n_cells)
-        self._upper = self._share("upper", upper, topology.n_faces)
-        self._lower = self._upper
-        if lower is not None and lower is not upper:
-            self._lower = self._share("lower", lower, topology.n_faces)
+        given = {"diag": diag, "upper": upper}
+        if lower is not None and (lower is not upper or np.ndim(lower) == 3):
+            given["lower"] = lower
+        arrays = [inputs.numbers(*each) for each in given.items()]
+        size, counts = blocks.block_size_of(arrays[0]), (topology.n_cells, *[topology.n_faces] * 2)
+        dtype = np.complex128 if any(each.dtype.kind == "c" for each in arrays) else np.float64
+        held = [
+            blocks.shared(name, values, count, size, dtype)
+            for (name, values), count in zip(given.items(), counts, strict=False)
+        ]
+        self._topology, self._diag, self._upper = topology, held[0], held[1]
+        self._lower = held[2] if "lower" in given else None
+        self._epsilon = max(map(inputs.rounding_of, arrays))  # that the values have been through
 
-    def _share(self, name: str, values: ArrayLike, size: int) -> Floats:
-        array = inputs.shared(name, values, size)
-        self._epsilon = max(self._epsilon, inputs.rounding_of(np.asarray(values)))
-        return array
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases pickled a missing `lower` as `upper` itself."""
+        vars(self).update(state)
+        if self._lower is self._upper and self.block_size == 1:
+            self._lower = None
 
     def with_coefficients(
         self, diag: ArrayLike, upper: ArrayLike, lower: ArrayLike | None = None
@@ -84,7 +99,7 @@ class LduMatrix:
         Args:
             diag: The diagonal, with a value for each cell.
             upper: For each face, the entry in its owner's row.
-            lower: For each face, the entry in its neighbour's row. None makes the matrix symmetric.
+            lower: For each face, the entry in its neighbour's row. None mirrors `upper`.
 
         Returns:
             An `LduMatrix` that shares this one's topology.
@@ -105,7 +120,7 @@ class LduMatrix:
 
     @property
     def n_cells(self) -> int:
-        """The number of rows."""
+        """The number of cells, which for a scalar matrix are its rows."""
         return self._topology.n_cells
 
     @property
@@ -115,8 +130,13 @@ class LduMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """`(n_cells, n_cells)`."""
-        return self.n_cells, self.n_cells
+        """Rows and columns, of which each cell has `block_size`."""
+        return self.n_cells * self.block_size, self.n_cells * self.block_size
+
+    @property
+    def block_size(self) -> int:
+        """The unknowns in each cell: 1 for a scalar matrix."""
+        return blocks.block_size_of(self._diag)
 
     @property
     def owner(self) -> NDArray[np.int32]:
@@ -129,44 +149,59 @@ class LduMatrix:
         return self._topology.neighbour.view(np.int32)
 
     @property
-    def diag(self) -> Floats:
+    def diag(self) -> Scalars:
         """The diagonal."""
         return self._diag
 
     @property
-    def upper(self) -> Floats:
+    def upper(self) -> Scalars:
         """Each face's entry in its owner's row."""
         return self._upper
 
     @property
-    def lower(self) -> Floats:
-        """The lower coefficients: `upper` itself if none were given."""
-        return self._lower
+    def lower(self) -> Scalars:
+        """The lower coefficients: without any given, `upper`, with any blocks transposed."""
+        return blocks.transposed(self._upper) if self._lower is None else self._lower
 
     @property
     def T(self) -> LduMatrix:
-        """The transpose: a view on the same topology, with `upper` and `lower` swapped."""
-        return on_topology(self._topology, self._diag, self._lower, self._upper, self._epsilon)
+        """The transpose, never conjugated: a view on the same topology and arrays."""
+        twin = copy(self)
+        twin._diag = blocks.transposed(self._diag)
+        if self._lower is not None:
+            twin._upper, twin._lower = map(blocks.transposed, (self._lower, self._upper))
+        return twin
 
     @property
     def is_symmetric(self) -> bool:
         """Whether the present values are symmetric, to 1e-12 or to the rounding of their type."""
-        if self._lower is self._upper:
+        if self._lower is None and self.block_size == 1:
             return True
-        return first_asymmetry(self, self.topology.fold(*values_of(self)), Team()) is None
+        # A complex matrix is symmetric if its real form is with each second row negated.
+        A = real_form(self, flips=True)
+        return first_asymmetry(A, A.topology.fold(*values_of(A)), Team()) is None
 
-    def __matmul__(self, x: ArrayLike) -> Floats:
-        block = np.asarray(x)
-        if block.ndim == 2 and len(block) == self.n_cells:
-            return np.reshape([self @ column for column in block.T], block.shape[::-1]).T
-        vector, result = inputs.floats("x", x, self.n_cells), np.empty(self.n_cells)
-        _multiply(self._topology.owner, self._topology.neighbour, *values_of(self), vector, result)
+    def __matmul__(self, x: ArrayLike) -> Scalars:
+        columns, ends = np.asarray(x), (self._topology.owner, self._topology.neighbour)
+        if columns.ndim == 2 and len(columns) == self.shape[0]:
+            return np.reshape([self @ column for column in columns.T], columns.shape[::-1]).T
+        vector = inputs.scalars("x", x, self.shape[0])
+        result = np.zeros(len(vector), np.result_type(self._diag, vector))
+        if blocks.are_plain(self._diag, vector):
+            _multiply(*ends, *values_of(self), vector, result)
+        else:
+            by_cell = (each.reshape(-1, self.block_size) for each in (vector, result))
+            blocks.multiply(*ends, *map(blocks.as_blocks, values_of(self)), *by_cell)
         return result
 
     def __repr__(self) -> str:
-        return f"<LduMatrix: {self.n_cells:,} cells, {self.n_faces:,} faces>"
+        kind = [f"{self.block_size}×{self.block_size} blocks"] * (self.block_size > 1)
+        kind += ["complex"] * is_complex(self)
+        return (
+            f"<LduMatrix: {', '.join([f'{self.n_cells:,} cells, {self.n_faces:,} faces', *kind])}>"
+        )
 
-    def to_scipy(self) -> csr_array[np.float64]:
+    def to_scipy(self) -> csr_array[Any]:
         """Copy the matrix to SciPy.
 
         Returns:
@@ -178,14 +213,18 @@ class LduMatrix:
         """
         from scipy.sparse import csr_array
 
-        cells = np.arange(self.n_cells, dtype=np.int32)
-        rows = np.concatenate([cells, self.owner, self.neighbour])
-        columns = np.concatenate([cells, self.neighbour, self.owner])
-        entries = np.concatenate([self._diag, self._upper, self._lower], dtype=np.float64)
+        topology, arrays = self._topology, (self._diag, self._upper, self.lower)
+        if self.block_size > 1:
+            topology = blocks.expanded_topology(topology, self.block_size)
+            arrays = blocks.expanded(*arrays)
+        cells = np.arange(topology.n_cells, dtype=np.int32)
+        owner, neighbour = topology.owner.view(np.int32), topology.neighbour.view(np.int32)
+        rows = np.concatenate([cells, owner, neighbour])
+        columns, entries = np.concatenate([cells, neighbour, owner]), np.concatenate(arrays)
         return csr_array((entries, (rows, columns)), shape=self.shape)
 
     @classmethod
-    def from_scipy(cls, M: Any) -> LduMatrix:
+    def from_scipy(cls, M: Any, *, block_size: int = 1) -> LduMatrix:
         """Copy a matrix from SciPy.
 
         Duplicates are summed. Explicit zeros stay as faces, so the pattern does not change
@@ -193,12 +232,13 @@ class LduMatrix:
 
         Args:
             M: A square sparse matrix or array, in any format.
+            block_size: The unknowns in each cell of the result, whatever the format of `M`.
 
         Returns:
             An `LduMatrix`, without a `lower` of its own if `M` is exactly symmetric.
 
         Raises:
-            ValueError: `M` is dense, complex, damaged or not square.
+            ValueError: `M` is dense, damaged or not square, or `block_size` does not divide it.
 
         >>> from scipy.sparse import csr_array
         >>> LduMatrix.from_scipy(csr_array([[2, -1], [-1, 2]]))
@@ -206,7 +246,7 @@ class LduMatrix:
         """
         from .sparse import to_faces
 
-        owner, neighbour, diag, upper, lower, epsilon = to_faces(M)
+        owner, neighbour, diag, upper, lower, epsilon = to_faces(M, block_size)
         matrix = cls(owner, neighbour, diag, upper, lower)
         matrix._epsilon = epsilon
         return matrix
@@ -230,8 +270,8 @@ class System(NamedTuple):
     """
 
     matrix: LduMatrix
-    source: Floats
-    x0: Floats
+    source: Scalars
+    x0: Scalars
 
 
 def on_topology(
@@ -248,8 +288,43 @@ def on_topology(
     return matrix
 
 
-def as_matrix(A: MatrixLike) -> LduMatrix:
+def as_given(A: MatrixLike) -> LduMatrix:
+    """With its blocks and complex values."""
     return A if isinstance(A, LduMatrix) else LduMatrix.from_scipy(A)
+
+
+def as_matrix(A: MatrixLike) -> LduMatrix:
+    """A real matrix, with a cell for each unknown."""
+    if is_complex(given := as_given(A)):
+        raise ValueError("the matrix is complex, but must be real here")
+    return real_form(given)
+
+
+def is_complex(A: LduMatrix) -> bool:
+    return A._diag.dtype.kind == "c"
+
+
+def as_complex(A: LduMatrix) -> LduMatrix:
+    return on_topology(A.topology, A._diag.astype(complex), A._upper, A._lower, A._epsilon)
+
+
+def has_lower(A: LduMatrix) -> bool:
+    return A._lower is not None
+
+
+def real_form(A: LduMatrix, *, flips: bool = False) -> LduMatrix:
+    """The real scalar matrix that it stands for. If it `flips`, that conjugates its products."""
+    if blocks.are_plain(A._diag):
+        return A
+    if not flips:  # while a bad value can be named by its place
+        require_finite(A)
+    arrays = [blocks.real_form(each) for each in (A._diag, A._upper, A.lower)]
+    for each in arrays if flips and is_complex(A) else ():
+        each[:, 1::2] *= -1
+    topology = blocks.expanded_topology(A.topology, arrays[0].shape[1], is_complex=is_complex(A))
+    diag, upper, lower = blocks.expanded(*arrays)
+    is_mirrored = not has_lower(A) and np.array_equal(upper, lower)
+    return on_topology(topology, diag, upper, None if is_mirrored else lower, A._epsilon)
 
 
 def epsilon_of(A: LduMatrix) -> float:
@@ -264,12 +339,7 @@ def values_of(A: LduMatrix) -> tuple[Floats, Floats, Floats]:
 
 
 def require_finite(A: LduMatrix) -> None:
-    for name, values in zip(("diag", "upper", "lower"), values_of(A), strict=True):
-        finite = np.isfinite(values)
-        if not finite.all():
-            first = np.argmin(finite)
-            row = first if name == "diag" else (A.owner if name == "upper" else A.neighbour)[first]
-            raise ValueError(f"non-finite {name}[{first}] = {values[first]}, in row {row}")
+    blocks.require_finite(A.topology, {"diag": A.diag, "upper": A.upper, "lower": A.lower})
 
 
 def first_asymmetry(A: LduMatrix, coefficients: Coefficients, team: Team) -> tuple[int, int] | None:

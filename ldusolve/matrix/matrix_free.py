@@ -64,7 +64,8 @@ class UserOperator:
             if "cannot reshape" not in str(error):  # as SciPy says of a result's wrong length
                 raise
             raise ValueError(f"{name} must have length {self.n_cells}: {error}") from error
-        inputs.require_finite(name, values := inputs.floats(name, result, self.n_cells))
+        checked = inputs.scalars if x.dtype.kind == "c" else inputs.floats
+        inputs.require_finite(name, values := checked(name, result, self.n_cells))
         return values
 
 

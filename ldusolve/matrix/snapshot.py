@@ -190,9 +190,10 @@ def _refuse(A: LduMatrix, diag: Floats, flags: NDArray[np.uint8], refused: int) 
     if not refused:
         return
     row = np.argmax((flags & refused) != 0)
-    if diag[row] != 0:
+    flag, value, row = flags[row], diag[row], row // (1 + A.topology.is_complex)
+    if value != 0:
         raise ValueError(f"the coefficients of row {row} overflow float64 when summed")
-    if flags[row] & UNUSABLE:
+    if flag & UNUSABLE:
         raise ValueError(f"zero diagonal in row {row}, which is empty: no x can solve it")
     raise ValueError(
         f"zero diagonal in row {row}, by which this preconditioner would divide. Choose"

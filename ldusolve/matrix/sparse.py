@@ -7,13 +7,39 @@ import numpy as np
 import scipy.sparse
 
 from ..runtime import inputs
-from ..runtime.inputs import EPSILON, EPSILON_32, Floats, Indices, frozen
+from ..runtime.inputs import EPSILON, EPSILON_32, Floats, Indices, Scalars, frozen
 from ..runtime.jit import kernel
+from . import blocks
 
 
-def to_faces(M: Any) -> tuple[Indices, Indices, Floats, Floats, Floats | None, float]:
-    """owner, neighbour, diag, upper, lower (None if equal to upper) and the type's epsilon."""
+def to_faces(M: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Scalars | None, float]:
+    """owner, neighbour, diag, upper, lower (None if it mirrors upper) and the type's epsilon.
+
+    Each cell has `size` rows.
+    """
+    inputs.require_count("block_size", size, least=1)
     rows = _canonical(M)
+    if rows.shape[0] % size:
+        raise ValueError(f"block_size is {size}, which does not divide {rows.shape[0]:,} unknowns")
+    if size > 1:
+        inputs.require_size(size * rows.shape[0])
+        (rows := rows.tobsr((size, size))).sort_indices()
+    # The faces are paired with a number for each block, which then picks it.
+    values, is_plain = rows.data, blocks.are_plain(rows.data)
+    if not is_plain:
+        numbered = np.arange(1.0, len(values) + 1), rows.indices, rows.indptr
+        rows = scipy.sparse.csr_array(numbered, shape=(len(rows.indptr) - 1,) * 2)
+    owner, neighbour, *arrays = _paired(rows)
+    if not is_plain:
+        values = np.concatenate([np.zeros((1, *values.shape[1:])), values])
+        arrays = [values[numbers.astype(np.intp)] for numbers in arrays]
+    diag, upper, lower = arrays
+    distinct = None if np.array_equal(blocks.transposed(upper), lower) else lower
+    epsilon = EPSILON_32 if M.dtype in (np.float32, np.complex64) else EPSILON
+    return owner, neighbour, diag, upper, distinct, epsilon
+
+
+def _paired(rows: Any) -> tuple[Indices, Indices, Floats, Floats, Floats]:
     while True:
         owner, neighbour = (np.empty(rows.nnz // 2, np.uint32) for _ in range(2))
         diag, upper, lower = np.zeros(rows.shape[0]), np.empty(len(owner)), np.empty(len(owner))
@@ -26,16 +52,12 @@ def to_faces(M: Any) -> tuple[Indices, Indices, Floats, Floats, Floats | None, f
             offsets, columns, values, offsets.copy(), owner, neighbour, diag, upper, lower
         )
         if count >= 0:
-            break
+            return owner[:count], neighbour[:count], diag, upper[:count], lower[:count]
         rows = _mirrored(rows)
-    upper, lower = upper[:count], lower[:count]
-    distinct = None if np.array_equal(upper, lower) else lower
-    epsilon = EPSILON_32 if M.dtype == np.float32 else EPSILON
-    return owner[:count], neighbour[:count], diag, upper, distinct, epsilon
 
 
 def _canonical(M: Any) -> Any:
-    """`M` as float64 CSR with sorted, distinct columns. `M` itself is left as it is."""
+    """`M` as CSR in double precision, with sorted, distinct columns. `M` is left as it is."""
     if not scipy.sparse.issparse(M):
         advice = " For a dense array, pass scipy.sparse.csr_array(A)"
         raise ValueError(
@@ -45,18 +67,17 @@ def _canonical(M: Any) -> Any:
     matrix: Any = M
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"A must be square, but has shape {matrix.shape}")
-    if matrix.dtype.kind == "c":
-        raise ValueError("A is complex, and complex values are not supported")
+    dtype = np.complex128 if matrix.dtype.kind == "c" else np.float64
     inputs.require_size(max(matrix.shape[0], matrix.nnz))
     if matrix.format in ("coo", "csr", "csc", "bsr"):  # so that duplicates add in float64
         matrix = copy.copy(matrix)
-        matrix.data = matrix.data.astype(np.float64, copy=False)
+        matrix.data = matrix.data.astype(dtype, copy=False)
     if hasattr(matrix, "check_format"):  # SciPy's conversions trust the indices
         try:
             matrix.check_format(full_check=True)
         except ValueError as error:
             raise ValueError(f"A is not a valid {matrix.format} matrix: {error}") from None
-    rows = matrix.tocsr().astype(np.float64, copy=False)
+    rows = matrix.tocsr().astype(dtype, copy=False)
     # A new object, because SciPy remembers an answer that later edits may have made wrong.
     rows = scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)
     if not rows.has_canonical_format:

@@ -34,7 +34,11 @@ class Topology:
     In one rank's part of a mesh, which has a halo, a face's neighbour may be a ghost.
     """
 
-    def __init__(self, owner: ArrayLike, neighbour: ArrayLike, cells: int | Halo) -> None:
+    def __init__(
+        self, owner: ArrayLike, neighbour: ArrayLike, cells: int | Halo, *, is_complex: bool = False
+    ) -> None:
+        """If it `is_complex`, two of its cells are one complex unknown."""
+        self.is_complex = is_complex
         self.halo = cells if isinstance(cells, Halo) else Halo(cells)
         n_cells, n_ghosts = self.halo.n_cells, self.halo.n_ghosts
         owner, neighbour = inputs.numeric("owner", owner), inputs.numeric("neighbour", neighbour)
@@ -58,6 +62,7 @@ class Topology:
     def matches(self, other: "Topology") -> bool:
         return self is other or (
             self.halo.matches(other.halo)
+            and self.is_complex == other.is_complex
             and self.has_faces(other.owner, other.neighbour, other.n_cells)
         )
 

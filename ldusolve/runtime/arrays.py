@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .inputs import Floats, Indices, Words, frozen, numeric
+from .inputs import Floats, Indices, Words, frozen, numbers
 from .jit import Ranged
 from .team import Team
 
@@ -165,11 +165,12 @@ def block(name: str, values: ArrayLike, team: Team, n: int, k: int | None = None
     array = np.asarray(values)
     if array.ndim != 2 or len(array) != n or k not in (None, array.shape[1]):
         raise ValueError(f"{name} has shape {array.shape}, but must have shape ({n}, {k or 'k'})")
-    numeric(name, array[:1].ravel())
+    numbers(name, array)
     if array.dtype == np.float64 and array.flags.forc:
         extremes = [largest_magnitude(team, array.ravel("K"))]
     else:
-        extremes = [array.min(initial=0), array.max(initial=0)]
+        parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+        extremes = [extreme(part, initial=0) for part in parts for extreme in (np.min, np.max)]
     if not np.isfinite(extremes).all():
         row, column = np.argwhere(~np.isfinite(array))[0]
         raise ValueError(f"non-finite {name}[{row}, {column}] = {array[row, column]}")

@@ -12,6 +12,7 @@ from .team import started_team
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Indices: TypeAlias = NDArray[np.uint32]
+Scalars: TypeAlias = NDArray[Any]  # float64 or complex128
 Words: TypeAlias = NDArray[np.int64]
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -29,18 +30,29 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-def numeric(name: str, values: ArrayLike, size: int | None = None) -> NDArray[Any]:
-    """`values` as a real vector of its own type. A single column counts as a vector."""
+def numbers(name: str, values: ArrayLike) -> NDArray[Any]:
+    """`values` as a real or complex array of its own type and shape."""
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} is not an array of numbers: {error}") from None
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; fill them first")
-    if array.dtype.kind == "c":
-        raise ValueError(f"{name} is complex, and complex values are not supported")
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype.name}")
+    return array
+
+
+def numeric(name: str, values: ArrayLike, size: int | None = None) -> NDArray[Any]:
+    """`values` as a real vector of its own type."""
+    if (array := vector(name, values, size)).dtype.kind == "c":
+        raise ValueError(f"{name} is complex, but must be real")
+    return array
+
+
+def vector(name: str, values: ArrayLike, size: int | None = None) -> NDArray[Any]:
+    """`values` as a real or complex vector of its own type. A single column counts as one."""
+    array = numbers(name, values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
@@ -50,26 +62,33 @@ def numeric(name: str, values: ArrayLike, size: int | None = None) -> NDArray[An
     return array
 
 
-def _float64(array: NDArray[Any]) -> Floats:
+def contiguous(array: NDArray[Any], dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """The array itself, if kernels can read it as it is."""
-    return np.array(array, np.float64, order="C", copy=None if array.flags.aligned else True)
+    return np.array(array, dtype, order="C", copy=None if array.flags.aligned else True)
 
 
 def floats(name: str, values: ArrayLike, size: int | None = None) -> Floats:
     """`values` as a read-only, contiguous float64 vector: a view if it is one already."""
-    return frozen(_float64(numeric(name, values, size)))
+    return frozen(contiguous(numeric(name, values, size)))
+
+
+def scalars(name: str, values: ArrayLike, size: int | None = None) -> NDArray[Any]:
+    """As `floats`, but complex ones stay complex."""
+    array = vector(name, values, size)
+    return frozen(contiguous(array, np.complex128 if array.dtype.kind == "c" else np.float64))
 
 
 def shared(name: str, values: ArrayLike, size: int) -> Floats:
     """The caller's own array if it is contiguous float64, and else a read-only copy."""
     given = numeric(name, values, size)
-    array = _float64(given)
+    array = contiguous(given)
     return array if array is given and isinstance(values, np.ndarray) else frozen(array)
 
 
 def rounding_of(array: NDArray[Any]) -> float:
     """The machine epsilon of the type in which values were given."""
-    return EPSILON_32 if array.dtype.kind == "f" and array.itemsize < 8 and array.size else EPSILON
+    is_narrow = array.itemsize < {"f": 8, "c": 16}.get(array.dtype.kind, 0)
+    return EPSILON_32 if is_narrow and array.size else EPSILON
 
 
 def indices(name: str, values: ArrayLike, limit: int, size: int | None = None) -> Indices:
@@ -104,11 +123,11 @@ def _copy_indices(
         fits[0] = False
 
 
-def output(out: Floats | None, *shape: int) -> Floats:
+def output(out: Floats | None, *shape: int, dtype: DTypeLike = np.float64) -> Floats:
     """The caller's, once it is checked, or else a new one."""
     if out is None:
-        return np.empty(shape, order="F")
-    require_output(out, shape)
+        return np.empty(shape, dtype, order="F")
+    require_output(out, shape, dtype)
     return out
 
 

@@ -12,15 +12,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import Backend
-from ..matrix.distributed import DistributedMatrix, part_of, ranks_of
-from ..matrix.ldu import LduMatrix, MatrixLike
-from ..matrix.matrix_free import LinearOperator, UserOperator, is_operator
+from ..matrix.distributed import DistributedMatrix, ranks_of
+from ..matrix.ldu import MatrixLike
+from ..matrix.matrix_free import LinearOperator, is_operator
 from ..runtime import inputs
 from ..runtime.arrays import block
-from ..runtime.inputs import Floats
+from ..runtime.inputs import Floats, Scalars
 from ..runtime.names import BackendName, MethodName, NormName, PreconditionerName
 from .auto.options import Options
 from .columns.many import solve_columns
+from .complex import (
+    Drive,
+    Given,
+    for_values,
+    given_form,
+    has_complex_values,
+    in_turn,
+    real_operands,
+    real_options,
+)
 from .local import Local
 from .loop.criteria import Criteria
 from .loop.driver import Task, Unwrapping
@@ -44,7 +54,7 @@ class Solver:
 
     Args:
         A: An `LduMatrix`, a square SciPy sparse matrix or `LinearOperator`, or an
-            `mpi.DistributedMatrix`.
+            `mpi.DistributedMatrix`. All but the last may be complex.
         method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
             goes on with GMRES if its choice fails.
         preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
@@ -93,22 +103,26 @@ class Solver:
                 method=method, preconditioner=options.preconditioner, restart=restart,
                 recycle=recycle, approximation=approximation is not None,
             )  # fmt: skip
-            self._set_up(A, self._part_of_approximation(approximation), options)
+            self._options, self._is_complex = options, False
+            self._set_up(given_form(A), self._checked_approximation(approximation))
 
-    def _part_of_approximation(self, P: Assembled | None) -> LduMatrix | None:
+    def _checked_approximation(self, P: Assembled | None) -> Given | None:
         if is_operator(P) or isinstance(P, np.ndarray):
             raise ValueError(
                 "approximation must be a sparse matrix. An inverse is a preconditioner"
             )
         if P is not None and ranks_of(P) is not self._ranks:
             raise ValueError("approximation must lie on the same ranks as A")
-        return None if P is None else part_of(P)
+        return None if P is None else given_form(P)
 
-    def _set_up(self, A: Assembled | LinearOperator, P: LduMatrix | None, options: Options) -> None:
-        merged = merge(A, options, self._backend) if P is None else None
-        workspace = merged or Local(Operands(_part_or_operator(A), P), options, self._backend)
+    def _set_up(self, A: Given, P: Given | None, operands: Operands | None = None) -> None:
+        """`operands` are those two in their real form, if that has been made."""
+        options, is_complex = real_options(self._options, A), has_complex_values(A)
+        is_alone = P is None and (operands is None or operands.approximation is None)
+        merged = merge(A, options, self._backend) if is_alone else None
+        workspace = merged or Local(operands or real_operands(A, P), options, self._backend)
         self._ranks.largest()  # no rank takes it unless all have one
-        self._workspace = workspace
+        self._workspace, self._is_complex = workspace, is_complex
 
     def solve(
         self,
@@ -122,7 +136,7 @@ class Solver:
         max_iter: int = 1000,
         callback: Callable[[int, float], object] | None = None,
         check: bool = True,
-        out: Floats | None = None,
+        out: Scalars | None = None,
         transpose: bool = False,
     ) -> Solution:
         """Solve `Ax = b`.
@@ -133,7 +147,7 @@ class Solver:
         that, it succeeds as `roundoff`. `Status` lists the other endings.
 
         Args:
-            b: The right-hand side, with a value for each cell.
+            b: The right-hand side, with a value for each unknown. `x` is complex if it or `A` is.
             x0: The first guess. By default, zero.
             rtol: The tolerance, relative to the residual of `x0`.
             atol: The absolute tolerance.
@@ -143,7 +157,7 @@ class Solver:
             max_iter: The most iterations.
             callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
             check: Whether a solve without success raises, or returns its `Solution`.
-            out: A writable float64 vector that receives `x`. It may be `x0`.
+            out: A writable float64 or complex128 vector that receives `x`. It may be `x0`.
             transpose: Whether to solve `Aᵀx = b` instead, with the same aggregates.
 
         Returns:
@@ -165,11 +179,12 @@ class Solver:
                 rtol, atol, norm, min_iter, max_iter, callback, None, transpose, not transpose
             )
             self._agree(criteria, check=check)
-            n = workspace.n_cells
-            b, x0 = inputs.floats("b", b, n), None if x0 is None else inputs.floats("x0", x0, n)
+            n = workspace.n_cells // (1 + self._is_complex)
+            b, x0 = inputs.scalars("b", b, n), None if x0 is None else inputs.scalars("x0", x0, n)
             if self._ranks.any(x0 is not None) and x0 is None:
                 x0 = np.zeros(n)
-            solution = workspace.drive(Task(criteria, b, x0, inputs.output(out, n)))
+            drive, dtype = self._for_values(in_turn(workspace.drive), b, x0)
+            (solution,) = drive([Task(criteria, b, x0, inputs.output(out, n, dtype=dtype))])
         if check and not solution.success:
             raise ConvergenceError(solution)
         return solution
@@ -186,13 +201,13 @@ class Solver:
         max_iter: int = 1000,
         callback: Callable[[int, Floats], object] | None = None,
         check: bool = True,
-        out: Floats | None = None,
+        out: Scalars | None = None,
         transpose: bool = False,
     ) -> list[Solution]:
         """Solve `Ax = b` for each column of `B`, as `solve` would, but several at a time.
 
         Args:
-            B: The right-hand sides, with a row for each cell and a column for each solve.
+            B: The right-hand sides, with a row for each unknown and a column for each solve.
             X0: The first guesses, in that shape. By default, zero.
             rtol: The tolerance, relative to each column's own initial residual.
             atol: The absolute tolerance.
@@ -202,8 +217,8 @@ class Solver:
             callback: Called as `callback(iteration, residuals)` once every column has come that
                 far. One that has ended gives its final residual.
             check: Whether a column without success raises, once all have been solved.
-            out: A writable float64 array of `B`'s shape that receives the answers. It may overlap
-                `B` or `X0`.
+            out: A writable float64 or complex128 array of `B`'s shape that receives the answers. It
+                may overlap `B` or `X0`.
             transpose: Whether to solve with `Aᵀ` instead.
 
         Returns:
@@ -223,20 +238,28 @@ class Solver:
             workspace = self._open_workspace()
             criteria = Criteria(rtol, atol, norm, min_iter, max_iter, None, None, transpose, False)
             inputs.require_callback(callback)
-            B = block("B", B, workspace.team, workspace.n_cells)
+            B = block("B", B, workspace.team, workspace.n_cells // (1 + self._is_complex))
             X0 = None if X0 is None else block("X0", X0, workspace.team, *B.shape)
             self._agree(criteria, check=check, columns=B.shape[1])
             if self._ranks.any(X0 is not None) and X0 is None:
                 X0 = np.zeros(B.shape)
-            drive = partial(workspace.drive_many, transpose=transpose)
-            solutions = solve_columns(
-                drive, criteria, B, X0, inputs.output(out, *B.shape), callback
+            drive, dtype = self._for_values(
+                partial(workspace.drive_many, transpose=transpose), B, X0
             )
+            out = inputs.output(out, *B.shape, dtype=dtype)
+            solutions = solve_columns(drive, criteria, B, X0, out, callback)
         for column, solution in enumerate(solutions):
             if check and not solution.success:
                 message = f"column {column}: {solution.message}"
                 raise ConvergenceError(replace(solution, message=message))
         return solutions
+
+    def _for_values(self, drive: Drive, *given: Scalars | None) -> tuple[Drive, type[np.number]]:
+        """What solves for these right-hand sides and guesses, and the type of `x`."""
+        is_complex = self._ranks.any(
+            any(each is not None and each.dtype.kind == "c" for each in given)
+        )
+        return for_values(drive, complex_matrix=self._is_complex, complex_vectors=is_complex)
 
     def _agree(self, criteria: Criteria, **more: object) -> None:
         names = "rtol", "atol", "norm", "min_iter", "max_iter", "transpose"
@@ -265,14 +288,23 @@ class Solver:
             if ranks_of(A) is not self._ranks:
                 raise ValueError("A must lie on the same ranks as the solver's first matrix")
             self._ranks.require_same(approximation=approximation is not None)
-            P = self._part_of_approximation(approximation)
+            given, P = given_form(A), self._checked_approximation(approximation)
             if isinstance(workspace, Merged):
                 if P is not None or not workspace.update(cast(DistributedMatrix, A)):
-                    self._set_up(A, P, workspace.options)
-            elif workspace.fits(operands := Operands(_part_or_operator(A), P)):
+                    self._set_up(given, P)
+                return
+            operands, is_alike = (
+                real_operands(given, P),
+                has_complex_values(given) == self._is_complex,
+            )
+            if is_alike and workspace.fits(operands):
                 workspace.refresh(operands)
+            elif P is not None or not workspace.has_approximation:
+                self._set_up(given, P, operands)
+            elif is_alike:
+                self._set_up(given, P, operands._replace(approximation=workspace.approximation()))
             else:
-                self._set_up(A, workspace.approximation() if P is None else P, workspace.options)
+                raise ValueError("A has changed between real and complex: pass a new approximation")
 
     def close(self) -> None:
         """Free the solver's memory, on the device too. Leaving a `with` block does the same.
@@ -312,83 +344,3 @@ class Solver:
         if self._workspace is None:
             raise ValueError("the solver is closed")
         return self._workspace
-
-
-def solve(
-    A: Assembled | LinearOperator,
-    b: ArrayLike,
-    x0: ArrayLike | None = None,
-    *,
-    method: MethodName = "auto",
-    preconditioner: PreconditionerName | LinearOperator = "auto",
-    backend: BackendName | Backend = "auto",
-    restart: int = 30,
-    approximation: Assembled | None = None,
-    rtol: float = 1e-8,
-    atol: float = 0.0,
-    norm: NormName = "l2",
-    min_iter: int = 0,
-    max_iter: int = 1000,
-    callback: Callable[[int, float], object] | None = None,
-    check: bool = True,
-    out: Floats | None = None,
-    transpose: bool = False,
-) -> Solution:
-    """Solve `Ax = b` once. For several solves, a `Solver` keeps its set-up.
-
-    A solve has converged when `residual <= max(atol, rtol * initial_residual)`, where both are
-    true residuals: `b − Ax`, recomputed in float64, without any penalty rows. Under "l2" it also
-    goes on until the equilibrated residual is small too. If rounding keeps it from that, it
-    succeeds as `roundoff`. `Status` lists the other endings.
-
-    Args:
-        A: An `LduMatrix`, a square SciPy sparse matrix or `LinearOperator`, or an
-            `mpi.DistributedMatrix`.
-        b: The right-hand side, with a value for each cell.
-        x0: The first guess. By default, zero.
-        method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
-            goes on with GMRES if its choice fails.
-        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
-            "auto" chooses, and climbs as far as "lu" if its choice fails. Or your own
-            `LinearOperator`, which approximates the inverse of `A`.
-        backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
-            never a GPU.
-        restart: GMRES's iterations between restarts, at most 500.
-        approximation: A matrix to build the preconditioner from, in the place of `A`.
-        rtol: The tolerance, relative to the residual of `x0`.
-        atol: The absolute tolerance.
-        norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
-            which `atol` and `rtol` are its `tolerance` and `relTol`.
-        min_iter: The fewest iterations, unless round-off comes first. It beats `max_iter`.
-        max_iter: The most iterations.
-        callback: Called as `callback(iteration, residual)`, for each iteration from 1 on.
-        check: Whether a solve without success raises, or returns its `Solution`.
-        out: A writable float64 vector that receives `x`. It may be `x0`.
-        transpose: Whether to solve `Aᵀx = b` instead.
-
-    Returns:
-        A `Solution`, with `x`, its status, its residuals and what ran.
-
-    Raises:
-        ConvergenceError: With `check`, the solve did not succeed. It carries `.solution`.
-        ValueError: An argument is bad. The message names it, and the first bad index.
-        BackendError: The backend cannot run here, or cannot hold the problem.
-
-    >>> import ldusolve as ldu
-    >>> A = ldu.LduMatrix([0, 1], [1, 2], diag=[2, 2, 2], upper=[-1, -1])
-    >>> solution = ldu.solve(A, [1, 0, 1])
-    >>> print(solution.status, solution.x.round(6))
-    converged [1. 1. 1.]
-    """
-    with Solver(
-        A, method=method, preconditioner=preconditioner, backend=backend, restart=restart,
-        approximation=approximation,
-    ) as solver:  # fmt: skip
-        return solver.solve(
-            b, x0, rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter,
-            callback=callback, check=check, out=out, transpose=transpose,
-        )  # fmt: skip
-
-
-def _part_or_operator(A: Assembled | LinearOperator) -> LduMatrix | UserOperator:
-    return UserOperator("A", A) if is_operator(A) else part_of(A)

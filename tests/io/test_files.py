@@ -31,8 +31,8 @@ def test_format_version_1_opens(tmp_path):
         A, b, x0 = ldu.load(tmp_path / "old.npz")
         assert (A @ b).tolist() == [0, 5]
         assert not x0.any()
-    np.savez(tmp_path / "new.npz", **arrays, version=2)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    np.savez(tmp_path / "new.npz", **arrays, version=3)
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         ldu.load(tmp_path / "new.npz")
 
 
@@ -97,7 +97,7 @@ def npz_declaring(shape):
         (MTX.replace("-1.5", "-1,5"), "line 5 must hold"),
         (MTX.replace("3 3 4", "3 3 5") + "1 2 -1.5\n", "both triangles"),
         (MTX.replace("2 1", "7 1"), "entry 2: Row index out of bounds"),
-        (MTX.replace("real", "complex"), "complex values are not supported"),
+        (MTX.replace("real", "complex"), "line 4 must hold"),
         (MTX.replace("real", "pattern"), "field 'pattern'"),
         (MTX.replace("3 3 4", "3 4 4"), "must be square"),
         (MTX.replace("3 3 4", "3 3 99999999999"), "set a limit"),

@@ -63,7 +63,6 @@ def test_scipy_round_trip(symmetric):
         ({"owner": [0.5, 1]}, "owner must hold integers"),
         ({"diag": np.eye(3)}, "diag must be one-dimensional"),
         ({"diag": ["a", "b", "c"]}, "diag must hold real numbers"),
-        ({"upper": [1j, 1]}, "upper is complex"),
     ],
 )
 def test_bad_arrays_are_named(change, message):
@@ -76,7 +75,6 @@ def test_bad_arrays_are_named(change, message):
     [
         (sp.eye_array(2, 3), "must be square"),
         (np.eye(2), "not ndarray"),
-        (sp.eye_array(2) * 1j, "complex"),
         (sp.csr_array(([1.0, 1.0], [0, 7], [0, 1, 2]), shape=(2, 2)), "not a valid csr"),
     ],
 )

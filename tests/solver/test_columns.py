@@ -113,7 +113,7 @@ def test_bad_blocks_are_refused():
         ([B[:, 0]], {}, r"B has shape \(3,\), but must have shape \(3, k\)"),
         ([B, B[:, :1]], {}, r"X0 has shape \(3, 1\), but must have shape \(3, 2\)"),
         ([[[1, 1], [1, np.nan], [1, 1]]], {}, r"non-finite B\[1, 1\]"),
-        ([1j * B], {}, "complex"),
+        ([1j * B], {"out": B}, "out must be .*complex128"),
         ([B], {"out": B.T}, r"out must be .* \(3, 2\)"),
         ([B], {"transpose": "yes"}, "transpose must be True or False"),
     ]:

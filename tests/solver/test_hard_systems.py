@@ -332,7 +332,6 @@ def test_refusals_name_the_cause_and_the_row(solve):
         (with_identity_rows(A, [0]), np.ones(N), "not symmetric: in row 0.*bicgstab"),
         (A, np.where(np.arange(N) == 77, np.nan, 1), r"non-finite b\[77\]"),
         (poisoned, np.ones(N), "non-finite upper.* in row 40"),
-        (A, noise() + 1j, "complex values are not supported"),
     ]:
         with pytest.raises(ValueError, match=message):
             solve(matrix, b, method="cg")

@@ -44,6 +44,11 @@ def choose_method(
 
 
 def require_symmetric(snapshot: Snapshot) -> None:
+    if snapshot.asymmetry and snapshot.topology.is_complex:
+        raise ValueError(
+            f"cg needs a Hermitian matrix, but row {snapshot.asymmetry[0] // 2} of A is not the"
+            " conjugate of its column. Use method='bicgstab'"
+        )
     if snapshot.asymmetry:
         row, column = map(snapshot.topology.halo.name, snapshot.asymmetry)
         raise ValueError(

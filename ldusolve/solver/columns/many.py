@@ -18,12 +18,12 @@ def solve_columns(
     X0: Floats | None, out: Floats, callback: Callable[[int, Floats], object] | None,
 ) -> list[Solution]:  # fmt: skip
     B, X0 = _apart(B, out), None if X0 is None else _apart(X0, out)
-    relay = _Relay(callback, B.shape[1]) if callback else None
+    relay = Relay(callback, B.shape[1]) if callback else None
 
     def task(column: int) -> Task:
         own = replace(criteria, callback=partial(relay.hear, column) if relay else None)
-        guess = None if X0 is None else inputs.floats("X0", X0[:, column])
-        return Task(own, inputs.floats("B", B[:, column]), guess, out[:, column])
+        guess = None if X0 is None else inputs.scalars("X0", X0[:, column])
+        return Task(own, inputs.scalars("B", B[:, column]), guess, out[:, column])
 
     solutions: list[Solution] = []
     tasks = map(task, range(B.shape[1]))
@@ -40,7 +40,7 @@ def _apart(array: Floats, out: Floats) -> Floats:
     return array.copy() if np.may_share_memory(array, out) and not is_same else array
 
 
-class _Relay:
+class Relay:
     """Calls back for an iteration once every column has reached it, or has ended before it."""
 
     def __init__(self, callback: Callable[[int, Floats], object], count: int) -> None:

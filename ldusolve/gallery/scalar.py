@@ -1,16 +1,12 @@
-"""Model problems, for tests, examples and benchmarks."""
+"""Model problems with one unknown in each cell."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from .matrix.ldu import LduMatrix, System
-from .runtime import inputs
-from .runtime.inputs import Floats
-
-__all__ = ["convection_diffusion", "poisson", "stretched", "two_phase"]
+from ..matrix.ldu import System
+from ..runtime import inputs
+from .box import Box
 
 
 def poisson(shape: int | Sequence[int]) -> System:
@@ -30,7 +26,7 @@ def poisson(shape: int | Sequence[int]) -> System:
     >>> poisson((4, 3, 2)).matrix
     <LduMatrix: 24 cells, 46 faces>
     """
-    box = _Box(shape)
+    box = Box(shape)
     diag = np.full(box.n_cells, 2.0 * len(box.shape))
     return box.system(diag, np.full(len(box.owner), -1.0))
 
@@ -54,7 +50,7 @@ def stretched(shape: int | Sequence[int], *, ratio: float = 1000.0) -> System:
     True
     """
     inputs.require_positive("ratio", ratio)
-    box = _Box(shape)
+    box = Box(shape)
     last = len(box.shape) - 1
     height = ratio ** (box.centres(last) - 1)
     gap = (height[box.owner] + height[box.neighbour]) / 2
@@ -85,7 +81,7 @@ def two_phase(
     True
     """
     inputs.require_positive("ratio", ratio)
-    box = _Box(shape)
+    box = Box(shape)
     squares = sum((box.centres(axis) - position) ** 2 for axis in range(len(box.shape)))
     density = np.where(squares < 0.3**2, ratio, 1.0)
     mobility = 2 / (density[box.owner] + density[box.neighbour])
@@ -113,7 +109,7 @@ def convection_diffusion(
     False
     """
     inputs.require_tolerance("peclet", peclet)
-    box = _Box(shape)
+    box = Box(shape)
     if vortex and len(box.shape) == 1:
         raise ValueError("a vortex needs a shape with two or three lengths")
     inflow = np.zeros(box.n_cells)
@@ -130,49 +126,3 @@ def convection_diffusion(
         inflow += sum(velocity[a] * (box.centres(a) < 1 / n) for a, n in enumerate(box.shape))
     walls = sum(box.walls(axis) for axis in range(len(box.shape)))
     return box.balanced(np.minimum(flux, 0) - 1, np.minimum(-flux, 0) - 1, walls + inflow)
-
-
-class _Box:
-    """A box of cells, with x running fastest and the faces in OpenFOAM's order."""
-
-    def __init__(self, shape: int | Sequence[int]) -> None:
-        self.shape = tuple(shape) if isinstance(shape, Sequence) else (shape,) * 3
-        if not 1 <= len(self.shape) <= 3:
-            raise ValueError(f"shape must have one to three lengths, not {shape!r}")
-        for length in self.shape:
-            inputs.require_count("each length of shape", length, least=1)
-        self.n_cells = math.prod(map(int, self.shape))
-        inputs.require_size(self.n_cells * (1 + 2 * len(self.shape)))
-
-        has_next = np.ones((*self.shape[::-1], len(self.shape)), np.bool_)
-        for axis in range(len(self.shape)):
-            np.moveaxis(has_next[..., axis], -1 - axis, 0)[-1] = False
-        has_next = has_next.reshape(self.n_cells, -1)
-
-        def for_faces(values: NDArray[np.integer]) -> NDArray[np.integer]:
-            return np.broadcast_to(values, has_next.shape)[has_next]
-
-        self.axis = for_faces(np.arange(len(self.shape), dtype=np.int8))
-        self.owner = for_faces(np.arange(self.n_cells, dtype=np.int32)[:, None])
-        self.neighbour = self.owner + for_faces(np.cumprod([1, *self.shape[:-1]], dtype=np.int32))
-
-    def _positions(self, axis: int) -> NDArray[np.integer]:
-        return np.arange(self.n_cells) // math.prod(self.shape[:axis]) % self.shape[axis]
-
-    def centres(self, axis: int) -> Floats:
-        """Each cell's coordinate, between 0 and 1."""
-        return (self._positions(axis) + 0.5) / self.shape[axis]
-
-    def walls(self, axis: int) -> Floats:
-        """How many walls across the axis each cell touches."""
-        positions = self._positions(axis)
-        return np.asarray(1.0 * (positions == 0) + (positions == self.shape[axis] - 1))
-
-    def balanced(self, upper: Floats, lower: Floats, row_sums: ArrayLike) -> System:
-        diag = np.subtract(row_sums, np.bincount(self.owner, upper, self.n_cells))
-        return self.system(diag - np.bincount(self.neighbour, lower, self.n_cells), upper, lower)
-
-    def system(self, diag: Floats, *faces: Floats) -> System:
-        source = np.random.default_rng(0).random(self.n_cells)
-        matrix = LduMatrix(self.owner, self.neighbour, diag, *faces)
-        return System(matrix, source, np.zeros(self.n_cells))
