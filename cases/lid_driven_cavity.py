@@ -78,6 +78,24 @@ def simulate(n: int, reynolds: float, steps: int, backend: ldu.Backend) -> tuple
     return (u[:-1] + u[1:]) / 2, (v[:, :-1] + v[:, 1:]) / 2
 
 
+def draw(u: Field, v: Field, reynolds: float, picture: str) -> None:
+    n = len(u)
+    centres, line = (np.arange(n) + 0.5) / n, (u[(n - 1) // 2] + u[n // 2]) / 2
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    flow, profile = figure.subplots(1, 2)
+    flow.streamplot(centres, centres, u.T, v.T, color=np.hypot(u, v).T, density=1.4)
+    flow.set(aspect="equal", title=f"Re = {reynolds:g}", xlabel="x", ylabel="y")
+    profile.plot(line, centres, label="ldusolve")
+    if reynolds == 100:
+        profile.plot(list(GHIA.values()), list(GHIA), "o", label="Ghia, Ghia and Shin (1982)")
+        deviation = max(abs(np.interp(y, centres, line) - value) for y, value in GHIA.items())
+        print(f"Largest deviation from Ghia, Ghia and Shin: {deviation:.4f}")
+    profile.set(xlabel="u on the centre line", ylabel="y")
+    profile.legend()
+    figure.savefig(picture, dpi=130)
+    print(f"Wrote {picture}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="The lid-driven cavity, on ldusolve.")
     parser.add_argument("--cells", type=int, default=64, help="along each side")
@@ -86,23 +104,9 @@ def main() -> None:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--picture", default="cavity.png")
     options = parser.parse_args()
-    n = options.cells
-    u, v = simulate(n, options.reynolds, options.steps, ldu.get_backend(options.backend))
-
-    centres, line = (np.arange(n) + 0.5) / n, (u[(n - 1) // 2] + u[n // 2]) / 2
-    figure = Figure(figsize=(9, 4.2), layout="constrained")
-    flow, profile = figure.subplots(1, 2)
-    flow.streamplot(centres, centres, u.T, v.T, color=np.hypot(u, v).T, density=1.4)
-    flow.set(aspect="equal", title=f"Re = {options.reynolds:g}", xlabel="x", ylabel="y")
-    profile.plot(line, centres, label="ldusolve")
-    if options.reynolds == 100:
-        profile.plot(list(GHIA.values()), list(GHIA), "o", label="Ghia, Ghia and Shin (1982)")
-        deviation = max(abs(np.interp(y, centres, line) - value) for y, value in GHIA.items())
-        print(f"Largest deviation from Ghia, Ghia and Shin: {deviation:.4f}")
-    profile.set(xlabel="u on the centre line", ylabel="y")
-    profile.legend()
-    figure.savefig(options.picture, dpi=130)
-    print(f"Wrote {options.picture}")
+    backend = ldu.get_backend(options.backend)
+    u, v = simulate(options.cells, options.reynolds, options.steps, backend)
+    draw(u, v, options.reynolds, options.picture)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,11 @@ import pytest
 from support import CASES, run_python
 
 
-def test_the_cavity_matches_ghia(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("script", ["lid_driven_cavity.py", "coupled_cavity.py"])
+def test_the_cavity_matches_ghia(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(CASES)
     monkeypatch.setattr(sys, "argv", ["cavity", "--picture", str(tmp_path / "cavity.png")])
-    runpy.run_path(str(CASES / "lid_driven_cavity.py"), run_name="__main__")
+    runpy.run_path(str(CASES / script), run_name="__main__")
     assert float(capsys.readouterr().out.partition("Shin: ")[2].split()[0]) < 0.01
     assert (tmp_path / "cavity.png").read_bytes().startswith(b"\x89PNG")
 
