@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix
+from ..matrix.ldu import LduMatrix, MatrixLike, as_given, is_complex
 from ..runtime.inputs import Floats
 from ..solver.local import Local
 from ..solver.loop.criteria import Criteria
@@ -20,7 +20,7 @@ _OF_SOLVE = {"rtol": 1e-8, "atol": 0.0, "norm": "l2", "min_iter": 0, "max_iter":
 
 
 class Solves:
-    """One solver on `A`'s faces, for any number of threads."""
+    """One solver on `A`'s faces, for any number of threads. It takes blocks flattened."""
 
     def __init__(self, A: MatrixLike, options: dict[str, Any]) -> None:
         for name in options:
@@ -32,17 +32,18 @@ class Solves:
             name: options.pop(name, usual) for name, usual in _OF_SOLVE.items()
         }
         Criteria(**self._criteria, callback=None)
-        if isinstance(A, LduMatrix) and A.block_size > 1:
-            raise ValueError("differentiable takes no blocks: pass A.to_scipy() instead")
-        self.matrix, self._options = as_matrix(A), options
-        self._n_cells, self._n_faces = self.matrix.n_cells, self.matrix.n_faces
+        self.matrix, self._options = as_given(A), options
+        if is_complex(self.matrix):
+            raise ValueError("differentiable takes only a real matrix, but A is complex")
+        faces = self.matrix.upper.shape
+        self._shapes = {"diag": self.matrix.diag.shape, "upper": faces, "lower": faces}
         self._solver: Solver | None = None
         self._taken: list[Array] = []  # copies of the solver's coefficients
         self._lock = threading.Lock()
 
     def require_shapes(self, **arrays: Any) -> None:
         for name, array in arrays.items():
-            shape = (self._n_faces if name in ("upper", "lower") else self._n_cells,)
+            shape = self._shapes.get(name, self.matrix.shape[:1])
             if array is not None and tuple(array.shape) != shape:
                 raise ValueError(f"{name} has shape {tuple(array.shape)}, but must have {shape}")
 
@@ -77,7 +78,9 @@ class Solves:
         )
         if not (self._solver and is_same):
             self._taken, copies = [], [np.array(array) for array in coefficients]
-            A: LduMatrix = self.matrix.with_coefficients(*copies)
+            A: LduMatrix = self.matrix.with_coefficients(
+                *map(np.reshape, copies, self._shapes.values())
+            )
             if self._solver:
                 self._solver.update(A)
             self._solver, self._taken = self._solver or Solver(A, **self._options), copies

@@ -17,7 +17,7 @@ from ._adjoint import Array, Solves
 
 __all__ = ["differentiable"]
 
-_Coefficients = tuple[jax.Array, ...]  # diag, upper, and lower unless it is upper
+_Coefficients = tuple[jax.Array, ...]  # flattened: diag, upper, and lower unless it mirrors upper
 
 
 def _at_once(*arrays: Any, solve: Callable[..., Array]) -> jax.Array:
@@ -91,14 +91,16 @@ def differentiable(
     [1.0, 1.0]
     """
     solves = Solves(A, options)
-    owner, neighbour = solves.matrix.owner, solves.matrix.neighbour
+    owner, neighbour, size = solves.matrix.owner, solves.matrix.neighbour, solves.matrix.block_size
 
     def on_host(coefficients: _Coefficients, b: jax.Array, **how: Any) -> Any:
         return _solve.bind(b, *coefficients, solve=partial(solves, **how))
 
     def multiply(coefficients: _Coefficients, x: jax.Array) -> jax.Array:
-        diag, upper, lower = coefficients[0], coefficients[1], coefficients[-1]
-        return (diag * x).at[owner].add(upper * x[neighbour]).at[neighbour].add(lower * x[owner])
+        diag, upper, *own = (each.reshape(-1, size, size) for each in coefficients)
+        lower, x = own[0] if own else upper.mT, x.reshape(-1, 1, size)
+        y = (diag * x).sum(-1).at[owner].add((upper * x[neighbour]).sum(-1))
+        return y.at[neighbour].add((lower * x[owner]).sum(-1)).ravel()
 
     @jax.custom_jvp
     def solve(coefficients: _Coefficients, b: jax.Array) -> Any:
@@ -121,7 +123,7 @@ def differentiable(
         dtype = jnp.result_type(float, *arrays.values())
         if dtype not in (jnp.float32, jnp.float64):
             raise ValueError(f"the arrays must be real, in float32 or float64, not {dtype}")
-        source, *coefficients = (array.astype(dtype) for array in arrays.values())
+        source, *coefficients = (array.astype(dtype).ravel() for array in arrays.values())
         x: jax.Array = solve(tuple(coefficients), source)
         return x
 

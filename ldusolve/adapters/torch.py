@@ -23,7 +23,7 @@ _keys = itertools.count()
 def _on_host(key: str, is_derivative: bool, transpose: bool, tensors: list[Tensor]) -> Tensor:
     """`x = A⁻¹b` or `A⁻ᵀb`, from the faces' cells, `b` and the coefficients.
 
-    Leading axes are batches.
+    Leading axes are batches, and blocks are flattened.
     """
     arrays = (each.numpy(force=True) for each in tensors[1:])
     x = _registry[key](*arrays, is_derivative=is_derivative, transpose=transpose)
@@ -36,20 +36,39 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(output, *tensors)
 
 
+def _block_size(diag: Tensor, x: Tensor) -> int:
+    return diag.shape[-1] // x.shape[-1] if x.shape[-1] else 1
+
+
 def _gradients(ctx: Any, cotangent: Tensor) -> list[Tensor | None]:
     """The backward pass is the transposed solve, so it has gradients too."""
     x, ends, b, *coefficients = ctx.saved_tensors
     adjoint = _solve(ctx.key, True, not ctx.transpose, ends, cotangent, *coefficients)
-    of_rows, of_columns = (x, adjoint) if ctx.transpose else (adjoint, x)
-    upper = -of_rows[..., ends[0]] * of_columns[..., ends[1]]
-    lower = -of_rows[..., ends[1]] * of_columns[..., ends[0]]
-    faces = (upper, lower) if len(coefficients) == 3 else (upper + lower,)
-    pairs = zip((adjoint, -adjoint * x, *faces), (b, *coefficients), strict=True)
+    size, (of_rows, of_columns) = _block_size(coefficients[0], x), (adjoint, x)
+    if ctx.transpose:
+        of_rows, of_columns = of_columns, of_rows
+    of_rows = -torch.unflatten(of_rows, -1, (-1, size, 1))
+    of_columns = torch.unflatten(of_columns, -1, (-1, 1, size))
+    upper = of_rows[..., ends[0], :, :] * of_columns[..., ends[1], :, :]
+    lower = of_rows[..., ends[1], :, :] * of_columns[..., ends[0], :, :]
+    faces = (upper, lower) if len(coefficients) == 3 else (upper + lower.mT,)
+    flat = (blocks.flatten(-3) for blocks in (of_rows * of_columns, *faces))
+    pairs = zip((adjoint, *flat), (b, *coefficients), strict=True)
     return [None, *(gradient.sum_to_size(given.shape) for gradient, given in pairs)]
 
 
 def _primal(dual: Tensor) -> Tensor:
     return cast(Tensor, forward_ad.unpack_dual(dual).primal)  # type: ignore[no-untyped-call]
+
+
+def _multiply(ends: Tensor, coefficients: list[Tensor], x: Tensor, *, transpose: bool) -> Tensor:
+    size, (owner, neighbour) = _block_size(coefficients[0], x), ends
+    diag, upper, *own = (torch.unflatten(each, -1, (-1, size, size)) for each in coefficients)
+    lower, x = own[0] if own else upper.mT, torch.unflatten(x, -1, (-1, 1, size))
+    if transpose:
+        diag, upper, lower = diag.mT, lower.mT, upper.mT
+    y = (diag * x).sum(-1).index_add(-2, owner, (upper * x[..., neighbour, :, :]).sum(-1))
+    return y.index_add(-2, neighbour, (lower * x[..., owner, :, :]).sum(-1)).flatten(-2)
 
 
 class _Solve(torch.autograd.Function):
@@ -72,13 +91,11 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
         """`A dx = db − dA x`."""
-        db, diag, *faces = tangents[4:]
+        db, *changes = tangents[4:]
         # PyTorch turns forward derivatives off here, which would silently drop an outer one.
         with forward_ad._set_fwd_grad_enabled(True):
             x, ends, _, *coefficients = (_primal(each) for each in ctx.saved_tensors)
-            rows, columns = ends.flip(0) if ctx.transpose else ends
-            source = (db - diag * x).index_add(-1, rows, -faces[0] * x[..., columns])
-            source = source.index_add(-1, columns, -faces[-1] * x[..., rows])
+            source = db - _multiply(ends, changes, x, transpose=ctx.transpose)
             return _solve(ctx.key, True, ctx.transpose, ends, source, *coefficients)
 
     @staticmethod
@@ -150,7 +167,7 @@ def differentiable(
             raise ValueError(f"the tensors must be real, not {dtype}")
         device = tensors["b"].device
         # Copies, since the caller may refill the coefficients before the backward pass.
-        copies = [each.to(device, dtype, copy=True) for each in tensors.values()]
+        copies = [each.to(device, dtype, copy=True).flatten() for each in tensors.values()]
         return _solve(key, False, False, ends.to(device), *copies)
 
     return f

@@ -215,3 +215,39 @@ def compile_it():
     torch.testing.assert_close(results(of_torch(rtol=1e-13), compile), expected)
     with pytest.raises(ldu.ConvergenceError):
         results(of_torch(max_iter=1), compile)
+
+
+def block_system(mirrored):
+    rng = np.random.default_rng(1)
+    diag, upper, lower = (rng.normal(size=(n, 3, 3)) for n in (12, A.n_faces, A.n_faces))
+    given = diag + 40 * np.eye(3), upper, None if mirrored else lower
+    return A.with_coefficients(*given), [*given, rng.normal(size=36)]
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_jax_takes_blocks(jax, mirrored):
+    def reference(diag, upper, lower, b):
+        M = jax.numpy.zeros((12, 12, 3, 3)).at[np.arange(12), np.arange(12)].add(diag)
+        M = M.at[A.owner, A.neighbour].add(upper)
+        M = M.at[A.neighbour, A.owner].add(upper.mT if lower is None else lower)
+        return jax.numpy.linalg.solve(M.transpose(0, 2, 1, 3).reshape(36, 36), b)
+
+    def gradient(f):
+        return jax.jit(jax.value_and_grad(lambda given: np.arange(36) @ f(*given) ** 2))(given)
+
+    matrix, given = block_system(mirrored)
+    assert_alike(jax, gradient(of_jax(matrix, rtol=1e-13)), gradient(reference))
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_torch_takes_blocks(torch, mirrored):
+    matrix, given = block_system(mirrored)
+    f = of_torch(matrix, rtol=1e-13)
+    tensors = [each if each is None else torch.tensor(each, requires_grad=True) for each in given]
+    np.testing.assert_allclose(matrix @ f(*tensors).detach().numpy(), given[-1], atol=1e-10)
+    assert torch.autograd.gradcheck(f, tensors, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(f, tensors, check_fwd_over_rev=True, fast_mode=True)
+    with pytest.raises(ValueError, match=r"diag has shape \(108,\), but must have \(12, 3, 3\)"):
+        f(tensors[0].flatten(), *tensors[1:])
+    with pytest.raises(ValueError, match="A is complex"):
+        of_torch(matrix.to_scipy() * 1j)
