@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..matrix.ldu import LduMatrix, MatrixLike, as_given, is_complex
+from ..matrix.ldu import LduMatrix, MatrixLike, as_real
 from ..runtime.inputs import Floats
 from ..solver.local import Local
 from ..solver.loop.criteria import Criteria
@@ -32,9 +32,7 @@ class Solves:
             name: options.pop(name, usual) for name, usual in _OF_SOLVE.items()
         }
         Criteria(**self._criteria, callback=None)
-        self.matrix, self._options = as_given(A), options
-        if is_complex(self.matrix):
-            raise ValueError("differentiable takes only a real matrix, but A is complex")
+        self.matrix, self._options = as_real(A), options
         faces = self.matrix.upper.shape
         self._shapes = {"diag": self.matrix.diag.shape, "upper": faces, "lower": faces}
         self._solver: Solver | None = None

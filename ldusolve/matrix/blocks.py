@@ -29,6 +29,8 @@ def block_size_of(diag: NDArray[Any]) -> int:
 def shared(name: str, values: ArrayLike, count: int, size: int, dtype: type[np.number]) -> Scalars:
     """The caller's own array if it is contiguous and of that type, and else a read-only copy."""
     given = inputs.numbers(name, values)
+    if not np.can_cast(given.dtype, dtype, "same_kind"):
+        raise ValueError(f"{name} is complex, but must be real")
     if size == 1:
         given = inputs.vector(name, given[:, 0] if given.shape[1:] == (1, 1) else given, count)
     elif given.shape != (shape := (count, size, size)) and (count or given.size):
@@ -65,6 +67,8 @@ def real_form(array: Scalars) -> Scalars:
 
 def expanded_topology(cells: Topology, size: int, *, is_complex: bool = False) -> Topology:
     """A face for each pair of a cell's unknowns, and then one for each entry of an upper block."""
+    if size == 1:
+        return cells
 
     def expand() -> Topology:
         inputs.require_size(size**2 * (cells.n_cells + 2 * cells.n_faces))

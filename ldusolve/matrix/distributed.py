@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from ..runtime import inputs
 from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import ALONE, Ranks
+from . import blocks
 from .halo import Halo, cut, number_ghosts
-from .ldu import LduMatrix, MatrixLike, as_matrix, epsilon_of, on_topology
+from .ldu import LduMatrix, MatrixLike, as_matrix, as_real, epsilon_of, on_topology, real_form
 from .topology import Topology
 
 if TYPE_CHECKING:
@@ -28,8 +29,8 @@ class Interface(NamedTuple):
     Attributes:
         rank: The rank on the other side.
         cells: For each face, this rank's cell.
-        coefficients: For each face, the entry in that cell's row and the other cell's column.
-            That is minus OpenFOAM's `interfaceBouCoeffs`.
+        coefficients: For each face, the entry in that cell's row and the other cell's column,
+            or the block. That is minus OpenFOAM's `interfaceBouCoeffs`.
 
     >>> Interface(1, cells=[0, 4], coefficients=[-1.0, -1.0]).rank
     1
@@ -75,23 +76,39 @@ class DistributedMatrix:
 
         self._ranks = ranks = world_of(comm)
         with ranks.together():
-            if isinstance(local, LduMatrix) and local.block_size > 1:
-                raise ValueError("a DistributedMatrix takes no blocks: give each unknown a cell")
-            self._local = local = as_matrix(local)
+            self._local = local = as_real(local)
             given = [interfaces] if isinstance(interfaces, Interface) else list(interfaces)
             checked = [_checked(index, each, local, ranks) for index, each in enumerate(given)]
             self._interfaces = tuple(checked)
             epsilons = (inputs.rounding_of(np.asarray(each[2])) for each in given)
-            (self._epsilon,) = ranks.largest(max([epsilon_of(local), *epsilons]))
+            size, epsilon = local.block_size, max([epsilon_of(local), *epsilons])
+            self._epsilon, most, least = ranks.largest(epsilon, size, -size)
+            if most != -least:
+                raise ValueError(f"the ranks' block sizes differ, from {-least:.0f} to {most:.0f}")
 
             # The last border on this mesh serves again, if all ranks have that very one.
-            last: list[_Border] = local.topology.derived(("border", ranks), list)
-            serial = last[0].serial if last and last[0].has(self._interfaces) else -1
+            last: list[_Border] = local.topology.derived(("border", ranks, size), list)
+            serial = last[0].serial if last and last[0].has(self._expanded()) else -1
             newest, oldest, following = ranks.largest(serial, -serial, ranks.serial + 1)
             ranks.serial = int(following)
             if not 0 <= newest == -oldest:
-                last[:] = [_Border(local.topology, self._interfaces, ranks, ranks.serial)]
+                _require_partners(self._interfaces, ranks)
+                unknowns = blocks.expanded_topology(local.topology, size)
+                last[:] = [_Border(unknowns, self._expanded(), ranks, ranks.serial)]
             self._border = last[0]
+
+    def _expanded(self) -> tuple[Interface, ...]:
+        """With a face for each entry of a block. The higher rank lists its blocks by columns."""
+        if (size := self._local.block_size) == 1:
+            return self._interfaces
+        expanded = []
+        for rank, cells, coefficients in self._interfaces:
+            rows = size * np.reshape(cells, (-1, 1, 1)) + np.indices((size, size))[0]
+            arrays: list[Any] = [rows, coefficients]
+            if rank < self._ranks.rank:
+                arrays = [blocks.transposed(each) for each in arrays]
+            expanded.append(Interface(rank, *map(np.ravel, arrays)))
+        return tuple(expanded)
 
     @property
     def local(self) -> LduMatrix:
@@ -106,15 +123,16 @@ class DistributedMatrix:
     def __matmul__(self, x: ArrayLike) -> Floats:
         """This rank's part of the product, from its part of `x`."""
         with self._ranks.together():
-            x, border = inputs.floats("x", x, self._local.n_cells), self._border
+            x, border = inputs.floats("x", x, self._local.shape[0]), self._border
             across = border.topology.halo.extend(x)[border.ghosts]
-            terms = _by_rank(self._interfaces, "coefficients", np.float64) * across
+            terms = _by_rank(self._expanded(), "coefficients", np.float64) * across
             return self._local @ x + np.bincount(border.cells, terms, len(x))
 
     def __repr__(self) -> str:
+        total = self._border.topology.halo.total // self._local.block_size
         return (
-            f"<DistributedMatrix: {self._local.n_cells:,} of {self._border.topology.halo.total:,}"
-            f" cells, on rank {self._ranks.rank} of {self._ranks.size}>"
+            f"<DistributedMatrix: {self._local.n_cells:,} of {total:,} cells, on rank"
+            f" {self._ranks.rank} of {self._ranks.size}>"
         )
 
 
@@ -137,8 +155,8 @@ class Unjoined(NamedTuple):
 
 
 def unjoined(A: DistributedMatrix) -> Unjoined:
-    local, border = A._local, A._border
-    ours = _by_rank(A._interfaces, "coefficients", np.float64)
+    local, border = real_form(A._local), A._border
+    ours = _by_rank(A._expanded(), "coefficients", np.float64)
     for index, interface in enumerate(() if np.isfinite(ours).all() else A._interfaces):
         inputs.require_finite(f"interfaces[{index}].coefficients", np.asarray(interface[2]))
     theirs = border.swap(ours)
@@ -161,7 +179,6 @@ class _Border:
         self, local: Topology, interfaces: tuple[Interface, ...], ranks: Ranks, serial: int
     ) -> None:
         self._ranks, self._lengths, self.serial = ranks, _lengths(interfaces), serial
-        _require_partners(interfaces, ranks)
         self.cells = _by_rank(interfaces, "cells", np.uint32)
         self.ghosts = self.swap(self.cells)
         ours, theirs = cut(self.cells, self._lengths), cut(self.ghosts, self._lengths)
@@ -194,7 +211,9 @@ def _checked(index: int, interface: object, local: LduMatrix, ranks: Ranks) -> I
     if interface.rank == ranks.rank:
         raise ValueError(f"{name}.rank is this rank itself: give such faces to the local matrix")
     cells: Indices = inputs.indices(f"{name}.cells", interface.cells, local.n_cells)
-    coefficients = inputs.shared(f"{name}.coefficients", interface.coefficients, len(cells))
+    coefficients = blocks.shared(
+        f"{name}.coefficients", interface.coefficients, len(cells), local.block_size, np.float64
+    )
     return Interface(int(interface.rank), inputs.frozen(cells.view(np.int32)), coefficients)
 
 

@@ -197,9 +197,8 @@ class LduMatrix:
     def __repr__(self) -> str:
         kind = [f"{self.block_size}×{self.block_size} blocks"] * (self.block_size > 1)
         kind += ["complex"] * is_complex(self)
-        return (
-            f"<LduMatrix: {', '.join([f'{self.n_cells:,} cells, {self.n_faces:,} faces', *kind])}>"
-        )
+        sizes = f"{self.n_cells:,} cells, {self.n_faces:,} faces"
+        return f"<LduMatrix: {', '.join([sizes, *kind])}>"
 
     def to_scipy(self) -> csr_array[Any]:
         """Copy the matrix to SciPy.
@@ -293,11 +292,15 @@ def as_given(A: MatrixLike) -> LduMatrix:
     return A if isinstance(A, LduMatrix) else LduMatrix.from_scipy(A)
 
 
-def as_matrix(A: MatrixLike) -> LduMatrix:
-    """A real matrix, with a cell for each unknown."""
+def as_real(A: MatrixLike) -> LduMatrix:
     if is_complex(given := as_given(A)):
         raise ValueError("the matrix is complex, but must be real here")
-    return real_form(given)
+    return given
+
+
+def as_matrix(A: MatrixLike) -> LduMatrix:
+    """A real matrix, with a cell for each unknown."""
+    return real_form(as_real(A))
 
 
 def is_complex(A: LduMatrix) -> bool:

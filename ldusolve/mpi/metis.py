@@ -7,7 +7,7 @@ strongly coupled cells, so the ranks find much the same aggregates as one proces
 import numpy as np
 
 from ..backends import get_backend, open_engine
-from ..matrix.ldu import LduMatrix
+from ..matrix.ldu import LduMatrix, real_form
 from ..matrix.snapshot import RowScanner
 from ..multigrid.aggregation import aggregate
 from ..multigrid.graph import Graph, symmetric_part
@@ -22,7 +22,11 @@ _PLENTY = 4000  # vertices for each part, which may be coarsened and still balan
 
 def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     """It also refuses a bad matrix, while its rows still have the user's numbers."""
-    snapshot = RowScanner(A.topology, Team()).scan(A)
+    unknowns = real_form(A)
+    snapshot = RowScanner(unknowns.topology, Team()).scan(unknowns)
+    if A.block_size > 1:  # cells stay whole, and a block's largest entry stands for it
+        diag, upper, lower = (abs(each).max(axis=(1, 2)) for each in (A.diag, A.upper, A.lower))
+        return homes_of(A.with_coefficients(diag, -upper, -lower), n_parts)
     n_parts = min(n_parts, A.n_cells // _FEWEST)
     if n_parts < 2:
         return np.zeros(A.n_cells, np.uint32)

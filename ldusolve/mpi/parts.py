@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..matrix.distributed import DistributedMatrix, Interface
-from ..matrix.ldu import LduMatrix, System, as_matrix, epsilon_of, on_topology
+from ..matrix.ldu import LduMatrix, System, as_real, epsilon_of, has_lower, on_topology
 from ..matrix.pattern import group
 from ..matrix.topology import Topology
 from ..runtime import inputs
@@ -65,11 +65,13 @@ class Part:
         """
         world, whole = self.matrix._ranks, None
         with world.together():
-            parts = world.collect((self.cells, inputs.floats("x", x, len(self.cells))))
+            size = self.matrix.local.block_size
+            by_cell = inputs.floats("x", x, size * len(self.cells)).reshape(-1, size)
+            parts = world.collect((self.cells, by_cell))
             if parts:
                 cells, values = map(np.concatenate, zip(*parts, strict=True))
-                whole = np.empty(len(cells))
-                whole[cells] = values
+                whole = np.empty(values.size)
+                whole.reshape(-1, size)[cells] = values
         return whole
 
 
@@ -99,12 +101,13 @@ def partition(system: System | None, comm: MPI.Intracomm | None = None) -> Part:
         if world.rank == 0:
             if not isinstance(system, tuple) or len(system) != 3:
                 raise ValueError(f"rank 0 must pass a System, not {type(system).__name__}")
-            A = as_matrix(system[0])
-            b = inputs.floats("source", system[1], A.n_cells)
+            A = as_real(system[0])
+            b = inputs.floats("source", system[1], A.shape[0])
             x0 = inputs.floats("x0", np.zeros(len(b)) if system[2] is None else system[2], len(b))
-            pieces = split(A, homes_of(A, world.size), world.size)
-            shares = [(piece, epsilon_of(A), b[piece[0]], x0[piece[0]]) for piece in pieces]
-        piece, epsilon, source, guess = world.deal(shares)
+            for piece in split(A, homes_of(A, world.size), world.size):
+                own = [each.reshape(-1, A.block_size)[piece[0]].ravel() for each in (b, x0)]
+                shares.append((piece, epsilon_of(A), own))
+        piece, epsilon, (source, guess) = world.deal(shares)
         return Part(assemble(piece, epsilon, comm), source, guess, piece[0].view(np.int32))
 
 
@@ -126,13 +129,13 @@ def split(A: LduMatrix, homes: Indices, n_parts: int) -> Iterator[Piece]:
     # A cut face has two sides, each with its cell, its rank, the other's rank, and its entry.
     sides = ends[is_cut]
     side_cells, here, there = numbers[sides].ravel(), homes[sides].ravel(), homes[sides[:, ::-1]]
-    entries = np.column_stack([A.upper[is_cut], A.lower[is_cut]]).ravel()
+    entries = np.stack([A.upper[is_cut], A.lower[is_cut]], 1).reshape(-1, *A.upper.shape[1:])
     side_offsets, by_rank = group(here, n_parts)
 
     for rank in range(n_parts):
         own = cells[offsets[rank] : offsets[rank + 1]]
         inner = faces[face_offsets[rank] : face_offsets[rank + 1]]
-        lower = None if A.lower is A.upper else A.lower[inner]
+        lower = A.lower[inner] if has_lower(A) else None
         outer = by_rank[side_offsets[rank] : side_offsets[rank + 1]]
         others = there.ravel()[outer]
         interfaces = [

@@ -78,13 +78,6 @@ def scalars(name: str, values: ArrayLike, size: int | None = None) -> NDArray[An
     return frozen(contiguous(array, np.complex128 if array.dtype.kind == "c" else np.float64))
 
 
-def shared(name: str, values: ArrayLike, size: int) -> Floats:
-    """The caller's own array if it is contiguous float64, and else a read-only copy."""
-    given = numeric(name, values, size)
-    array = contiguous(given)
-    return array if array is given and isinstance(values, np.ndarray) else frozen(array)
-
-
 def rounding_of(array: NDArray[Any]) -> float:
     """The machine epsilon of the type in which values were given."""
     is_narrow = array.itemsize < {"f": 8, "c": 16}.get(array.dtype.kind, 0)

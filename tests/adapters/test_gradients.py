@@ -249,5 +249,5 @@ def test_torch_takes_blocks(torch, mirrored):
     assert torch.autograd.gradgradcheck(f, tensors, check_fwd_over_rev=True, fast_mode=True)
     with pytest.raises(ValueError, match=r"diag has shape \(108,\), but must have \(12, 3, 3\)"):
         f(tensors[0].flatten(), *tensors[1:])
-    with pytest.raises(ValueError, match="A is complex"):
+    with pytest.raises(ValueError, match="is complex, but must be real"):
         of_torch(matrix.to_scipy() * 1j)

@@ -375,6 +375,35 @@ def ctrl_c_on_a_waiting_rank():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def blocks():
+    for A, b, _ in ldu.gallery.coupled_flow((9, 8)), ldu.gallery.compressible(4):
+        x0, M = np.random.default_rng(0).normal(size=len(b)), A.to_scipy()
+        part = partition(ldu.System(A, b, x0) if RANK == 0 else None)
+        own = part.matrix
+        assert own.local.block_size == A.block_size
+        assert f"of {A.n_cells} cells" in repr(own)
+        product, solver = part.gather(own @ part.x0), ldu.Solver(own)
+        x = part.gather(solver.solve(part.source, rtol=1e-11).x)
+        local = own.local
+        doubled = local.with_coefficients(2 * local.diag, 2 * local.upper, 2 * local.lower)
+        interfaces = [each._replace(coefficients=2 * each.coefficients) for each in own.interfaces]
+        solver.update(DistributedMatrix(doubled, interfaces))
+        y = part.gather(solver.solve(part.source, rtol=1e-11, transpose=True).x)
+        if RANK == 0:
+            assert np.all(abs(product - M @ x0) <= 1e-13 * (abs(M) @ abs(x0)))
+            for residual in b - M @ x, b - 2 * M.T @ y:
+                assert np.linalg.norm(residual) <= 1e-8 * np.linalg.norm(b)
+
+    other = own.interfaces[0]
+    for local, interface, complaint in [
+        (own.local, other._replace(coefficients=np.ones(len(other.cells))), "must have shape"),
+        (own.local, other._replace(coefficients=1j * other.coefficients), "is complex"),
+        (chain()[0], Interface(other.rank, [], []), "block sizes differ, from 1 to 5"),
+    ]:
+        with pytest.raises(ValueError, match=complaint):
+            DistributedMatrix(*((local, [interface]) if RANK == 0 else (own.local, own.interfaces)))
+
+
 def main(checks):
     for check in sys.argv[1:]:
         name, *arguments = check.split()

@@ -44,7 +44,7 @@ def test_on_two_ranks():
         2, "real_systems", "gates serial", "a_lost_message_fails_the_gates",
         "multigrid_spans_the_ranks", "communicators_and_cores",
         "a_border_is_reused_only_if_all_ranks_have_it", "recycling serial",
-        "a_change_on_one_rank_is_seen serial", "ctrl_c_on_a_waiting_rank",
+        "a_change_on_one_rank_is_seen serial", "ctrl_c_on_a_waiting_rank", "blocks",
     )  # fmt: skip
 
 
@@ -54,7 +54,7 @@ def test_hard_systems_and_failures_on_three_ranks():
         3, "real_systems", "every_choice_with_every_level_split", "floating_regions",
         "a_face_of_zero_parts_regions", "penalty_rows", "the_ladder serial", "ranks_without_cells",
         "bad_input_raises_everywhere", "an_exception_anywhere_raises_everywhere",
-        "columns_and_transposes serial", "an_approximation serial",
+        "columns_and_transposes serial", "an_approximation serial", "blocks",
     )  # fmt: skip
 
 
