@@ -44,9 +44,8 @@ def _gradients(ctx: Any, cotangent: Tensor) -> list[Tensor | None]:
     """The backward pass is the transposed solve, so it has gradients too."""
     x, ends, b, *coefficients = ctx.saved_tensors
     adjoint = _solve(ctx.key, True, not ctx.transpose, ends, cotangent, *coefficients)
-    size, (of_rows, of_columns) = _block_size(coefficients[0], x), (adjoint, x)
-    if ctx.transpose:
-        of_rows, of_columns = of_columns, of_rows
+    size = _block_size(coefficients[0], x)
+    of_rows, of_columns = (x, adjoint) if ctx.transpose else (adjoint, x)
     of_rows = -torch.unflatten(of_rows, -1, (-1, size, 1))
     of_columns = torch.unflatten(of_columns, -1, (-1, 1, size))
     upper = of_rows[..., ends[0], :, :] * of_columns[..., ends[1], :, :]

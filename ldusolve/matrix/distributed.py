@@ -14,7 +14,7 @@ from ..runtime.inputs import Floats, Indices
 from ..runtime.ranks import ALONE, Ranks
 from . import blocks
 from .halo import Halo, cut, number_ghosts
-from .ldu import LduMatrix, MatrixLike, as_matrix, as_real, epsilon_of, on_topology, real_form
+from .ldu import LduMatrix, MatrixLike, as_real, epsilon_of, on_topology, real_form
 from .topology import Topology
 
 if TYPE_CHECKING:
@@ -167,9 +167,9 @@ def unjoined(A: DistributedMatrix) -> Unjoined:
     return Unjoined(border.topology, local, [side[border.order] for side in sides], A._epsilon)
 
 
-def part_of(A: MatrixLike | DistributedMatrix) -> LduMatrix:
-    """This rank's present coefficients, with each interface's faces leading to ghosts."""
-    return unjoined(A).joined() if isinstance(A, DistributedMatrix) else as_matrix(A)
+def part_of(A: LduMatrix | DistributedMatrix) -> LduMatrix:
+    """This rank's present coefficients in real form, with interfaces' faces leading to ghosts."""
+    return unjoined(A).joined() if isinstance(A, DistributedMatrix) else real_form(A)
 
 
 class _Border:

@@ -14,13 +14,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from ..matrix.distributed import DistributedMatrix, part_of
-from ..matrix.ldu import (
-    LduMatrix,
-    as_complex,
-    as_given,
-    is_complex,
-    real_form,
-)
+from ..matrix.ldu import LduMatrix, as_complex, as_given, is_complex
 from ..matrix.matrix_free import LinearOperator, UserOperator, is_operator
 from ..runtime import inputs
 from ..runtime.inputs import Floats, Scalars, frozen
@@ -63,10 +57,12 @@ def real_operands(A: Given, P: Given | None) -> Operands:
     if isinstance(P, LduMatrix) and is_complex:
         _require_shape("approximation", P.shape, A)
         P = as_complex(P)
-    if is_operator(A):
-        own = UserOperator("A", A)
-        return Operands(_real_operator(own) if is_complex else own, _real_matrix(P))
-    return Operands(cast(LduMatrix, _real_matrix(A)), _real_matrix(P))
+    own: LduMatrix | UserOperator
+    if isinstance(A, LduMatrix | DistributedMatrix):
+        own = part_of(A)
+    else:
+        own = _real_operator(UserOperator("A", A)) if is_complex else UserOperator("A", A)
+    return Operands(own, None if P is None else part_of(cast(LduMatrix | DistributedMatrix, P)))
 
 
 def real_options(options: Options, A: Given) -> Options:
@@ -79,10 +75,6 @@ def real_options(options: Options, A: Given) -> Options:
 def _require_shape(name: str, shape: tuple[int, ...], A: Any) -> None:
     if tuple(shape) != tuple(A.shape):
         raise ValueError(f"{name} has shape {shape}, but A has shape {A.shape}")
-
-
-def _real_matrix(A: Any) -> LduMatrix | None:
-    return None if A is None else real_form(A) if isinstance(A, LduMatrix) else part_of(A)
 
 
 def _real_operator(operator: UserOperator) -> UserOperator:

@@ -103,7 +103,7 @@ class Solver:
                 method=method, preconditioner=options.preconditioner, restart=restart,
                 recycle=recycle, approximation=approximation is not None,
             )  # fmt: skip
-            self._options, self._is_complex = options, False
+            self._options = options
             self._set_up(given_form(A), self._checked_approximation(approximation))
 
     def _checked_approximation(self, P: Assembled | None) -> Given | None:
