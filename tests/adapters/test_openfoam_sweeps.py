@@ -54,6 +54,17 @@ def test_it_leaves_a_short_max_iter_to_a_stronger_method(system):
     assert swept(*system, max_iter=2) is None
 
 
+def test_a_few_rows_that_only_look_like_penalties_are_swept(system):
+    """As in sliver cells: they dwarf the least diagonal, but hold little of the residual."""
+    A, b, x = system
+    upper, lower = (side * np.where(ends == 5, 1e-9, 1) for side, ends in
+                    ((A.upper, A.owner), (A.lower, A.neighbour)))  # fmt: skip
+    rows = np.where(np.arange(len(b)) == 50, 1e-6, 1)
+    A = A.with_coefficients(rows * A.diag, rows[A.owner] * upper, rows[A.neighbour] * lower)
+    assert swept(A, rows * b, x, rtol=1e-5)
+    np.testing.assert_allclose(x, spla.spsolve(A.to_scipy(), rows * b), atol=1e-2)
+
+
 def spoil(A, b, fault):
     diag, b = A.diag.copy(), b.copy()
     match fault:

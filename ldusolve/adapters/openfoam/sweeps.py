@@ -34,7 +34,7 @@ _THREADS, _THREADED_CELLS = 8, 500_000  # from where one on threads beats sweeps
 
 _CACHED, _AHEAD = 2**15, 48  # a longer ring leaves the cache, and is fetched this many faces ahead
 
-_RESIDUAL, _NORM_FACTOR, _WEAK, _UNSUITED = range(4)
+_RESIDUAL, _NORM_FACTOR, _WEAK, _UNSUITED, _PENALTY_RESIDUAL, _PENALTY_FACTOR = range(6)
 
 
 class Faces(NamedTuple):
@@ -70,14 +70,15 @@ def sweep(
     while True:
         if couplings:
             _couple(*couplings[:2], across, *scratch.border)
-        sums, kept = np.empty(4), (*scratch.rows, *scratch.border, scratch.carried)
+        sums, kept = np.empty(6), (*scratch.rows, *scratch.border, scratch.carried)
         bandwidth = _begin(*faces, diag, b, x, total / n_cells, *kept, scratch.surveyed, sums)
         if bandwidth < len(scratch.carried):
             break
         scratch.widen(bandwidth)
     ranks.add_up(sums)
-    residual, norm_factor, weak, unsuited = sums.tolist()
-    if unsuited or not is_dominant(weak / n_cells, symmetric=symmetric):
+    residual, norm_factor, weak, unsuited, penalty_residual, penalty_factor = sums.tolist()
+    is_swamped = 2 * penalty_residual > residual or 2 * penalty_factor > norm_factor
+    if unsuited or is_swamped or not is_dominant(weak / n_cells, symmetric=symmetric):
         return None
 
     unit = Scaling().of_residual(criteria.norm, norm_factor)
@@ -189,7 +190,7 @@ def _begin(
 ) -> int:
     """The first forward half. Returns the bandwidth: if the ring was too short, all is void."""
     magnitudes = norm_factor = most = most_dominant = most_alone = 0.0
-    least = np.inf
+    least, dominant_magnitudes, dominant_factor = np.inf, 0.0, 0.0
     weak, bandwidth, can_sweep, is_scattered = 0, 0, True, len(carried) > _CACHED
     face, n_faces, mask = np.uint64(0), np.uint64(len(owner)), np.uint64(len(carried) - 1)
     for cell in range(np.uint64(len(x))):
@@ -223,25 +224,30 @@ def _begin(
             surveyed[later, _PIVOT] += (entry * upper[each]) * inverse
 
         size, level = abs(diag[cell]), mean * (diag[cell] + row_sum + outer_sum)
-        magnitudes += abs(b[cell] - product)
-        norm_factor += abs(product - level) + abs(b[cell] - level)
+        magnitude, term = abs(b[cell] - product), abs(product - level) + abs(b[cell] - level)
+        magnitudes, norm_factor = magnitudes + magnitude, norm_factor + term
         weak += reach + outer_reach > WEAK_DOMINANCE * size
         least = min(least, size)
-        if reach + outer_reach == 0:
-            most_alone = max(most_alone, size)
-        elif size > PENALTY_RATIO * (reach + outer_reach):
-            most_dominant = max(most_dominant, size)
+        if size > PENALTY_RATIO * (reach + outer_reach):
+            dominant_magnitudes += magnitude
+            dominant_factor += term
+            if reach + outer_reach == 0:
+                most_alone = max(most_alone, size)
+            else:
+                most_dominant = max(most_dominant, size)
         else:
             most = max(most, size)
 
     for left in range(0 if can_sweep else len(carried)):
         carried[left, _PRODUCT] = carried[left, _STEP] = 0
         _take(surveyed, left)
-    # Penalty rows would swamp the residual. But OpenFOAM cuts a wall cell's faces and leaves it an
+    # Penalty rows can swamp the residual. But OpenFOAM cuts a wall cell's faces and leaves it an
     # ordinary diagonal, which may well dwarf the least.
     has_penalty = max(most_dominant / least, most_alone / max(most, least)) > PENALTY_RATIO
     sums[_RESIDUAL], sums[_NORM_FACTOR], sums[_WEAK] = magnitudes, norm_factor, weak
-    sums[_UNSUITED] = has_penalty or not can_sweep or face < n_faces
+    sums[_UNSUITED] = not can_sweep or face < n_faces
+    sums[_PENALTY_RESIDUAL] = dominant_magnitudes if has_penalty else 0
+    sums[_PENALTY_FACTOR] = dominant_factor if has_penalty else 0
     return bandwidth
 
 
