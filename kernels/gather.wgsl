@@ -1,4 +1,4 @@
-// Segmented sums of indexed values, one segment to a thread.
+// Segmented sums of indexed values, one to a thread. Each index stands for K values.
 // uses: threads common
 
 const NEGATED = 0x80000000u;
@@ -7,6 +7,7 @@ struct Parameters {
     size: u32,
     has_offsets: u32,
     weighs: u32,
+    n_sources: u32,
 }
 
 @group(0) @binding(0) var<uniform> parameters: Parameters;
@@ -18,7 +19,8 @@ struct Parameters {
 @group(0) @binding(6) var<storage, read_write> weighted: array<Real>;
 
 // Four at a time, so that the loads overlap.
-fn segment_sum(segment: u32) -> Real {
+fn segment_sum(i: u32) -> Real {
+    let segment = i / K;
     let lane = segment % HEIGHT;
     let end = offsets[segment / HEIGHT + 1u] + lane;
     var total = Real(0);
@@ -26,9 +28,11 @@ fn segment_sum(segment: u32) -> Real {
         let wanted = k + HEIGHT * vec4(0u, 1u, 2u, 3u);
         let at = min(wanted, vec4(end - HEIGHT));
         let marked = vec4(indices[at.x], indices[at.y], indices[at.z], indices[at.w]);
-        let j = marked & vec4(NEGATED - 1u);
+        var j = marked & vec4(NEGATED - 1u);
+        let is_plain = marked == j;
+        if K > 1u { j = min(K * j + i % K, vec4(parameters.n_sources)); }  // padding meets a zero
         let loaded = vec4(source[j.x], source[j.y], source[j.z], source[j.w]);
-        let terms = select(vec4(Real(0)), select(-loaded, loaded, marked == j), wanted == at);
+        let terms = select(vec4(Real(0)), select(-loaded, loaded, is_plain), wanted == at);
         total += (terms.x + terms.y) + (terms.z + terms.w);
     }
     return total;

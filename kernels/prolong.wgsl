@@ -1,10 +1,11 @@
-// out[i] += (alpha x + beta y)[parents[i]]
+// out[i] += (alpha x + beta y)[parents[i]], where each index stands for K values
 // uses: threads common
 
 struct Parameters {
     @align(16) alpha: Factor,
     @align(16) beta: Factor,  // a constant of 0 leaves y out
     @align(16) size: u32,
+    n_sources: u32,
 }
 
 @group(0) @binding(0) var<uniform> parameters: Parameters;
@@ -25,7 +26,8 @@ fn main(
     let alpha = Real(Scalar(parameters.alpha.constant) * registers[parameters.alpha.index]);
     let beta = Real(Scalar(parameters.beta.constant) * registers[parameters.beta.index]);
     for (var i = group.y * GROUP + lane; i < parameters.size; i += groups.y * GROUP) {
-        let parent = parents[i];
+        var parent = parents[i / K];
+        if K > 1u { parent = min(K * parent + i % K, parameters.n_sources); }  // or a zero
         let old = out[i];
         var second = Real(0);
         if parameters.beta.constant != 0f { second = y[parent]; }

@@ -3,6 +3,7 @@
 //   Wide    that of operands which may be wider than Real, and of sums over them
 //   Out     that of the result
 //   Scalar  that of the registers and the partial sums
+//   K       where a kernel has one, the count of values in a cell
 
 const GROUP = 256u;  // threads in a workgroup
 const HEIGHT = 32u;  // rows in a slice

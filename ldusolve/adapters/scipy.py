@@ -21,13 +21,13 @@ from ..runtime.names import BackendName, PreconditionerName
 from ..solver.auto.options import MAX_RESTART, Options
 from ..solver.complex import (
     for_values,
-    given_form,
     has_complex_values,
     in_turn,
     real_operands,
     real_options,
     with_complex_values,
 )
+from ..solver.hints import Hints
 from ..solver.local import Local
 from ..solver.loop.criteria import Criteria
 from ..solver.loop.driver import Task, Unwrapping
@@ -45,11 +45,11 @@ class _Problem:
     ) -> None:  # fmt: skip
         if isinstance(A, np.ndarray):
             A = scipy.sparse.csr_array(A)
-        given = given_form(A)
+        given = Hints(None, options.preconditioner if M is None else "none").apply(A)
         if np.iscomplexobj(b) or np.iscomplexobj(x0):  # so that one iteration has both parts of x
             given = with_complex_values(given)
         operands, self._is_complex = real_operands(given, None), has_complex_values(given)
-        self.size = operands.A.n_cells // (1 + self._is_complex)
+        self.size = operands.A.shape[0] // (1 + self._is_complex)
         self.b = inputs.scalars("b", b, self.size)
         inputs.require_finite("b", self.b)
         inputs.require_tolerance("rtol", rtol)

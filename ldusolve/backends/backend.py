@@ -19,7 +19,7 @@ from ..program.registers import Variables
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude
 from ..runtime.inputs import Floats
-from ..storage.stored import StoredMatrix
+from ..storage.stored import store
 
 _serials = itertools.count()
 
@@ -97,7 +97,7 @@ class Backend:
         A = as_matrix(A)
         with self._lock:
             engine, _ = self._state
-            stored = StoredMatrix(engine, A)
+            stored = store(engine, A)
             snapshot = RowScanner(A.topology, engine.team).scan(A, invertible=False)
             for name, values in snapshot.coefficients._asdict().items():
                 self._require_range(name, values)

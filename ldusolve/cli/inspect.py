@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backends import open_engine, resolve
 from ..io import as_system, load_vector, read
-from ..matrix.ldu import System, as_complex, real_form
+from ..matrix.ldu import System, as_complex, real_form, scalar_form
 from ..matrix.regions import floating_regions
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     x = load_vector(arguments.x, len(b), "x") if arguments.x else x
     if any(map(np.iscomplexobj, (given.diag, b, x))):
         given, b, x = as_complex(given), *(each.astype(complex).view(float) for each in (b, x))
-    if (A := real_form(given)) is not given:
+    if (A := scalar_form(real_form(given))) is not given:
         print(f"{'':<18}what follows is of its {A.n_cells:,} real rows")
     source = b if isinstance(contents, System) else None
     backend = resolve("auto", A.topology.halo)

@@ -17,7 +17,7 @@ from ..preconditioners import PRECONDITIONERS, Demands
 from ..program.operations import NEGATED, Dense, Invert, Precision, Vector, Weigh
 from ..program.recorder import Recorder, Scalar
 from ..runtime.inputs import NOWHERE, Floats
-from ..storage.stored import NarrowCopy, StoredMatrix
+from ..storage.stored import NarrowCopy, store
 from ..storage.summation import Prolongation, Segments, Summation
 
 
@@ -66,9 +66,9 @@ class Bench:
 
     def __init__(self, backend: Backend, A: LduMatrix, part: LduMatrix | None = None) -> None:
         """`part` is what this rank holds of `A`, if not all."""
-        self.backend, self.A, self.n, part = backend, A, A.n_cells, part or A
+        self.backend, self.A, self.n, part = backend, A, A.shape[0], part or A
         self.engine = open_engine(backend)
-        self.stored = StoredMatrix(self.engine, part)
+        self.stored = store(self.engine, part)
         self.snapshot = RowScanner(part.topology, self.engine.team).scan(part)
         self.stored.load(self.snapshot, self.snapshot.scale)
         self.M: Any = A.to_scipy() * self.snapshot.scale
@@ -167,14 +167,14 @@ class Bench:
             )  # fmt: skip
         yield from self.fused(
             (f"residual{mixed}", dtype, True), lambda k: k.residual(out, A, on_x, on_b), out,
-            (b - M @ x, abs(b) + terms), [(b, on_b), u],
+            (b - M @ x, abs(b) + terms), [] if wide and A.block_size > 1 else [(b, on_b), u],
         )  # fmt: skip
         yield from self.fused(
             (f"relax{mixed}", dtype, True), lambda k: k.relax(wide_out, A, on_x, on_b, on_w),
             wide_out, (x + w * (b - M @ x), abs(x) + abs(w) * (abs(b) + terms)), [(b, on_b), u],
         )  # fmt: skip
         diagonal = M.diagonal()
-        for damping in 0.0, 0.625:
+        for damping in (0.0, 0.625) if A.block_size == 1 else ():
             self.engine.run(self.engine.compile([Weigh(out, A, damping)]))
             size = np.maximum(abs(diagonal), damping * (abs(M) @ np.ones(self.n)))
             scale = (abs(M) @ np.ones(self.n)) / size**2
@@ -274,7 +274,7 @@ class Bench:
         held *= cells % 8 == 0
         ends = cells, (cells + 2) % n
         diag = held - upper - np.bincount(ends[1], lower)
-        stored = StoredMatrix(self.engine, A := LduMatrix(*ends, diag, upper, lower))
+        stored = store(self.engine, A := LduMatrix(*ends, diag, upper, lower))
         stored.load(snapshot := RowScanner(A.topology, self.engine.team).scan(A), snapshot.scale)
         (narrow := NarrowCopy(stored)).load(snapshot)
         out = self.vector(n * n, self.engine.dtype)

@@ -21,6 +21,7 @@ from ..solver.once import solve
 from ..solver.solution import Solution
 from ..solver.solver import Solver
 from . import samples
+from .block_checks import BlockBench
 from .checks import Bench, Outcome, public_vector_checks
 from .graph_checks import GraphBench, long_reduction_check
 from .set_up_checks import set_up_check
@@ -87,6 +88,14 @@ def kernel_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
         yield from public_vector_checks(backend, A.n_cells)
         yield from Bench(backend, A).outcomes()
+
+    return {name: partial(check, A=A) for name, A in matrices.items()}
+
+
+def block_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
+        is_slow = is_software(backend) and A.n_cells > SOFTWARE_CELLS
+        return iter(()) if is_slow else BlockBench(backend, A).outcomes()
 
     return {name: partial(check, A=A) for name, A in matrices.items()}
 
@@ -162,7 +171,7 @@ def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     solves: dict[str, Check] = {"solves": solve_check, "columns": columns_check}
     others = graph_checks(samples.meshes()) | set_up_checks(samples.coarsened())
     others |= survey_checks({**matrices, "uneven(3000)": samples.uneven(3000)})
-    return kernel_checks(matrices) | others | long | solves
+    return kernel_checks(matrices) | block_checks(samples.coupled()) | others | long | solves
 
 
 class Gates:

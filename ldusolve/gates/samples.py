@@ -25,6 +25,25 @@ def tangled(n_cells: int, *, symmetric: bool = False, seed: int = 0) -> LduMatri
     return LduMatrix(owner, neighbour, reach + rng.uniform(0.01, 0.1, n_cells), upper, lower)
 
 
+def with_blocks(n_cells: int, size: int) -> LduMatrix:
+    """The same with blocks, whose equations are out of order, so that inverses must pivot."""
+    A, rng = tangled(n_cells), np.random.default_rng(size)
+    diag, upper, lower = (
+        each[:, None, None]
+        * (np.eye(size) + rng.uniform(-0.2, 0.2, (len(each), size, size)) / size)
+        for each in (1.7 * A.diag, A.upper, A.lower)
+    )
+    return A.with_coefficients(*(np.roll(each, 1, axis=1) for each in (diag, upper, lower)))
+
+
+def coupled() -> dict[str, LduMatrix]:
+    """The first has wavefronts for two threads, and the others end within a workgroup."""
+    return {
+        f"{n} cells of {size}": with_blocks(n, size)
+        for n, size in ((20_000, 3), (0, 3), (1, 3), (86, 3), (129, 2))
+    }
+
+
 def boxed(shape: tuple[int, ...]) -> LduMatrix:
     """A box of cells, whose slices are banded, with varied coefficients."""
     A, rng = gallery.poisson(shape).matrix, np.random.default_rng(0)

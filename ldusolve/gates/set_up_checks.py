@@ -19,7 +19,7 @@ from ..runtime.inputs import NOWHERE
 from ..runtime.jit import Ranged
 from ..runtime.team import Team
 from ..storage.slices import lay_out
-from ..storage.stored import NarrowCopy, StoredMatrix
+from ..storage.stored import NarrowCopy, store
 from .checks import Outcome
 
 _DEVICE_ROWS = 100_000  # for which an engine chooses its own builder
@@ -86,10 +86,10 @@ def set_up_check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
 
 def _galerkin(engine: Engine, A: LduMatrix) -> Iterator[Outcome]:
     """How far each coarse matrix is from `PᵀAP`, for the aggregates that this engine found."""
-    stored, snapshot = StoredMatrix(engine, A), RowScanner(A.topology, engine.team).scan(A)
+    stored, snapshot = store(engine, A), RowScanner(A.topology, engine.team).scan(A)
     stored.load(snapshot, snapshot.scale)
     (narrow := NarrowCopy(stored)).load(snapshot)
-    graph, placed = graph_of(stored)
+    graph, placed = graph_of(stored, snapshot)
     M: Any = A.to_scipy() * snapshot.scale
     matrix, terms, largest = narrow.matrix, abs(M), 0.0
     for aggregates, pattern, halo in coarsen(graph, engine, symmetric=True):

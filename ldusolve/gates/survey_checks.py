@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 
 from ..backends import Backend, open_engine
+from ..matrix.block_survey import BlockSurvey
 from ..matrix.changes import Changes
 from ..matrix.ldu import LduMatrix
 from ..matrix.snapshot import RowScanner
 from ..runtime.team import Team
-from ..storage.stored import StoredMatrix
+from ..storage.stored import store
 from .checks import Outcome
 
 
 def survey_check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
     engine = open_engine(backend)
-    surveyor = partial(StoredMatrix(engine, A).survey, Changes.ALL)
+    surveyor = partial(store(engine, A).survey, Changes.ALL)
     found = RowScanner(A.topology, engine.team).scan(A, invertible=False, surveyor=surveyor).survey
     expected = RowScanner(A.topology, Team()).scan(A, invertible=False).survey
+    assert not isinstance(found, BlockSurvey)
+    assert not isinstance(expected, BlockSurvey)
     terms: Any = abs(A.to_scipy()).sum(axis=1)
     yield Outcome("survey: row sums", np.float64, True, found.row_sums, expected.row_sums, terms)
     sizes = [np.nan_to_num(each.summary[:-2]) for each in (found, expected)]

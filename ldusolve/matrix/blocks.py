@@ -1,4 +1,4 @@
-"""Coefficients that are k×k blocks, or complex, and the real scalar matrix that they stand for.
+"""Coefficients that are k×k blocks, or complex, and the real or scalar ones that they stand for.
 
 A cell's unknowns lie together. A complex value is two of them, so `z` acts as the real block
 `[[Re z, −Im z], [Im z, Re z]]`, and a complex vector's memory is its own real form.
@@ -13,6 +13,8 @@ from ..runtime import inputs
 from ..runtime.inputs import Indices, Scalars, frozen
 from ..runtime.jit import kernel
 from .topology import Topology
+
+MAX_BLOCK = 16  # real unknowns in a cell, whose kernels keep them in registers
 
 
 def are_plain(*arrays: NDArray[Any]) -> bool:
@@ -59,29 +61,29 @@ def real_form(array: Scalars) -> Scalars:
     if blocks.dtype.kind != "c":
         return blocks
     count, size = blocks.shape[:2]
-    real = np.empty((count, size, 2, size, 2))
-    real[:, :, 0, :, 0] = real[:, :, 1, :, 1] = blocks.real
-    real[:, :, 1, :, 0], real[:, :, 0, :, 1] = blocks.imag, -blocks.imag
-    return real.reshape(count, 2 * size, 2 * size)
+    real = np.empty((count, size, 2, size), np.complex128)  # a real row is two values in turn
+    np.conjugate(blocks, out=real[:, :, 0])
+    real[:, :, 1].real, real[:, :, 1].imag = blocks.imag, blocks.real
+    return real.view(np.float64).reshape(count, 2 * size, 2 * size)
 
 
-def expanded_topology(cells: Topology, size: int, *, is_complex: bool = False) -> Topology:
+def expanded_topology(cells: Topology, size: int) -> Topology:
     """A face for each pair of a cell's unknowns, and then one for each entry of an upper block."""
     if size == 1:
         return cells
 
     def expand() -> Topology:
         inputs.require_size(size**2 * (cells.n_cells + 2 * cells.n_faces))
-        firsts = size * np.arange(cells.n_cells, dtype=np.int32)
+        firsts = size * np.arange(cells.n_cells + cells.halo.n_ghosts, dtype=np.int32)
         within = np.array(np.triu_indices(size, 1), np.int32)
         across = np.indices((size, size), np.int32).reshape(2, -1)
         owner, neighbour = (
-            np.append(firsts[:, None] + own, firsts[ends, None] + other)
+            np.append(firsts[: cells.n_cells, None] + own, firsts[ends, None] + other)
             for ends, own, other in zip((cells.owner, cells.neighbour), within, across, strict=True)
         )
-        return Topology(owner, neighbour, size * cells.n_cells, is_complex=is_complex)
+        return Topology(owner, neighbour, cells.unknowns(size))
 
-    return cells.derived(("unknowns", size, is_complex), expand)
+    return cells.derived(("expanded", size), expand)
 
 
 def expanded(diag: Scalars, upper: Scalars, lower: Scalars) -> tuple[Scalars, Scalars, Scalars]:

@@ -2,10 +2,12 @@
 
 from enum import IntFlag
 
+import numpy as np
+
 from ..runtime.arrays import copy_changed
 from ..runtime.inputs import Floats
 from ..runtime.team import Team
-from .ldu import LduMatrix
+from .ldu import LduMatrix, values_of
 
 _SAMPLES = 64
 _PATIENCE = 8  # updates for which a copy is kept after the last sign of a repeat
@@ -26,8 +28,8 @@ class ChangeDetector:
         self._watches = [_Watch(team) for _ in range(3)]
 
     def since_last(self, A: LduMatrix) -> Changes:
-        arrays = [A.diag, A.upper] + [A.lower] * (A.lower is not A.upper)
-        own = list(map(_Watch.has_changed, self._watches, arrays))
+        arrays = values_of(A)[: 3 - (A.lower is A.upper)]
+        own = list(map(_Watch.has_changed, self._watches, map(np.ravel, arrays)))
         return Changes.of(*A.topology.halo.ranks.largest(*own))
 
 

@@ -87,28 +87,18 @@ class DistributedMatrix:
                 raise ValueError(f"the ranks' block sizes differ, from {-least:.0f} to {most:.0f}")
 
             # The last border on this mesh serves again, if all ranks have that very one.
-            last: list[_Border] = local.topology.derived(("border", ranks, size), list)
-            serial = last[0].serial if last and last[0].has(self._expanded()) else -1
+            last: list[_Border] = local.topology.derived(("border", ranks), list)
+            serial = last[0].serial if last and last[0].has(self._interfaces) else -1
             newest, oldest, following = ranks.largest(serial, -serial, ranks.serial + 1)
             ranks.serial = int(following)
             if not 0 <= newest == -oldest:
                 _require_partners(self._interfaces, ranks)
-                unknowns = blocks.expanded_topology(local.topology, size)
-                last[:] = [_Border(unknowns, self._expanded(), ranks, ranks.serial)]
+                last[:] = [_Border(local.topology, self._interfaces, ranks, ranks.serial)]
             self._border = last[0]
 
-    def _expanded(self) -> tuple[Interface, ...]:
-        """With a face for each entry of a block. The higher rank lists its blocks by columns."""
-        if (size := self._local.block_size) == 1:
-            return self._interfaces
-        expanded = []
-        for rank, cells, coefficients in self._interfaces:
-            rows = size * np.reshape(cells, (-1, 1, 1)) + np.indices((size, size))[0]
-            arrays: list[Any] = [rows, coefficients]
-            if rank < self._ranks.rank:
-                arrays = [blocks.transposed(each) for each in arrays]
-            expanded.append(Interface(rank, *map(np.ravel, arrays)))
-        return tuple(expanded)
+    def _outer(self) -> Floats:
+        """The interfaces' coefficients, rank by rank."""
+        return _by_rank(self._interfaces, "coefficients", self._local.diag[:0])
 
     @property
     def local(self) -> LduMatrix:
@@ -124,12 +114,14 @@ class DistributedMatrix:
         """This rank's part of the product, from its part of `x`."""
         with self._ranks.together():
             x, border = inputs.floats("x", x, self._local.shape[0]), self._border
-            across = border.topology.halo.extend(x)[border.ghosts]
-            terms = _by_rank(self._expanded(), "coefficients", np.float64) * across
-            return self._local @ x + np.bincount(border.cells, terms, len(x))
+            size, product = self._local.block_size, self._local @ x
+            across = border.topology.halo.extend(x.reshape(-1, size))[border.ghosts]
+            terms = np.einsum("fij,fj->fi", blocks.as_blocks(self._outer()), across)
+            np.add.at(product.reshape(-1, size), border.cells, terms)
+            return product
 
     def __repr__(self) -> str:
-        total = self._border.topology.halo.total // self._local.block_size
+        total = self._border.topology.halo.total
         return (
             f"<DistributedMatrix: {self._local.n_cells:,} of {total:,} cells, on rank"
             f" {self._ranks.rank} of {self._ranks.size}>"
@@ -155,8 +147,7 @@ class Unjoined(NamedTuple):
 
 
 def unjoined(A: DistributedMatrix) -> Unjoined:
-    local, border = real_form(A._local), A._border
-    ours = _by_rank(A._expanded(), "coefficients", np.float64)
+    local, border, ours = A._local, A._border, A._outer()
     for index, interface in enumerate(() if np.isfinite(ours).all() else A._interfaces):
         inputs.require_finite(f"interfaces[{index}].coefficients", np.asarray(interface[2]))
     theirs = border.swap(ours)
@@ -169,7 +160,7 @@ def unjoined(A: DistributedMatrix) -> Unjoined:
 
 def part_of(A: LduMatrix | DistributedMatrix) -> LduMatrix:
     """This rank's present coefficients in real form, with interfaces' faces leading to ghosts."""
-    return unjoined(A).joined() if isinstance(A, DistributedMatrix) else real_form(A)
+    return real_form(unjoined(A).joined() if isinstance(A, DistributedMatrix) else A)
 
 
 class _Border:
@@ -179,7 +170,7 @@ class _Border:
         self, local: Topology, interfaces: tuple[Interface, ...], ranks: Ranks, serial: int
     ) -> None:
         self._ranks, self._lengths, self.serial = ranks, _lengths(interfaces), serial
-        self.cells = _by_rank(interfaces, "cells", np.uint32)
+        self.cells = _by_rank(interfaces, "cells", np.empty(0, np.uint32))
         self.ghosts = self.swap(self.cells)
         ours, theirs = cut(self.cells, self._lengths), cut(self.ghosts, self._lengths)
         links = number_ghosts(ours, theirs, local.n_cells)
@@ -191,7 +182,7 @@ class _Border:
         )
 
     def has(self, interfaces: tuple[Interface, ...]) -> bool:
-        cells = _by_rank(interfaces, "cells", np.uint32)
+        cells = _by_rank(interfaces, "cells", np.empty(0, np.uint32))
         return self._lengths == _lengths(interfaces) and np.array_equal(self.cells, cells)
 
     def swap(self, ours: NDArray[Any]) -> NDArray[Any]:
@@ -217,9 +208,9 @@ def _checked(index: int, interface: object, local: LduMatrix, ranks: Ranks) -> I
     return Interface(int(interface.rank), inputs.frozen(cells.view(np.int32)), coefficients)
 
 
-def _by_rank(interfaces: tuple[Interface, ...], field: str, dtype: type[np.number]) -> NDArray[Any]:
+def _by_rank(interfaces: tuple[Interface, ...], field: str, empty: NDArray[Any]) -> NDArray[Any]:
     parts = [getattr(each, field) for each in sorted(interfaces, key=lambda each: each.rank)]
-    return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype, casting="unsafe")
+    return np.concatenate([empty, *parts], dtype=empty.dtype, casting="unsafe")
 
 
 def _lengths(interfaces: tuple[Interface, ...]) -> dict[int, int]:

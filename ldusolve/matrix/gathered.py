@@ -8,7 +8,6 @@ import numpy as np
 
 from ..runtime.inputs import Floats, Indices
 from .snapshot import Snapshot
-from .topology import Topology
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -16,8 +15,9 @@ if TYPE_CHECKING:
 MAX_GATHERED = 30_000_000  # entries that rank 0 takes from the others unasked
 
 
-def count_entries(topology: Topology) -> int:
-    own = topology.n_cells + topology.rows.pattern.n_entries
+def count_entries(snapshot: Snapshot) -> int:
+    topology, size = snapshot.topology, snapshot.coefficients.block_size
+    own = size**2 * (topology.n_cells + topology.rows.pattern.n_entries)
     return sum(topology.halo.ranks.gather(own))
 
 
@@ -32,17 +32,21 @@ def gathered(snapshot: Snapshot) -> csr_array[np.float64] | None:
 
     Zeros stay as entries, so its pattern is symmetric and has the whole diagonal.
     """
-    from scipy.sparse import csr_array
+    from scipy.sparse import bsr_array, csr_array
 
     halo, (pattern, sides, _, _) = snapshot.topology.halo, snapshot.topology.rows
     (diag, upper, lower), starts = snapshot.coefficients, pattern.offsets[:-1].astype(np.intp)
-    entries = np.column_stack([upper, lower]).ravel()[sides]
-    values = snapshot.scale * np.insert(entries, starts, diag)
+    entries = np.stack([upper, lower], axis=1).reshape(-1, *diag.shape[1:])[sides]
+    values = snapshot.scale * np.insert(entries, starts, diag, axis=0)
     columns = halo.numbers(np.insert(pattern.columns, starts, np.arange(len(diag))))
     if not (parts := halo.ranks.collect((values, columns, np.diff(pattern.offsets) + 1))):
         return None
     values, columns, lengths = map(np.concatenate, zip(*parts, strict=True))
     offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
-    whole = csr_array((values, columns.astype(np.int32), offsets), shape=(halo.total, halo.total))
+    arrays, n = (
+        (values, columns.astype(np.int32), offsets),
+        halo.total * snapshot.coefficients.block_size,
+    )
+    whole = (csr_array if diag.ndim == 1 else bsr_array)(arrays, shape=(n, n)).tocsr()
     whole.sort_indices()
     return whole

@@ -62,7 +62,7 @@ class Halo:
         """A value for each own cell, followed by those of the ghosts."""
         if not self.is_split:
             return values
-        ghosts = np.empty(self.n_ghosts, values.dtype)
+        ghosts = np.empty((self.n_ghosts, *values.shape[1:]), values.dtype)
         self.ranks.exchange(self.outgoing(values[self.border]), self.incoming(ghosts))
         return np.concatenate([values, ghosts])
 
@@ -73,6 +73,17 @@ class Halo:
         parents = self.extend(parents)
         ours, theirs = self.outgoing(parents[self.border]), self.incoming(parents[self.n_cells :])
         return Halo(count, self.ranks, number_ghosts(ours, theirs, count)), parents
+
+    def widened(self, size: int) -> "Halo":
+        """That of the unknowns, if each cell has `size` of them."""
+        if size == 1:
+            return self
+        own = np.arange(size, dtype=np.uint32)
+        links = {
+            rank: Link(*((size * cells[:, None] + own).ravel() for cells in link))
+            for rank, link in self.links.items()
+        }
+        return Halo(size * self.n_cells, self.ranks, links)
 
     def numbers(self, cells: NDArray[np.integer]) -> NDArray[np.int64]:
         """The numbers of cells and ghosts among all ranks' cells, which count rank by rank."""

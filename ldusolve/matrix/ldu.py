@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime import inputs
-from ..runtime.inputs import EPSILON, Floats, Indices, Scalars, Words
-from ..runtime.jit import Ranged, kernel
+from ..runtime.inputs import EPSILON, Floats, Indices, Scalars
+from ..runtime.jit import kernel
 from ..runtime.team import Team
 from . import blocks
-from .topology import Coefficients, Topology
+from .symmetry import first_asymmetry
+from .topology import Topology
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
@@ -21,9 +22,6 @@ if TYPE_CHECKING:
     SciPyMatrix: TypeAlias = sparray[Any, Any] | spmatrix[Any]
 else:  # SciPy takes long to import
     SciPyMatrix = NewType("SciPyMatrix", object)
-
-_BLOCK = 4096  # faces
-_ROUNDINGS, _ASSEMBLY_NOISE = 16, 1e-12  # by which the two sides of a symmetric face may differ
 
 
 class LduMatrix:
@@ -54,6 +52,8 @@ class LduMatrix:
     >>> A @ [1, 1, 1]
     array([1., 0., 1.])
     """
+
+    _parts = 1  # rows for each of the user's: 2 in the real form of a complex matrix
 
     def __init__(
         self,
@@ -178,8 +178,10 @@ class LduMatrix:
         if self._lower is None and self.block_size == 1:
             return True
         # A complex matrix is symmetric if its real form is with each second row negated.
-        A = real_form(self, flips=True)
-        return first_asymmetry(A, A.topology.fold(*values_of(A)), Team()) is None
+        A = scalar_form(real_form(self, flips=True))
+        return (
+            first_asymmetry(A.topology, A.topology.fold(*values_of(A)), A._epsilon, Team()) is None
+        )
 
     def __matmul__(self, x: ArrayLike) -> Scalars:
         columns, ends = np.asarray(x), (self._topology.owner, self._topology.neighbour)
@@ -212,10 +214,7 @@ class LduMatrix:
         """
         from scipy.sparse import csr_array
 
-        topology, arrays = self._topology, (self._diag, self._upper, self.lower)
-        if self.block_size > 1:
-            topology = blocks.expanded_topology(topology, self.block_size)
-            arrays = blocks.expanded(*arrays)
+        topology, arrays = (A := scalar_form(self)).topology, (A.diag, A.upper, A.lower)
         cells = np.arange(topology.n_cells, dtype=np.int32)
         owner, neighbour = topology.owner.view(np.int32), topology.neighbour.view(np.int32)
         rows = np.concatenate([cells, owner, neighbour])
@@ -300,7 +299,7 @@ def as_real(A: MatrixLike) -> LduMatrix:
 
 def as_matrix(A: MatrixLike) -> LduMatrix:
     """A real matrix, with a cell for each unknown."""
-    return real_form(as_real(A))
+    return scalar_form(as_real(A))
 
 
 def is_complex(A: LduMatrix) -> bool:
@@ -316,18 +315,38 @@ def has_lower(A: LduMatrix) -> bool:
 
 
 def real_form(A: LduMatrix, *, flips: bool = False) -> LduMatrix:
-    """The real scalar matrix that it stands for. If it `flips`, that conjugates its products."""
-    if blocks.are_plain(A._diag):
-        return A
-    if not flips:  # while a bad value can be named by its place
+    """What a solver holds: real blocks that are not too large, or scalars.
+
+    If it `flips`, that conjugates a complex matrix's products.
+    """
+    if is_complex(A):
+        if not flips:  # while a bad value can be named by its place
+            require_finite(A)
+        diag, upper, lower = (blocks.real_form(each) for each in (A._diag, A._upper, A.lower))
+        for each in (diag, upper, lower) if flips else ():
+            each[:, 1::2] *= -1
+        A = on_topology(A.topology, diag, upper, lower, A._epsilon)
+        A._parts = 2
+    if A.block_size > blocks.MAX_BLOCK and not flips:
         require_finite(A)
-    arrays = [blocks.real_form(each) for each in (A._diag, A._upper, A.lower)]
-    for each in arrays if flips and is_complex(A) else ():
-        each[:, 1::2] *= -1
-    topology = blocks.expanded_topology(A.topology, arrays[0].shape[1], is_complex=is_complex(A))
-    diag, upper, lower = blocks.expanded(*arrays)
+        return scalar_form(A)
+    return A
+
+
+def scalar_form(A: LduMatrix) -> LduMatrix:
+    """The same matrix, with a cell for each unknown."""
+    if A.block_size == 1:
+        return A
+    topology = blocks.expanded_topology(A.topology, A.block_size)
+    diag, upper, lower = blocks.expanded(A._diag, A._upper, A.lower)
     is_mirrored = not has_lower(A) and np.array_equal(upper, lower)
-    return on_topology(topology, diag, upper, None if is_mirrored else lower, A._epsilon)
+    scalar = on_topology(topology, diag, upper, None if is_mirrored else lower, A._epsilon)
+    scalar._parts = A._parts
+    return scalar
+
+
+def parts_of(A: LduMatrix) -> int:
+    return A._parts
 
 
 def epsilon_of(A: LduMatrix) -> float:
@@ -336,49 +355,17 @@ def epsilon_of(A: LduMatrix) -> float:
 
 
 def values_of(A: LduMatrix) -> tuple[Floats, Floats, Floats]:
-    """Read-only views of diag, upper and lower. The last two are one object if shared."""
-    upper = inputs.frozen(A.upper)
-    return inputs.frozen(A.diag), upper, upper if A.lower is A.upper else inputs.frozen(A.lower)
+    """Read-only, contiguous diag, upper and lower. The last two are one object if shared."""
+    diag, upper = (inputs.frozen(np.ascontiguousarray(each)) for each in (A.diag, A.upper))
+    return (
+        diag,
+        upper,
+        upper if A.lower is A.upper else inputs.frozen(np.ascontiguousarray(A.lower)),
+    )
 
 
 def require_finite(A: LduMatrix) -> None:
     blocks.require_finite(A.topology, {"diag": A.diag, "upper": A.upper, "lower": A.lower})
-
-
-def first_asymmetry(A: LduMatrix, coefficients: Coefficients, team: Team) -> tuple[int, int] | None:
-    """The cells of the first face, on any rank, whose two sides differ by more than rounding."""
-    rows, halo = A.topology.rows, A.topology.halo
-    diag, upper, lower = coefficients
-    folded = np.zeros(A.n_faces, np.bool_)
-    folded[rows.loops] = folded[rows.repeats[:, 0] // 2] = True
-    owner, neighbour = A.topology.owner, A.topology.neighbour
-    slack, diag = max(_ROUNDINGS * A._epsilon, _ASSEMBLY_NOISE), inputs.frozen(halo.extend(diag))
-    firsts = np.full(-(-A.n_faces // _BLOCK), A.n_faces)
-    arrays = owner, neighbour, diag, upper, lower, folded
-    team.run(_first_asymmetry, len(firsts), *arrays, slack, firsts, rows=A.n_faces // 4)
-    face = firsts.min(initial=A.n_faces)
-    cells = (
-        None
-        if face == A.n_faces
-        else halo.numbers(np.array([owner[face], neighbour[face]])).tolist()
-    )
-    return next(((row, column) for row, column in filter(None, halo.ranks.gather(cells))), None)
-
-
-@Ranged
-def _first_asymmetry(
-    first: int, last: int, owner: Indices, neighbour: Indices, diag: Floats, upper: Floats,
-    lower: Floats, folded: NDArray[np.bool_], slack: float, firsts: Words,
-) -> None:  # fmt: skip
-    """That of these blocks."""
-    for face in range(first * _BLOCK, min(last * _BLOCK, len(owner))):
-        if upper[face] - lower[face] == 0:
-            continue
-        # An entry that cancelled to noise is judged against its rows, not against itself.
-        scale = max(abs(upper[face]), min(abs(diag[owner[face]]), abs(diag[neighbour[face]])))
-        if not (abs(upper[face] - lower[face]) <= slack * scale or folded[face]):
-            firsts[first] = face
-            break
 
 
 @kernel

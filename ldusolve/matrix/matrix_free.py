@@ -47,6 +47,10 @@ class UserOperator:
         return int(self.given.shape[0])
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_cells, self.n_cells
+
+    @property
     def T(self) -> UserOperator:
         return replace(self, member="rmatvec")
 

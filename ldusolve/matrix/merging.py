@@ -5,6 +5,7 @@ and a face to another group leads to a ghost among the leaders.
 """
 
 from collections.abc import Mapping
+from copy import copy
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ..runtime.team import Team
 from .changes import Changes
 from .distributed import Unjoined
 from .halo import Halo, Link, number_ghosts
-from .ldu import LduMatrix, on_topology
+from .ldu import LduMatrix, on_topology, real_form
 from .topology import Topology
 
 
@@ -31,7 +32,9 @@ class MergedMatrix:
         for home, members in enumerate(map(list, group.groups)):
             homes[members], offsets[members] = home, np.cumsum(counts[members]) - counts[members]
         self.n_cells = int(counts[list(group.members)].sum())
-        self.cells = slice(offsets[rank], offsets[rank] + part.n_cells)
+        self._cells = slice(offsets[rank], offsets[rank] + part.n_cells)
+        size = self.block_size = first.local.block_size
+        self.unknowns = slice(size * self._cells.start, size * self._cells.stop)
 
         # Faces to ghosts come last. Of a face between two members, the first keeps its copy.
         self._n_inner = first.local.n_faces
@@ -53,8 +56,10 @@ class MergedMatrix:
         neighbour[outer] = (offsets[across] + theirs)[ghosts]
         leads_to[inner], leads_to[outer] = homes[rank], homes[across][ghosts]
 
-        self._diag = group.array(self.n_cells)
-        self._sides = [group.array(n_faces) for _ in first.outer]
+        self._diag, *self._sides = (
+            group.array(count * size**2).reshape(count, *first.local.diag.shape[1:])
+            for count in (self.n_cells, *[n_faces] * len(first.outer))
+        )
         self._faces, self._home = (owner, neighbour, leads_to), homes[rank]
         self._names = order, np.cumsum([0, *counts[order]])
         self._topology: Topology | None = None
@@ -65,23 +70,24 @@ class MergedMatrix:
         return slice(self._first, middle), slice(middle, middle + len(self._outer))
 
     def fits(self, part: Unjoined) -> bool:
-        return len(part.outer) == len(self._sides) and self._part.matches(part.topology)
+        is_alike = len(part.outer) == len(self._sides) and part.local.block_size == self.block_size
+        return is_alike and self._part.matches(part.topology)
 
     def share(self, part: Unjoined) -> Changes:
         """Copy this rank's coefficients. Returns what has changed on any rank."""
-        team, (inner, outer) = Team(), self._places()
-        changed = [copy_changed(team, self._diag[self.cells], part.local.diag)]
+        inner, outer = self._places()
+        changed = [_copy(self._diag[self._cells], part.local.diag)]
         sides = self._sides, (part.local.upper, part.local.lower), part.outer
         for shared, own, across in zip(*sides, strict=False):
-            in_inner = copy_changed(team, shared[inner], own)
-            changed.append(copy_changed(team, shared[outer], across[self._outer]) or in_inner)
+            in_inner = _copy(shared[inner], own)
+            changed.append(_copy(shared[outer], across[self._outer]) or in_inner)
         return Changes.of(*self._group.world.largest(*changed))
 
     def whole(self, epsilon: float) -> LduMatrix:
         """The group's matrix, for its leader. The first call is collective among the leaders."""
         self._topology = self._topology or self._join()
         sides: list[Floats] = self._sides
-        return on_topology(self._topology, self._diag, sides[0], sides[-1], epsilon)
+        return real_form(on_topology(self._topology, self._diag, sides[0], sides[-1], epsilon))
 
     def _join(self) -> Topology:
         owner, neighbour, leads_to = self._faces
@@ -103,6 +109,10 @@ class MergedMatrix:
         del self._faces
 
 
+def _copy(target: Floats, source: Floats) -> bool:
+    return copy_changed(Team(), target.reshape(-1), source.ravel())
+
+
 class _MergedHalo(Halo):
     """It names a cell as its user knows it. `starts` are those of the ranks in `order`."""
 
@@ -111,6 +121,11 @@ class _MergedHalo(Halo):
     ) -> None:
         super().__init__(n_cells, group.leaders, links)
         self._order, self._starts = order, starts
+
+    def widened(self, size: int) -> Halo:
+        wide = copy(self)
+        vars(wide).update(vars(super().widened(size)), _starts=size * self._starts)
+        return wide
 
     def name(self, number: int) -> str:
         place = np.searchsorted(self._starts, number, side="right") - 1

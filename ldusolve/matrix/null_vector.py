@@ -18,20 +18,20 @@ from .snapshot import Snapshot
 
 Solve: TypeAlias = Callable[[Any, Floats], Floats]  # its best x for a SciPy matrix
 
-_SLACK = 1e-11  # of its terms: what a weighted column may sum to
+SLACK = 1e-11  # of its terms: what a weighted column may sum to
 
 
 def left_null_vector(snapshot: Snapshot, labels: Indices, solve: Solve) -> Floats | None:
     """This rank's part: at most 1 in each region, and 1 outside. None if it was not found."""
     halo, parts = snapshot.topology.halo, list[Floats | None]()
-    if halo.is_split and count_entries(snapshot.topology) > MAX_GATHERED:
+    if halo.is_split and count_entries(snapshot) > MAX_GATHERED:
         return None
     M, labelled = gathered(snapshot), halo.ranks.collect(labels)
     if M is not None:
         whole = np.concatenate(labelled)
         cells, weights = np.flatnonzero(whole != NOWHERE), np.ones(len(whole))
         M = M if len(cells) == len(whole) else M[cells][:, cells]
-        found = _find(M, whole[cells], max(_SLACK, 100 * epsilon_of(snapshot.matrix)), solve)
+        found = _find(M, whole[cells], max(SLACK, 100 * epsilon_of(snapshot.matrix)), solve)
         parts = [None] * len(labelled)
         if found is not None:
             weights[cells] = found

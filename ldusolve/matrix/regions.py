@@ -4,18 +4,23 @@ There a constant can be added to `x`, and the source must balance.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.inputs import NOWHERE, Floats, Indices
-from ..runtime.jit import Ranged
+from ..runtime.jit import Ranged, kernel
+from ..runtime.ranks import Ranks
 from ..runtime.team import Team
+from .block_survey import BlockSurvey, survey_blocks
 from .components import components_of
 from .halo import Halo
+from .ldu import epsilon_of
+from .null_vector import SLACK
 from .snapshot import Snapshot
 from .survey import BALANCED, COLUMN_UNBALANCED, CUT, UNBALANCED
-from .topology import Topology
+from .topology import Coefficients, Topology
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,11 @@ class Regions:
     weights: Floats | None = None  # the left null vector, unless it is constant
     rows: Floats | None = None  # their sizes, if those differ so widely that their roundings do
     least: float = 1.0  # of those sizes
+    unknowns: "Regions | None" = None  # that float, if they are not those of the labelled rows
+
+    @property
+    def of_x(self) -> "Regions":
+        return self.unknowns or self
 
     def matches(self, other: "Regions | None") -> bool:
         is_alike = other is not None and self.is_even == other.is_even
@@ -35,6 +45,10 @@ class Regions:
             other
             and is_alike
             and (other.labels is self.labels or np.array_equal(self.labels, other.labels))
+            and (
+                other.of_x.labels is self.of_x.labels
+                or np.array_equal(self.of_x.labels, other.of_x.labels)
+            )
         )
 
     @property
@@ -77,6 +91,8 @@ class Regions:
 def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
     """The regions whose rows all sum to zero, if there are any."""
     topology, halo = snapshot.topology, snapshot.topology.halo
+    if isinstance(snapshot.survey, BlockSurvey):
+        return _floating_fields(snapshot, snapshot.survey, team)
     if not snapshot.any_flags & BALANCED:
         return None
     if snapshot.any_flags & CUT:  # faces of zero may part what the mesh joins
@@ -100,6 +116,73 @@ def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
             return regions
         last[:] = [(floats.tobytes(), regions)]
     return last[0][1]
+
+
+def _floating_fields(snapshot: Snapshot, survey: BlockSurvey, team: Team) -> Regions | None:
+    """A region is one field of connected cells, such as a closed flow's pressure, or else all.
+
+    Its rows are those of an equation that sums to zero over these cells, or of a fixed mixture.
+    """
+    topology, (diag, upper, lower), size = (
+        snapshot.topology,
+        snapshot.coefficients,
+        len(survey.most),
+    )
+    components, count = topology.derived("components", lambda: components_of(topology, team))
+    balanced = np.full(count, 2 ** (size + 1) - 1, np.uint32)
+    _intersect(components, survey.balanced, balanced)
+    bits = np.bitwise_or.reduce(topology.halo.ranks.gather(np.bitwise_or.reduce(balanced)))
+    modes: dict[int, tuple[Indices, int]] = {}
+    for field in range(size + 1):
+        if bits >> field & 1 and not (modes and field == size):
+            cells, count = _join(snapshot, components, (balanced >> field & 1).astype(np.bool_))
+            modes |= {field: (cells, count)} if count else {}
+    if not modes:
+        return None
+
+    mirrored, ranks = Coefficients(diag, lower, upper), topology.halo.ranks
+    column_sums = survey_blocks(topology, mirrored, epsilon_of(snapshot.matrix), team).row_sums
+    rows, unknowns = np.full((2, topology.n_cells, size), NOWHERE, np.uint32)
+    weights, total = None, 0
+    for field, (cells, count) in modes.items():
+        floats = cells != NOWHERE
+        is_taken = column_sums[floats].any(axis=(0, 2)) | (rows[floats] != NOWHERE).any(axis=0)
+        free: Any = np.flatnonzero(~np.any(ranks.gather(is_taken), axis=0))
+        if len(free):
+            free = [field if field in free else free[0]]
+        elif len(modes) == 1 and (mixture := _mixture(column_sums[floats], survey, floats, ranks)):
+            free, weights = slice(None), np.tile(mixture, topology.n_cells)
+        else:
+            continue
+        rows[:, free] = np.where(floats[:, None], total + cells[:, None], rows[:, free])
+        unknowns[floats, slice(None) if field == size else slice(field, field + 1)] = (
+            total + cells[floats, None]
+        )
+        total += count
+    if not total:
+        return None
+    halo, rows, unknowns = snapshot.halo, rows.ravel(), unknowns.ravel()
+    of_x = Regions(unknowns, _sums(unknowns, None, total, halo), halo)
+    return Regions(rows, _sums(rows, None, total, halo), halo, weights, unknowns=of_x)
+
+
+def _mixture(
+    column_sums: Floats, survey: BlockSurvey, cells: NDArray[np.bool_], ranks: Ranks
+) -> list[float] | None:
+    """The weights with which a cell's equations add up to one that these cells conserve."""
+    columns, units = column_sums.swapaxes(1, 2), np.max(ranks.gather(survey.most), axis=0)
+    units = np.where(units > 0, units, 1)
+    scaled = columns.reshape(-1, len(units)) / units
+    weights = np.linalg.eigh(ranks.total(scaled.T @ scaled))[1][:, 0] / units
+    terms = survey.sizes[cells] @ abs(weights)
+    conserves = ranks.all(np.all(abs(columns @ weights) <= SLACK * terms[:, None]))
+    return list(weights / weights[np.argmax(abs(weights))]) if conserves else None
+
+
+@kernel
+def _intersect(components: Indices, bits: Indices, common: Indices) -> None:
+    for cell in range(len(components)):
+        common[components[cell]] &= bits[cell]
 
 
 @Ranged
@@ -128,7 +211,8 @@ def _join(
     firsts = np.cumsum([0, *halo.ranks.gather(floats.sum())])
     nodes = halo.extend((floats * (firsts[halo.ranks.rank] + np.cumsum(floats)))[components])
     faces = np.flatnonzero(topology.neighbour >= topology.n_cells if halo.links else [])
-    faces = faces[(upper[faces] != 0) | (lower[faces] != 0)]
+    joins = (upper[faces] != 0) | (lower[faces] != 0)
+    faces = faces[joins.any(axis=tuple(range(1, joins.ndim)))]
     edges = np.unique([nodes[topology.owner[faces]], nodes[topology.neighbour[faces]]], axis=1)
     ours, theirs = np.hstack(halo.ranks.gather(edges))
     joined, count = components_of(Topology(ours, theirs, int(firsts[-1]) + 1), Team())

@@ -9,9 +9,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.inputs import Floats, frozen
+from ..runtime.inputs import EPSILON, Floats, frozen
 from ..runtime.team import Team
-from .ldu import LduMatrix, epsilon_of, first_asymmetry, require_finite, values_of
+from .block_survey import BlockSurvey, field_operators, survey_blocks
+from .halo import Halo
+from .ldu import (
+    LduMatrix,
+    epsilon_of,
+    on_topology,
+    parts_of,
+    require_finite,
+    scalar_form,
+    values_of,
+)
 from .penalty import PENALTY_RATIO, Penalty, find_penalty
 from .skew import Transport, has_little_skew, is_convective
 from .survey import (
@@ -26,11 +36,13 @@ from .survey import (
     Survey,
     survey_rows,
 )
+from .symmetry import first_asymmetry
 from .topology import Coefficients, Topology
 
 OTHER_UNITS = 1e3  # the ratio above which units clearly differ. A zero diagonal counts as that much
 
 _SAME_UNITS = 30  # times its diagonal, that a row of a high-order element or a solid may reach
+_AS_WEAK = 0.8  # of the most weak rows that any field has, from which one leads
 _WILD = 1e12  # a range of diagonals that only units explain, unless all rows are dominant
 _WIDEST = 1e40  # the most by which units are taken to differ
 
@@ -54,7 +66,7 @@ class Snapshot:
     matrix: LduMatrix
     topology: Topology
     coefficients: Coefficients
-    survey: Survey
+    survey: Survey | BlockSurvey
     any_flags: int
     magnitude: float  # of an ordinary diagonal
     weak_share: float  # of the rows that are at most weakly dominant
@@ -66,6 +78,29 @@ class Snapshot:
     least: float  # of the ordinary diagonals, like the last
     team: Team  # for what is found later
     row_weights: Floats | None = None  # that make the columns of floating regions sum to zero
+    fields: tuple["Snapshot", ...] = ()  # with blocks, of each field's own operator
+
+    @property
+    def halo(self) -> Halo:
+        """That of the unknowns."""
+        return self.topology.unknowns(self.coefficients.block_size)
+
+    @property
+    def leading_fields(self) -> list["Snapshot"]:
+        """The least dominant: a reservoir's pressure, and velocities too where convection rules."""
+        return [each for each in self.fields if each.weak_share >= _AS_WEAK * self.weak_share]
+
+    @property
+    def is_led_by_one(self) -> bool:
+        """Whether one field diffuses, and the others are only carried along, as in a reservoir."""
+        return len(self.leading_fields) == 1
+
+    @property
+    def row_sizes(self) -> Floats:
+        survey = self.survey
+        return (
+            survey.sizes.ravel() if isinstance(survey, BlockSurvey) else abs(self.coefficients.diag)
+        )
 
     @property
     def row_sums(self) -> Floats:
@@ -89,20 +124,24 @@ class Snapshot:
         """The row and column of an entry that differs from its mirror by more than rounding."""
         if self.coefficients.shares_lower:
             return None
-        return first_asymmetry(self.matrix, self.coefficients, self.team)
+        return first_asymmetry(self.topology, self.coefficients, epsilon_of(self.matrix), self.team)
 
     @cached_property
     def is_nearly_symmetric(self) -> bool:
         """Symmetric, or so but for a little in few rows, as along an interpolating interface."""
-        return self.asymmetry is None or has_little_skew(
-            self.topology, self.coefficients, self.team
-        )
+        if self.asymmetry is None or self.fields:
+            return self.asymmetry is None
+        return has_little_skew(self.topology, self.coefficients, self.team)
 
     @cached_property
     def transport(self) -> Transport:
         if self.is_nearly_symmetric:
             return Transport.DIFFUSION
-        convects = is_convective(self.topology, self.coefficients)
+        parts = self.leading_fields or [self]
+        # A pressure's scaled rows only look one-sided.
+        convects = not self.is_led_by_one and any(
+            is_convective(self.topology, each.coefficients) for each in parts
+        )
         return Transport.CONVECTION if convects else Transport.MIXED
 
     @property
@@ -111,6 +150,13 @@ class Snapshot:
         spread = self.most / self.least if self.any_flags & NOT_DOMINANT else 1.0
         ratio = max(self.reach * (self.reach > _SAME_UNITS), spread * (spread > _WILD))
         return min(max(ratio, OTHER_UNITS if self.any_flags & ZERO_DIAGONAL else 1.0), _WIDEST)
+
+    @property
+    def contrast_bound(self) -> float:
+        """The most that `stiffness` can find. With blocks, it looks within each field."""
+        if self.fields:
+            return max(field.contrast_bound for field in self.fields)
+        return self.contrast if self.unit_ratio == 1 else 1 / EPSILON
 
     @property
     def has_mixed_signs(self) -> bool:
@@ -124,12 +170,19 @@ class Snapshot:
     def transposed(self) -> "Snapshot":
         """The coefficients and row sums of `Aᵀ`, with this one's scale and penalty rows."""
         (pattern, sides, _, _), (diag, upper, lower) = self.topology.rows, self.coefficients
+        if self.fields:
+            flipped = (frozen(each.swapaxes(1, 2).copy()) for each in (diag, lower, upper))
+            coefficients, epsilon = Coefficients(*flipped), epsilon_of(self.matrix)
+            survey = survey_blocks(self.topology, coefficients, epsilon, self.team)
+            return replace(self, coefficients=coefficients, survey=survey)
         rows = np.repeat(np.arange(pattern.n_rows), np.diff(pattern.offsets))
         gains = (lower - upper)[sides >> 1] * np.where(sides & 1, -1, 1)
         column_sums = self.row_sums + np.bincount(rows, gains, pattern.n_rows)
         return self._with(Coefficients(diag, lower, upper), column_sums)
 
     def _with(self, coefficients: Coefficients, row_sums: Floats) -> "Snapshot":
+        if isinstance(self.survey, BlockSurvey):  # which has arrays of its own
+            return replace(self, coefficients=coefficients)
         survey = HostSurvey(self.survey.summary, row_sums, self.flags)
         return replace(self, coefficients=coefficients, survey=survey)
 
@@ -153,6 +206,8 @@ class RowScanner:
         """
         rows, epsilon, halo = self.topology.rows_by(self._team), epsilon_of(A), self.topology.halo
         coefficients = self.topology.fold(*values_of(A))
+        if A.block_size > 1:
+            return self._scan_blocks(A, coefficients, invertible=invertible)
         survey = (surveyor and surveyor(coefficients, epsilon)) or survey_rows(
             rows, coefficients, epsilon, self._team, self._row_sums, self._flags
         )
@@ -184,13 +239,69 @@ class RowScanner:
             max(contrast, 1.0), weakest, reach, most, least, self._team,
         )  # fmt: skip
 
+    def _scan_blocks(
+        self, A: LduMatrix, coefficients: Coefficients, *, invertible: bool
+    ) -> Snapshot:
+        topology, team, ranks = self.topology, self._team, self.topology.halo.ranks
+        survey = survey_blocks(topology, coefficients, epsilon_of(A), team)
+        own_flags = int(np.bitwise_or.reduce(survey.flags)) | NOT_DOMINANT
+        if own_flags & (refused := UNUSABLE | ZERO_DIAGONAL * self._needs_diagonal):
+            _refuse_blocks(A, survey, refused * invertible)
 
-def _refuse(A: LduMatrix, diag: Floats, flags: NDArray[np.uint8], refused: int) -> None:
+        found = ranks.gather(
+            (own_flags, [-survey.least, survey.most, survey.most_huge, survey.reach])
+        )
+        flags = int(np.bitwise_or.reduce([each for each, _ in found]))
+        lows, highs, huge, reach = np.max([each for _, each in found], axis=0)
+        # Equations differ in their units, so a penalty must dwarf the rows of its own.
+        is_ordinary = highs > 0
+        lows, highs = np.where(is_ordinary, [-lows, highs], huge)
+        usual, penalty = np.sqrt(lows) * np.sqrt(highs), None
+        if invertible and self.caps and np.any(huge / PENALTY_RATIO > usual):
+            scalar = scalar_form(A)
+            penalty = RowScanner(scalar.topology, team).scan(scalar).penalty
+        if penalty:
+            coefficients = coefficients._replace(diag=coefficients.diag.copy())
+            coefficients.diagonal[penalty.rows] *= penalty.factors
+            coefficients = coefficients._replace(diag=frozen(coefficients.diag))
+            survey = survey_blocks(topology, coefficients, epsilon_of(A), team)
+
+        fields = []
+        for diag, upper, lower in field_operators(topology, coefficients, survey, team):
+            topology.unfold(upper, lower)
+            fields.append(self.scan(on_topology(topology, diag, upper, lower), invertible=False))
+        least, most = float(lows.min()), float(highs.max())
+        magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
+        return Snapshot(
+            A, topology, coefficients, survey, flags, min(max(magnitude, 1e-300), 1e300),
+            max(field.weak_share for field in fields), penalty, 1.0, 0.0, float(reach.max()),
+            most, least or most or 1.0, team, fields=tuple(fields),
+        )  # fmt: skip
+
+
+def _refuse_blocks(A: LduMatrix, survey: BlockSurvey, refused: int) -> None:
     require_finite(A)
     if not refused:
         return
-    row = np.argmax((flags & refused) != 0)
-    flag, value, row = flags[row], diag[row], row // (1 + A.topology.is_complex)
+    cell = int(np.argmax((survey.flags & refused) != 0))
+    if not survey.flags[cell] & UNUSABLE:
+        raise ValueError(
+            f"the diagonal block of cell {cell} is singular, and this preconditioner would invert"
+            " it. Choose 'auto', 'ilu' or 'lu'"
+        )
+    sizes = survey.sizes[cell]
+    place = np.argmin(sizes) if sizes.min() == 0 else np.argmax(sizes)
+    _refuse_row((cell * len(sizes) + int(place)) // parts_of(A), sizes[place], UNUSABLE)
+
+
+def _refuse(A: LduMatrix, diag: Floats, flags: NDArray[np.uint8], refused: int) -> None:
+    require_finite(A)
+    if refused:
+        row = int(np.argmax((flags & refused) != 0))
+        _refuse_row(row // parts_of(A), diag[row], flags[row])
+
+
+def _refuse_row(row: int, value: float, flag: int) -> None:
     if value != 0:
         raise ValueError(f"the coefficients of row {row} overflow float64 when summed")
     if flag & UNUSABLE:

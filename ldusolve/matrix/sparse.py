@@ -1,6 +1,7 @@
 """Turns a SciPy sparse matrix into faces."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,12 @@ import scipy.sparse
 from ..runtime import inputs
 from ..runtime.inputs import EPSILON, EPSILON_32, Floats, Indices, Scalars, frozen
 from ..runtime.jit import kernel
+from ..runtime.lanes import Size, count_of, size_of
 from . import blocks
+
+_LARGEST_FOUND, _FEWEST = 8, 16  # unknowns in a cell, and cells that show a pattern
+_SAMPLES, _STRIDE = 101, 1_000_003  # cells, and a prime step between them
+_NESTED = 0.9  # of those: the rest may lie at a front, or have their values fixed
 
 
 def to_faces(M: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Scalars | None, float]:
@@ -18,35 +24,143 @@ def to_faces(M: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Sca
     Each cell has `size` rows.
     """
     inputs.require_count("block_size", size, least=1)
-    rows = _canonical(M)
+    rows = _canonical(M) if size == 1 else _checked(M)
     if rows.shape[0] % size:
         raise ValueError(f"block_size is {size}, which does not divide {rows.shape[0]:,} unknowns")
-    if size > 1:
-        inputs.require_size(size * rows.shape[0])
-        (rows := rows.tobsr((size, size))).sort_indices()
-    # The faces are paired with a number for each block, which then picks it.
-    values, is_plain = rows.data, blocks.are_plain(rows.data)
-    if not is_plain:
-        numbered = np.arange(1.0, len(values) + 1), rows.indices, rows.indptr
-        rows = scipy.sparse.csr_array(numbered, shape=(len(rows.indptr) - 1,) * 2)
-    owner, neighbour, *arrays = _paired(rows)
-    if not is_plain:
-        values = np.concatenate([np.zeros((1, *values.shape[1:])), values])
-        arrays = [values[numbers.astype(np.intp)] for numbers in arrays]
-    diag, upper, lower = arrays
-    distinct = None if np.array_equal(blocks.transposed(upper), lower) else lower
+    is_plain = size == 1 and blocks.are_plain(rows.data)
+    owner, neighbour, diag, upper, lower = _paired(rows) if is_plain else _in_blocks(rows, size)
+    mirrors = blocks.transposed(upper)
+    is_mirrored = all(np.array_equal(mirrors[::step], lower[::step]) for step in (_SAMPLES, 1))
     epsilon = EPSILON_32 if M.dtype in (np.float32, np.complex64) else EPSILON
-    return owner, neighbour, diag, upper, distinct, epsilon
+    return owner, neighbour, diag, upper, None if is_mirrored else lower, epsilon
+
+
+def find_block_size(M: Any) -> int:
+    """The least for which, in nearly all cells, one row meets every cell that the others do.
+
+    A scalar matrix's next row meets a further cell, or else its stencil is so wide that this holds
+    wherever cells begin. And where rows are dominant with
+    opposite off-diagonals, the scalar methods need no blocks. A multiple is taken if
+    its rows still meet the same small cells.
+    """
+    n = M.shape[0]
+    sizes = [size for size in range(2, _LARGEST_FOUND + 1) if n % size == 0 and n >= _FEWEST * size]
+    if not sizes or len(M.shape) != 2 or M.shape[1] != n:
+        return 1
+    rows = M if M.format == "csr" and M.dtype == np.float64 else _checked(M)
+    offsets, columns = _indices_of(rows)
+    if len(offsets) != n + 1 or offsets.max() > min(len(columns), len(rows.data)):
+        return 1  # it is damaged, and will be refused
+    if rows.dtype.kind != "c" and _is_dominant(offsets, columns, inputs.floats("A", rows.data)):
+        return 1
+    marks = np.empty(n // sizes[0] + 1, np.uint32)
+    is_nested = partial(_is_nested, offsets, columns, marks)
+    least = next((k for k in sizes if is_nested(k, k, 0) and not is_nested(k, k, 1)), 1)
+    return max(
+        (k for k in sizes if least > 1 and k % least == 0 and is_nested(k, least, 0)), default=1
+    )
+
+
+@kernel
+def _is_dominant(offsets: Indices, columns: Indices, values: Floats) -> bool:
+    for sample in range(_SAMPLES):
+        row, diagonal, others, reach = sample * _STRIDE % (len(offsets) - 1), 0.0, 0.0, 0.0
+        for k in range(offsets[row], offsets[row + 1]):
+            if columns[k] == row:
+                diagonal += values[k]
+            else:
+                others, reach = others + values[k], reach + abs(values[k])
+        if not (np.sign(diagonal) * others <= -0.999 * reach and reach <= 1.001 * abs(diagonal)):
+            return False
+    return True
+
+
+@kernel
+def _is_nested(
+    offsets: Indices, columns: Indices, marks: Indices, size: int, grain: int, shift: int
+) -> bool:
+    """Cells begin `shift` rows early, and columns count by `grain`.
+
+    Such a group's mark is one more than the last row that met it.
+    """
+    n, nested = (len(offsets) - 1) // size, 0
+    for sample in range(_SAMPLES):
+        cell = 1 + sample * _STRIDE % (n - 1)
+        top, met, most = size * cell - shift, 0, 0
+        for k in range(offsets[top], offsets[top + size]):
+            marks[min((columns[k] + shift) // grain, len(marks) - 1)] = 0
+        for row in range(top, top + size):
+            own = 0
+            for k in range(offsets[row], offsets[row + 1]):
+                other = min((columns[k] + shift) // grain, len(marks) - 1)
+                if other * grain // size != cell and marks[other] <= row:
+                    met, own, marks[other] = met + (marks[other] == 0), own + 1, row + 1
+            most = max(most, own)
+        nested += most == met
+    return nested >= _NESTED * _SAMPLES
+
+
+def _in_blocks(rows: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Scalars]:
+    """The cells' faces are paired with a number for each block, which then finds its place."""
+    inputs.require_size(size * rows.shape[0])
+    n, (offsets, columns) = rows.shape[0] // size, _indices_of(rows)
+    starts, cells = np.zeros(n + 1, np.uint32), np.empty(len(columns), np.uint32)
+    count = _list_blocks(size_of(size), offsets, columns, starts, cells)
+    numbered = np.arange(1.0, count + 1), cells[:count].astype(np.int32), starts.view(np.int32)
+    pattern = scipy.sparse.csr_array(numbered, shape=(n, n))
+    pattern.sort_indices()
+    owner, neighbour, *numbers = _paired(pattern)
+    inputs.require_size(size**2 * (total := n + 2 * len(owner)))
+    places = np.empty(count + 1, np.uint32)
+    places[np.concatenate(numbers).astype(np.intp)] = np.arange(total, dtype=np.uint32)
+    values = np.zeros((total, size, size)[: 3 if size > 1 else 1], rows.dtype)
+    _scatter(size_of(size), offsets, columns, rows.data, starts, cells, places[1:], values.ravel())
+    diag, upper, lower = np.split(values, [n, n + len(owner)])
+    return owner, neighbour, diag, upper, lower
+
+
+@kernel
+def _list_blocks(
+    size: Size, offsets: Indices, columns: Indices, starts: Indices, cells: Indices
+) -> int:
+    """The cells that each cell's rows meet, as they first appear."""
+    k, count, last_met = np.uint32(count_of(size)), 0, np.zeros(len(starts), np.uint32)
+    for cell in range(1, len(starts)):
+        for entry in range(offsets[k * (cell - 1)], offsets[k * cell]):
+            other = columns[entry] // k
+            if last_met[other] != cell:
+                last_met[other], cells[count], count = cell, other, count + 1
+        starts[cell] = count
+    return count
+
+
+@kernel
+def _scatter(
+    size: Size, offsets: Indices, columns: Indices, entries: Scalars, starts: Indices,
+    cells: Indices, places: Indices, values: Scalars,
+) -> None:  # fmt: skip
+    k, place_of = np.uint32(count_of(size)), np.empty(len(starts), np.uint32)
+    for cell in range(len(starts) - 1):
+        for block in range(starts[cell], starts[cell + 1]):
+            place_of[cells[block]] = places[block]
+        for i in range(k):
+            for entry in range(offsets[k * cell + i], offsets[k * cell + i + 1]):
+                column = columns[entry]
+                values[(place_of[column // k] * k + i) * k + column % k] += entries[entry]
+
+
+def _indices_of(rows: Any) -> tuple[Indices, Indices]:
+    offsets, columns = (
+        frozen(np.require(a, np.int32, ["C"]).view(np.uint32)) for a in (rows.indptr, rows.indices)
+    )
+    return offsets, columns
 
 
 def _paired(rows: Any) -> tuple[Indices, Indices, Floats, Floats, Floats]:
     while True:
         owner, neighbour = (np.empty(rows.nnz // 2, np.uint32) for _ in range(2))
         diag, upper, lower = np.zeros(rows.shape[0]), np.empty(len(owner)), np.empty(len(owner))
-        offsets, columns = (
-            frozen(np.require(a, np.int32, ["C"]).view(np.uint32))
-            for a in (rows.indptr, rows.indices)
-        )
+        offsets, columns = _indices_of(rows)
         values = inputs.floats("A", rows.data)
         count = _pair_up(
             offsets, columns, values, offsets.copy(), owner, neighbour, diag, upper, lower
@@ -56,8 +170,8 @@ def _paired(rows: Any) -> tuple[Indices, Indices, Floats, Floats, Floats]:
         rows = _mirrored(rows)
 
 
-def _canonical(M: Any) -> Any:
-    """`M` as CSR in double precision, with sorted, distinct columns. `M` is left as it is."""
+def _checked(M: Any) -> Any:
+    """`M` as CSR in double precision. `M` is left as it is."""
     if not scipy.sparse.issparse(M):
         advice = " For a dense array, pass scipy.sparse.csr_array(A)"
         raise ValueError(
@@ -79,8 +193,12 @@ def _canonical(M: Any) -> Any:
             raise ValueError(f"A is not a valid {matrix.format} matrix: {error}") from None
     rows = matrix.tocsr().astype(dtype, copy=False)
     # A new object, because SciPy remembers an answer that later edits may have made wrong.
-    rows = scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)
-    if not rows.has_canonical_format:
+    return scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)
+
+
+def _canonical(M: Any) -> Any:
+    """The same, with sorted, distinct columns."""
+    if not (rows := _checked(M)).has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
     return rows

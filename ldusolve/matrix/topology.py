@@ -27,6 +27,15 @@ class Coefficients(NamedTuple):
     def shares_lower(self) -> bool:
         return self.lower is self.upper
 
+    @property
+    def block_size(self) -> int:
+        return int(self.diag.shape[1]) if self.diag.ndim == 3 else 1
+
+    @property
+    def diagonal(self) -> Any:
+        """A view with each unknown's own entry, in a flat iterator if there are blocks."""
+        return np.einsum("cii->ci", self.diag).flat if self.diag.ndim == 3 else self.diag
+
 
 class Topology:
     """Which cells each face joins. Opaque to users.
@@ -34,11 +43,7 @@ class Topology:
     In one rank's part of a mesh, which has a halo, a face's neighbour may be a ghost.
     """
 
-    def __init__(
-        self, owner: ArrayLike, neighbour: ArrayLike, cells: int | Halo, *, is_complex: bool = False
-    ) -> None:
-        """If it `is_complex`, two of its cells are one complex unknown."""
-        self.is_complex = is_complex
+    def __init__(self, owner: ArrayLike, neighbour: ArrayLike, cells: int | Halo) -> None:
         self.halo = cells if isinstance(cells, Halo) else Halo(cells)
         n_cells, n_ghosts = self.halo.n_cells, self.halo.n_ghosts
         owner, neighbour = inputs.numeric("owner", owner), inputs.numeric("neighbour", neighbour)
@@ -62,7 +67,6 @@ class Topology:
     def matches(self, other: "Topology") -> bool:
         return self is other or (
             self.halo.matches(other.halo)
-            and self.is_complex == other.is_complex
             and self.has_faces(other.owner, other.neighbour, other.n_cells)
         )
 
@@ -78,6 +82,10 @@ class Topology:
         if key not in self._derived:
             self._derived[key] = build()
         return cast(T, self._derived[key])
+
+    def unknowns(self, size: int) -> Halo:
+        """The halo of vectors with that many values in each cell. The first call is collective."""
+        return self.derived(("halo", size), lambda: self.halo.widened(size))
 
     @property
     def rows(self) -> Rows:

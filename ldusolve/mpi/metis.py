@@ -22,8 +22,8 @@ _PLENTY = 4000  # vertices for each part, which may be coarsened and still balan
 
 def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     """It also refuses a bad matrix, while its rows still have the user's numbers."""
-    unknowns = real_form(A)
-    snapshot = RowScanner(unknowns.topology, Team()).scan(unknowns)
+    held = real_form(A)
+    snapshot = RowScanner(held.topology, Team()).scan(held)
     if A.block_size > 1:  # cells stay whole, and a block's largest entry stands for it
         diag, upper, lower = (abs(each).max(axis=(1, 2)) for each in (A.diag, A.upper, A.lower))
         return homes_of(A.with_coefficients(diag, -upper, -lower), n_parts)

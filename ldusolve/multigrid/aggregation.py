@@ -12,7 +12,7 @@ from ..storage.summation import Segments
 from .graph import Graph, Groups, contract
 from .pairing import Cells, pair
 
-_PAIRINGS = {True: 3, False: 2}  # aggregates of up to 8 cells if symmetric, and else 4
+_PAIRINGS = {True: 3, False: 2}  # aggregates of up to 8 cells if symmetric or large, and else 4
 _DOMINANCE = 5.0  # a row this dominant is left to the smoother
 _CLOSED = 0.55  # of its mass: an aggregate with less diagonal is long or flat, and stops growing
 _NEARLY = 2.5  # times the coarsest level's size: too few cells for a level of their own
@@ -25,14 +25,14 @@ class Aggregates(NamedTuple):
 
 
 def aggregate(
-    graph: Graph, enough: int, engine: Engine, *, symmetric: bool
+    graph: Graph, enough: int, engine: Engine, *, symmetric: bool, large: bool = False
 ) -> tuple[Aggregates, Graph]:
     """The aggregates and their graph.
 
     It stops early once all ranks have at most `enough`, and goes on a little if that is near.
     No aggregate spans two ranks.
     """
-    size, passes = (graph.n_cells, len(graph.columns)), _PAIRINGS[symmetric]
+    size, passes = (graph.n_cells, len(graph.columns)), _PAIRINGS[symmetric or large]
     builder = engine.builder(*size, _TURNS * graph.longest)
     masses, members, parents = builder.empty(graph.n_cells, np.float32), None, None
     for done in range(passes + 2):

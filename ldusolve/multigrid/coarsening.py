@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern, group
 from ..matrix.skew import Transport
+from ..matrix.snapshot import Snapshot
 from ..program.engine import Engine
 from ..runtime.inputs import NOWHERE
+from ..storage.block_rows import lay_out_blocks
 from ..storage.slices import Placed, lay_out
 from ..storage.stored import StoredMatrix
 from ..storage.summation import Segments
@@ -28,12 +30,18 @@ class PairwiseAggregation(Coarsening):
     def __init__(self, transport: Transport) -> None:
         self._transport, self._symmetric = transport, transport is Transport.DIFFUSION
 
-    def levels(self, stored: StoredMatrix) -> Iterator[tuple[Transfer, Placed]]:
-        engine, (graph, placed) = stored.engine, graph_of(stored)
-        levels = coarsen(graph, engine, symmetric=self._symmetric)
+    def levels(self, stored: StoredMatrix, snapshot: Snapshot) -> Iterator[tuple[Transfer, Placed]]:
+        engine, (graph, placed) = stored.engine, graph_of(stored, snapshot)
+        size = placed.layout.block_size
+        # A sweep with blocks is strong enough for large aggregates, unless convection rules.
+        large = size > 1 and self._transport is Transport.MIXED
+        levels = coarsen(graph, engine, symmetric=self._symmetric, large=large, size=size)
         del graph  # as large as the matrix, and not needed beyond the first level
         for aggregates, pattern, halo in levels:
-            fine, placed = placed, lay_out(pattern, halo, engine)
+            fine, placed = placed, (
+                lay_out(pattern, halo, engine) if size == 1
+                else lay_out_blocks(pattern, halo.widened(size), size, engine)
+            )  # fmt: skip
             yield PiecewiseConstant(engine, fine, placed, aggregates), placed
 
     def doubled_depths(self, levels: list[Level]) -> list[int]:
@@ -52,12 +60,15 @@ class PairwiseAggregation(Coarsening):
 
 
 def coarsen(
-    graph: Graph, engine: Engine, *, symmetric: bool
+    graph: Graph, engine: Engine, *, symmetric: bool, large: bool = False, size: int = 1
 ) -> Iterator[tuple[Aggregates, Pattern, Halo]]:
-    """For each coarse level, the aggregates that are its cells, its pattern and its halo."""
-    enough = coarsest_size(graph.halo.total, engine)
+    """For each coarse level, the aggregates that are its cells, its pattern and its halo.
+
+    `size` is that of its blocks.
+    """
+    enough = coarsest_size(graph.halo.total, engine, size)
     while True:
-        aggregates, coarse = aggregate(graph, enough, engine, symmetric=symmetric)
+        aggregates, coarse = aggregate(graph, enough, engine, symmetric=symmetric, large=large)
         stalls = coarse.halo.total > _STALLED * graph.halo.total
         gathers = _should_gather(coarse.halo, stalls=stalls)
         if not coarse.halo.total or (stalls and not gathers):

@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..matrix.block_survey import BlockSurvey
 from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern
+from ..matrix.snapshot import Snapshot
 from ..program.builder import Array, Builder
 from ..program.engine import Engine
 from ..runtime.inputs import NOWHERE, Floats, Indices
 from ..runtime.jit import Ranged
 from ..storage.slices import Placed
-from ..storage.stored import StoredMatrix
+from ..storage.stored import StoredBlocks, StoredFaces, StoredMatrix
 
 _SHORT = 256  # entries in a row, up to which counting is quicker than sorting
 
@@ -64,21 +66,49 @@ def table_size(longest: int) -> int:
     return max(1024, 2 << longest.bit_length())
 
 
-def graph_of(stored: StoredMatrix) -> tuple[Graph, Placed]:
-    """The graph of the coefficients that were last loaded, and where those lie."""
-    engine, (placed, sides) = stored.engine, stored.take_arrangement()
-    faces, halo = engine.elements(stored.faces), stored.topology.halo
-    return symmetric_part(placed.pattern, sides, faces, stored.lower_gap, halo, engine), placed
+def graph_of(stored: StoredMatrix, snapshot: Snapshot) -> tuple[Graph, Placed]:
+    """The graph of the snapshot, which was last loaded, and where its coefficients lie."""
+    engine, topology = stored.engine, stored.topology
+    if isinstance(stored, StoredFaces):
+        (placed, sides), gap = stored.take_arrangement(), stored.lower_gap
+        faces, holds_sums = engine.elements(stored.faces), engine.dtype is np.float32
+    else:
+        assert isinstance(stored, StoredBlocks)
+        placed, sides, gap = stored.placed, topology.rows.sides, topology.n_faces
+        faces, holds_sums = _stand_in(snapshot), False
+    arrays = placed.pattern, sides, faces, gap
+    return symmetric_part(*arrays, topology.halo, engine, holds_sums=holds_sums), placed
+
+
+def _stand_in(snapshot: Snapshot) -> Floats:
+    """For blocks, the faces of one scalar matrix: the mean operator of the leading fields.
+
+    A cell's row is weighed with `|det D|^(1/k)`, so that stiff cells stay stiff.
+    """
+    assert isinstance(snapshot.survey, BlockSurvey)
+    topology, chosen = snapshot.topology, [each.coefficients for each in snapshot.leading_fields]
+    masses = np.exp2(np.clip(snapshot.survey.log_masses - snapshot.exponent, -60, 60))
+    shares = topology.halo.extend(masses) / len(chosen)
+    upper = shares[topology.owner] * sum(each.upper for each in chosen)
+    lower = shares[topology.neighbour] * sum(each.lower for each in chosen)
+    return np.concatenate([masses, upper, lower], dtype=np.float32)
 
 
 def symmetric_part(
-    pattern: Pattern, sides: Array, faces: Array, gap: int, halo: Halo, engine: Engine
+    pattern: Pattern,
+    sides: Array,
+    faces: Array,
+    gap: int,
+    halo: Halo,
+    engine: Engine,
+    *,
+    holds_sums: bool = False,
 ) -> Graph:
     """`faces` holds the diagonal or the row sums, then `upper`, and `lower` a `gap` further on."""
     n, offsets, n_entries = pattern.n_rows, pattern.offsets, pattern.n_entries
     builder = engine.builder(n, n_entries, 2 * pattern.longest)
     lengths, excess = builder.empty(n), builder.empty(n, np.float32)
-    strengths, holds_sums = builder.empty(n_entries, np.float32), engine.dtype is np.float32
+    strengths = builder.empty(n_entries, np.float32)
     arrays = faces, offsets, sides, lengths, strengths, excess
     builder.run(_symmetrise, n, n, gap, holds_sums, *arrays)
     rows = offsets, lengths, pattern.columns

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..matrix.snapshot import Snapshot
 from ..program.operations import Matrix
 from ..program.recorder import Recorder
 from ..storage.stored import StoredMatrix
@@ -16,14 +17,20 @@ Smoothing = Callable[[Level], Smoother]
 
 
 def build_hierarchy(
-    stored: StoredMatrix, narrow: Matrix, coarsening: Coarsening, smoothing: Smoothing
+    stored: StoredMatrix,
+    snapshot: Snapshot,
+    narrow: Matrix,
+    coarsening: Coarsening,
+    smoothing: Smoothing,
 ) -> Hierarchy:
-    """`narrow` is the stored matrix in float32."""
+    """`narrow` is the stored matrix in float32, as it was loaded from the snapshot."""
     engine, coarse = stored.engine, []
-    for transfer, placed in coarsening.levels(stored):
+    for transfer, placed in coarsening.levels(stored, snapshot):
         coarse.append(CoarseLevel(engine, engine.matrix(placed.layout, np.float32), transfer))
     finest = Level(engine, narrow)
-    is_small = bool(coarse) and coarse[-1].n_cells <= coarsest_size(finest.n_cells, engine)
+    is_small = bool(coarse) and coarse[-1].n_cells <= coarsest_size(
+        finest.n_cells, engine, narrow.block_size
+    )
     return Hierarchy(finest, coarse, is_small, coarsening, smoothing)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..matrix.snapshot import Snapshot
 from ..program.engine import Engine
 from ..program.operations import Combination, Matrix, Vector
 from ..program.recorder import Recorder
@@ -22,7 +23,7 @@ class Level:
     def __init__(self, engine: Engine, matrix: Matrix) -> None:
         self.engine, self.matrix, halo = engine, matrix, matrix.layout.halo
         self.x, self.spare = self.vector(), self.vector()
-        self.n_cells = halo.total  # on all ranks, like the entries
+        self.n_cells = halo.total // matrix.block_size  # on all ranks, like the entries
         self.n_entries = self.n_cells + sum(halo.ranks.gather(matrix.layout.n_entries))
 
     def vector(self) -> Vector:
@@ -47,7 +48,12 @@ class Transfer(ABC):
 
     @abstractmethod
     def restrict(
-        self, k: Recorder, out: Vector, fine: Vector, weight: Vector, weighted: Vector
+        self,
+        k: Recorder,
+        out: Vector,
+        fine: Vector,
+        weight: Vector | None = None,
+        weighted: Vector | None = None,
     ) -> None:
         """Record `out = Pᵀ fine`, and `weighted = weight out`: a diagonal smoother's first step."""
 
@@ -64,7 +70,7 @@ class Coarsening(ABC):
     """Chooses the coarse levels, and how a cycle uses them."""
 
     @abstractmethod
-    def levels(self, stored: StoredMatrix) -> Iterator[tuple[Transfer, Placed]]:
+    def levels(self, stored: StoredMatrix, snapshot: Snapshot) -> Iterator[tuple[Transfer, Placed]]:
         """From the top down, each coarse level's transfer and pattern."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
-"""Damped Jacobi, with as many sweeps after the coarse correction as before."""
+"""The smoothers, each with as many sweeps after the coarse correction as before."""
 
 from ..matrix.skew import Transport
-from ..program.operations import Vector, Weigh
+from ..program.operations import Pivot, Sweep, Vector, Weigh
 from ..program.recorder import Recorder
 from .level import Iterate, Level, Smoother, Transfer
 
@@ -44,3 +44,41 @@ class DampedJacobi(Smoother):
             k.relax(spare, self._level.matrix, x, b, self._weight)
             x, spare = spare, x
         return x, spare
+
+
+class BlockSweep(Smoother):
+    """Block DILU, as Jacobi and Gauss-Seidel both diverge on coupled flows.
+
+    On a `definite` matrix, such as a solid's, only symmetric Gauss-Seidel is sure not to.
+    """
+
+    def __init__(self, level: Level, *, definite: bool) -> None:
+        self._level, self._definite, matrix = level, definite, level.matrix
+        self._inverses = level.engine.vector(matrix.size * matrix.block_size, matrix.dtype)
+
+    def refresh(self, k: Recorder) -> None:
+        k.emit(Pivot(self._inverses, self._level.matrix, eliminates=not self._definite))
+
+    def transposed(self, level: Level) -> Smoother:
+        return BlockSweep(level, definite=self._definite)
+
+    def start(self, k: Recorder, b: Vector) -> None:
+        level = self._level
+        k.emit(Sweep(level.x, level.matrix, self._inverses, b, level.spare))
+
+    def restrict(self, k: Recorder, transfer: Transfer, b: Vector, residual: Vector) -> None:
+        transfer.restrict(k, b, residual)
+        self.start(k, b)
+
+    def before(self, k: Recorder, b: Vector) -> Iterate:
+        return self._level.x, self._level.spare
+
+    def between(self, k: Recorder, iterate: Iterate, b: Vector) -> Iterate:
+        for _ in range(2):
+            self.after(k, iterate[0], iterate, b)
+        return iterate
+
+    def after(self, k: Recorder, out: Vector, iterate: Iterate, b: Vector) -> None:
+        (x, spare), A = iterate, self._level.matrix
+        k.residual(spare, A, x, b)
+        k.emit(Sweep(out, A, self._inverses, spare, spare, x))

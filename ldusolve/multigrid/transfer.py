@@ -1,5 +1,7 @@
 """The sums that lead from one level to the next, and back."""
 
+from functools import partial
+
 import numpy as np
 
 from ..program.engine import Engine
@@ -13,20 +15,26 @@ from .level import Transfer
 
 
 class PiecewiseConstant(Transfer):
-    """`P` gives each fine cell its parent's value."""
+    """`P` gives each fine cell its parent's value, for each of its unknowns."""
 
     def __init__(
         self, engine: Engine, fine: Placed, coarse: Placed, aggregates: Aggregates
     ) -> None:
         gathers = fine.layout.halo.is_split and not coarse.layout.halo.is_split
-        n, count = fine.layout.n_rows, coarse.layout.n_rows
+        n, count, size = fine.layout.n_rows, coarse.layout.n_rows, fine.layout.block_size
+        summation = partial(Summation, engine, dtype=np.float32, shared=gathers)
         plan = plan_product(fine, coarse, aggregates, engine)
-        self.prolongation = Prolongation(engine, aggregates.parents, n, count)
-        self.restriction = Summation(engine, aggregates.members, n, np.float32, shared=gathers)
-        self.product = Summation(engine, plan, fine.layout.n_values, np.float32, shared=gathers)
+        self.prolongation = Prolongation(engine, aggregates.parents, n, count, size)
+        self.restriction = summation(aggregates.members, n, width=size)
+        self.product = summation(plan, fine.layout.n_values, width=size**2)
 
     def restrict(
-        self, k: Recorder, out: Vector, fine: Vector, weight: Vector, weighted: Vector
+        self,
+        k: Recorder,
+        out: Vector,
+        fine: Vector,
+        weight: Vector | None = None,
+        weighted: Vector | None = None,
     ) -> None:
         self.restriction.apply(k, out, fine, weight, weighted)
 

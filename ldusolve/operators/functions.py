@@ -43,6 +43,7 @@ def aspreconditioner(
     preconditioner: PreconditionerName = "auto",
     backend: BackendName | Backend = "auto",
     approximation: MatrixLike | None = None,
+    block_size: int | None = None,
 ) -> PreconditionerOperator:
     """An approximate inverse of a matrix, for the `M` of SciPy's solvers.
 
@@ -52,6 +53,7 @@ def aspreconditioner(
             or "auto".
         backend: Where to compute: a name, or a backend from `get_backend`.
         approximation: A matrix to build it from, in the place of `A`.
+        block_size: As in `Solver`.
 
     Returns:
         A SciPy `LinearOperator`, with its transpose. Its `update(A)` takes the next matrix.
@@ -69,4 +71,4 @@ def aspreconditioner(
     """
     from .linear import PreconditionerOperator
 
-    return PreconditionerOperator(A, preconditioner, backend, approximation)
+    return PreconditionerOperator(A, preconditioner, backend, approximation, block_size)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from ..backends import Backend, open_engine, resolve
-from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix
+from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix, as_real, real_form
 from ..matrix.matrix_free import is_operator
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..preconditioners import Demands, Preconditioner
@@ -19,8 +19,9 @@ from ..runtime.arrays import largest_magnitude
 from ..solver.auto.choice import require_available
 from ..solver.auto.options import Options
 from ..solver.auto.set_up import SetUp
+from ..solver.hints import Hints
 from ..solver.system.matrix import HeldMatrix
-from ..storage.stored import StoredMatrix
+from ..storage.stored import StoredMatrix, store
 
 
 class _Map:
@@ -64,7 +65,7 @@ class MatrixOperator(LinearOperator):
         A = as_matrix(A)
         self._engine = engine = open_engine(resolve(backend, A.topology.halo))
         super().__init__(engine.dtype, A.shape)  # type: ignore[call-arg]
-        stored = StoredMatrix(engine, A)
+        stored = store(engine, A)
         snapshot = RowScanner(A.topology, engine.team).scan(A, invertible=False)
         self._forward = self._backward = self._product(stored, snapshot)
         self._exponent, self._pending = snapshot.exponent, _for_transpose(snapshot)
@@ -78,7 +79,7 @@ class MatrixOperator(LinearOperator):
 
     def _rmatvec(self, x: NDArray[Any]) -> NDArray[Any]:
         if self._pending:
-            stored = StoredMatrix(self._engine, self._pending.matrix)
+            stored = store(self._engine, self._pending.matrix)
             self._backward, self._pending = self._product(stored, self._pending.transposed()), None
         return _typed(self._backward(x, self._exponent), x, self._engine.dtype)
 
@@ -87,8 +88,14 @@ class PreconditionerOperator(LinearOperator):
     """An approximate inverse of a matrix. `aspreconditioner` makes one."""
 
     def __init__(
-        self, A: Any, preconditioner: str, backend: str | Backend, approximation: MatrixLike | None
+        self,
+        A: Any,
+        preconditioner: str,
+        backend: str | Backend,
+        approximation: MatrixLike | None,
+        block_size: int | None = None,
     ) -> None:
+        self._hints = Hints(block_size, preconditioner)
         self._needs_diagonal = Options(preconditioner=preconditioner).needs_diagonal
         self._wanted, self._backend = preconditioner, backend
         self._set_up: SetUp | None = None
@@ -113,7 +120,7 @@ class PreconditionerOperator(LinearOperator):
         >>> M @ [1, 1]
         array([0.25 , 0.125])
         """
-        P = None if approximation is None else as_matrix(approximation)
+        P = None if approximation is None else self._held(approximation)
         if P is not None or self._has_approximation:
             shape = self.shape if P is None else P.shape
             if tuple(A.shape) != shape:
@@ -121,20 +128,23 @@ class PreconditionerOperator(LinearOperator):
         elif is_operator(A):
             raise ValueError("A is a LinearOperator, so pass a matrix like it as approximation=")
         if P is not None or not self._has_approximation:
-            self._take(as_matrix(A) if P is None else P)
+            self._take(self._held(A) if P is None else P)
         self._has_approximation |= P is not None
+
+    def _held(self, A: MatrixLike) -> LduMatrix:
+        return real_form(as_real(self._hints.apply(A)))
 
     def _take(self, A: LduMatrix) -> None:
         set_up = self._set_up
         if not (set_up and set_up.matrix.stored.fits(A)):
             engine = open_engine(resolve(self._backend, A.topology.halo))
-            require_available(self._wanted, engine)
+            require_available(self._wanted, A, engine)
             held = HeldMatrix(A, engine, engine, needs_diagonal=self._needs_diagonal)
             set_up = SetUp(held, self._wanted, Demands(linear=True))
         snapshot = set_up.matrix.scan(A)
         set_up.matrix.load(snapshot)
         if set_up.use(set_up.choose(snapshot), snapshot):
-            self._forward = _Map(set_up.preconditioner, A.n_cells)
+            self._forward = _Map(set_up.preconditioner, A.shape[0])
             self._transposed = None
         super().__init__(set_up.preconditioner.dtype, A.shape)  # type: ignore[call-arg]
         self._set_up, self._preconditioner = set_up, set_up.preconditioner
@@ -162,7 +172,7 @@ class PreconditionerOperator(LinearOperator):
 
     def _load_transpose(self, snapshot: Snapshot) -> _Map:
         engine, (M, product) = self._preconditioner.engine, self._transposed or (None, None)
-        M = M or self._preconditioner.transposed(StoredMatrix(engine, snapshot.matrix))
+        M = M or self._preconditioner.transposed(store(engine, snapshot.matrix))
         M.stored.load(snapshot, snapshot.scale)
         if M.refresh(snapshot) or not product:
             product = _Map(M, self.shape[0])

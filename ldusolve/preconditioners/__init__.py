@@ -1,12 +1,13 @@
 """The preconditioners, by name."""
 
 from .amg import Multigrid
+from .blockwise import BlockDiagonalIncompleteLU, BlockJacobi
 from .diagonal import Identity, Jacobi
 from .factors import Factors, IncompleteFactors
 from .incomplete import DiagonalIncompleteLU
 from .preconditioner import Demands, Preconditioner
 
-__all__ = ["PRECONDITIONERS", "Demands", "Preconditioner"]
+__all__ = ["FOR_BLOCKS", "PRECONDITIONERS", "Demands", "Preconditioner"]
 
 PRECONDITIONERS: dict[str, type[Preconditioner]] = {
     "none": Identity,
@@ -16,4 +17,10 @@ PRECONDITIONERS: dict[str, type[Preconditioner]] = {
     "amg": Multigrid,
     "ilu": IncompleteFactors,
     "lu": Factors,
+}
+
+FOR_BLOCKS: dict[str, type[Preconditioner]] = {  # where those differ
+    "jacobi": BlockJacobi,
+    "dic": BlockDiagonalIncompleteLU,
+    "dilu": BlockDiagonalIncompleteLU,
 }

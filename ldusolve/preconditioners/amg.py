@@ -9,9 +9,9 @@ from ..matrix.skew import Transport
 from ..matrix.snapshot import Snapshot
 from ..multigrid.coarsening import PairwiseAggregation
 from ..multigrid.cycle import Cycle, Shape
-from ..multigrid.hierarchy import Hierarchy, build_hierarchy
+from ..multigrid.hierarchy import Hierarchy, Smoothing, build_hierarchy
 from ..multigrid.level import Level
-from ..multigrid.smoother import DampedJacobi
+from ..multigrid.smoother import BlockSweep, DampedJacobi
 from ..program.operations import Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder
@@ -69,14 +69,22 @@ class Multigrid(Preconditioner):
     def _build(self, snapshot: Snapshot) -> Hierarchy:
         self._transport, self._weak_share = snapshot.transport, snapshot.weak_share
         coarsening = PairwiseAggregation(self._transport)
-        smoothing = partial(DampedJacobi, transport=self._transport)
-        return build_hierarchy(self.stored, self._narrow.matrix, coarsening, smoothing)
+        smoothing: Smoothing = partial(DampedJacobi, transport=self._transport)
+        if snapshot.fields:
+            is_definite = not (snapshot.asymmetry or snapshot.has_mixed_signs)
+            smoothing = partial(BlockSweep, definite=is_definite)
+        return build_hierarchy(self.stored, snapshot, self._narrow.matrix, coarsening, smoothing)
 
     def _shapes(self) -> tuple[Shape, Shape]:
-        """In closed streamlines, a K-cycle varies enough to throw BiCGStab off."""
+        """In closed streamlines, a K-cycle varies enough to throw BiCGStab off.
+
+        Its sums would also depend on the order and the units of a block's equations.
+        """
         if self.demands.linear:
             return Shape.V, Shape.V
-        return Shape.K, Shape.K if self._transport is Transport.DIFFUSION else Shape.W
+        if self._transport is Transport.DIFFUSION:
+            return Shape.K, Shape.K
+        return Shape.K if self.stored.matrix.block_size == 1 else Shape.W, Shape.W
 
     @property
     def _set_up_cost(self) -> float:

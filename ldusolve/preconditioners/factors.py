@@ -105,7 +105,7 @@ class IncompleteFactors(Factors):
 
     @classmethod
     def reason_to_skip(cls, snapshot: Snapshot) -> str:
-        is_small = count_entries(snapshot.topology) * ILU_FILL * _ENTRY_BYTES <= MAX_BYTES
+        is_small = count_entries(snapshot) * ILU_FILL * _ENTRY_BYTES <= MAX_BYTES
         if not is_small or _separator(snapshot) > _MAX_ILU_SEPARATOR:
             return _TOO_LARGE.format("ilu", MAX_BYTES / 1e9)
         return "ilu was not tried, as it would cost more than lu." * _is_dearer(snapshot)
@@ -150,7 +150,7 @@ class _Gathered(Operator):
 
     def __init__(self, stored: StoredMatrix, function: Callable[[Floats], Floats]) -> None:
         super().__init__(stored.engine)
-        self._halo, self._function = stored.topology.halo, function
+        self._halo, self._function = stored.matrix.layout.halo, function
         self._whole = self.engine.vector(self._halo.total)
 
     @classmethod
@@ -170,19 +170,19 @@ class _Gathered(Operator):
 
 def _ordering(snapshot: Snapshot, M: Any) -> Ordering:
     """Rank 0's. It depends on the pattern alone, so it serves every later matrix."""
-    return snapshot.topology.derived("ordering", partial(symmetric_ordering, M))
+    return snapshot.topology.derived(("ordering", M.shape), partial(symmetric_ordering, M))
 
 
 def _of_pattern(snapshot: Snapshot, name: str, measure: Callable[[Any], int]) -> float:
     """Measured on rank 0, once for a topology. It is infinite if there is too much to gather."""
 
     def shared() -> float:
-        if count_entries(snapshot.topology) > MAX_GATHERED:
+        if count_entries(snapshot) > MAX_GATHERED:
             return math.inf
         M = gathered(snapshot)
         return float(snapshot.topology.halo.ranks.gather(0 if M is None else measure(M))[0])
 
-    return snapshot.topology.derived(name, shared)
+    return snapshot.topology.derived((name, snapshot.coefficients.block_size), shared)
 
 
 def _separator(snapshot: Snapshot) -> float:
@@ -197,5 +197,5 @@ def _complete_entries(snapshot: Snapshot) -> float:
 
 def _is_dearer(snapshot: Snapshot) -> bool:
     """Whether incomplete factors would cost more than complete ones that `auto` may make."""
-    price = _ILU_PRICE * ILU_FILL * count_entries(snapshot.topology)
+    price = _ILU_PRICE * ILU_FILL * count_entries(snapshot)
     return _complete_entries(snapshot) <= min(price, MAX_BYTES / _ENTRY_BYTES)

@@ -11,14 +11,14 @@ from ..program.operations import Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats
-from ..storage.stored import StoredMatrix
+from ..storage.stored import StoredMatrix, store
 from .amg import Multigrid
 from .preconditioner import Demands
 
 
 class WeightedMultigrid(Multigrid):
     def __init__(self, stored: StoredMatrix, demands: Demands, A: LduMatrix) -> None:
-        super().__init__(StoredMatrix(stored.engine, A), demands)
+        super().__init__(store(stored.engine, A), demands)
         self._scanner = RowScanner(stored.topology, self.engine.team)
         self._weights, self._weighted = (self.engine.vector_for(stored.matrix) for _ in range(2))
 

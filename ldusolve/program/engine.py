@@ -22,6 +22,11 @@ from .registers import Variables
 from .surveyor import Surveyor
 
 Program: TypeAlias = Any  # the engine's own
+Producer: TypeAlias = Callable[
+    [Floats, int], None
+]  # fills an array with the items from that one on
+
+_FILLED = 2**21  # values, which stay in the host's cache on their way to the bus
 
 
 class Engine(ABC):
@@ -73,6 +78,14 @@ class Engine(ABC):
     def run(self, program: Program, times: int = 1) -> None:
         """Run the program `times` times, or until it halts."""
 
+    def fill(self, vector: Vector, count: int, width: int, produce: Producer) -> None:
+        """Write `count` items of `width` values, which `produce` makes a run at a time."""
+        step = max(1, _FILLED // width)
+        piece = np.empty(min(count, step) * width, vector.dtype)
+        for first in range(0, count, step):
+            produce(own := piece[: (count - first) * width], first)
+            self.write(vector, own, start=first * width)
+
     def start(self) -> None:  # noqa: B027
         """Begin on all that is queued, as the host has other work to do."""
 
@@ -116,7 +129,7 @@ class Engine(ABC):
 
     def matrix(self, layout: Layout, dtype: Precision, pattern: Any = None) -> Matrix:
         """A matrix of zeros. `pattern` is the layout's, if the engine already holds it."""
-        values = self.vector(layout.n_values, dtype)
+        values = self.vector(layout.n_values * layout.block_size**2, dtype)
         return Matrix(layout, self.constant(layout.pattern) if pattern is None else pattern, values)
 
     def read(self, vector: Vector) -> Floats:

@@ -27,6 +27,7 @@ MAX_PARTIALS = 4096  # for each slot; a partial is four sums
 MAX_TERMS = 2  # other vectors that one kernel adds to its result
 ROUNDOFF = 2.0**-50  # 4ε: the share of its terms within which a residual is only rounding
 CANCELLED = 1e-6  # of its terms: a pivot below this is float32's rounding
+MAX_GROWTH = 1e5  # of a pivot's inverse, beyond which float32 keeps little of it
 NEGATED = 1 << 31  # marks an index of a `Plan` whose value is subtracted
 
 
@@ -109,7 +110,8 @@ class Matrix:
 
     A float32 matrix holds its row sums `s` in place of its diagonal, and computes
     `(Ax)ᵢ = sᵢxᵢ + Σⱼ aᵢⱼ(xⱼ − xᵢ)`. Rounding then changes each face's weight a little,
-    where rounding a diagonal would swamp the small row sums of a pressure matrix.
+    where rounding a diagonal would swamp the small row sums of a pressure matrix. With blocks,
+    `s` is the sum of a row's blocks.
     """
 
     layout: Layout
@@ -118,7 +120,11 @@ class Matrix:
 
     @property
     def size(self) -> int:
-        return self.layout.n_rows
+        return self.layout.n_rows * self.block_size
+
+    @property
+    def block_size(self) -> int:
+        return self.layout.block_size
 
     @property
     def dtype(self) -> Precision:
@@ -157,7 +163,8 @@ def _require_product(out: Vector, matrix: Matrix, x: Vector) -> None:
 class Apply:
     """`out = Ax`; with `b`, `b − Ax`; with `weight` too, `x + weight (b − Ax)`.
 
-    `b`, its partners and `out` may be wider than the matrix. `b` is the first partner.
+    `b`, its partners and `out` may be wider than the matrix. `b` is the first partner. With
+    blocks, it leaves no sums.
     """
 
     out: Vector
@@ -214,13 +221,17 @@ class Combine:
 
 @dataclass(eq=False)
 class Gather:
-    """`out[i] = Σ ±source[segment i]`, and `weighted = weight * out` if asked for."""
+    """`out[i] = Σ ±source[segment i]`, and `weighted = weight * out` if asked for.
+
+    Each index stands for `width` values.
+    """
 
     out: Vector
     plan: Plan
     source: Vector
     weight: Vector | None = None
     weighted: Vector | None = None
+    width: int = 1
 
     def __post_init__(self) -> None:
         require_alike(self.source.size, self.out.dtype, self.source)
@@ -228,6 +239,8 @@ class Gather:
         require(self.source not in (self.out, self.weighted), "out is also an operand")
         is_weighted = self.weight and self.plan.offsets is not None
         require(is_weighted or not self.weighted, "weighted sums need segments and a weight")
+        is_plain = self.plan.offsets is not None and not self.weighted
+        require(self.width == 1 or is_plain, "wide sums need segments, and have no weight")
 
 
 @dataclass(eq=False)
@@ -238,6 +251,7 @@ class Prolong:
     parents: Any
     terms: tuple[Term, ...]
     passes_on: bool = False  # as in `Apply`
+    width: int = 1  # as in `Gather`
 
     def __post_init__(self) -> None:
         _require_terms(sources := [term.vector for term in self.terms])
@@ -329,6 +343,51 @@ class Substitute:
 
 
 @dataclass(eq=False)
+class Pivot:
+    """`out` gets the inverses of block DILU's pivots `Pᵢ = Dᵢ − Σⱼ AᵢⱼPⱼ⁻¹Aⱼᵢ`, over earlier cells.
+
+    `Dᵢ` replaces a pivot unless `tr(Pᵢ⁻¹Dᵢ) / k` lies between 0 and `MAX_GROWTH`. Unless it
+    `eliminates`, it replaces all.
+
+    A sweep overshoots where it leaves the mesh's order. So if it `damps`, half of each block that
+    leads to a ghost is taken from `Dᵢ`. If it eliminates too, so is half of each that leads to an
+    earlier cell with a higher number.
+    """
+
+    out: Vector
+    matrix: Matrix
+    eliminates: bool = True
+    damps: bool = True
+
+    def __post_init__(self) -> None:
+        require_alike(self.matrix.size * self.matrix.block_size, self.matrix.dtype, self.out)
+
+
+@dataclass(eq=False)
+class Sweep:
+    """`out = base + (P + U)⁻¹ P (P + L)⁻¹ b`, or with `P⁻¹b` unless it `eliminates`.
+
+    `b` and `out` may be wider than the matrix. `b` may be `work`, and `base` may be `out`.
+    """
+
+    out: Vector
+    matrix: Matrix
+    inverses: Vector  # from `Pivot`
+    b: Vector
+    work: Vector
+    base: Vector | None = None
+    eliminates: bool = True
+
+    def __post_init__(self) -> None:
+        size, dtype = self.matrix.size, self.matrix.dtype
+        require_alike(size * self.matrix.block_size, dtype, self.inverses)
+        require_alike(size, dtype, self.work, self.base)
+        require(self.b.size == self.out.size == size, "its operands differ in size")
+        require(self.work not in (self.out, self.base), "its work vector is also an operand")
+        require(self.b is not self.out, "out is also an operand")
+
+
+@dataclass(eq=False)
 class Call:
     """`out = function(b)`, in Python and on the host."""
 
@@ -366,4 +425,4 @@ class Calculate:
 
 Operation: TypeAlias = (
     Apply | Combine | Gather | Prolong | Dense | Invert | Weigh | TrueResidual | Substitute
-) | (Call | Share | Calculate)
+) | (Pivot | Sweep | Call | Share | Calculate)

@@ -97,10 +97,10 @@ class Recorder:
             own = (Term(out),)
         self.emit(Combine(out, own + last, weight))
 
-    def prolong(self, out: Vector, parents: Any, value: Combination) -> None:
+    def prolong(self, out: Vector, parents: Any, value: Combination, width: int = 1) -> None:
         """`out[i] += value[parents[i]]`."""
         for piece in _pieces(value.terms):
-            self.emit(Prolong(out, parents, piece))
+            self.emit(Prolong(out, parents, piece, width=width))
 
     def clear(self, out: Vector) -> None:
         self.emit(Combine(out, ()))
@@ -163,7 +163,7 @@ class Recorder:
     def _producer(self, x: Vector) -> Apply | Combine | None:
         """The last operation, if it has each element of `x` at hand."""
         match self._operations[-1:]:
-            case [Apply() as last] if last.out is x:
+            case [Apply() as last] if last.out is x and last.matrix.block_size == 1:
                 return last
             case [Combine() as last] if last.result is x:
                 return last

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from ..matrix.distributed import DistributedMatrix, part_of
-from ..matrix.ldu import LduMatrix, as_complex, as_given, is_complex
+from ..matrix.ldu import LduMatrix, as_complex, is_complex
 from ..matrix.matrix_free import LinearOperator, UserOperator, is_operator
 from ..runtime import inputs
 from ..runtime.inputs import Floats, Scalars, frozen
@@ -26,11 +26,6 @@ from .workspace import Operands
 
 Given: TypeAlias = LduMatrix | DistributedMatrix | LinearOperator
 Drive: TypeAlias = Callable[[Iterable[Task]], Iterator[Solution]]
-
-
-def given_form(A: Any) -> Given:
-    """SciPy's matrices become ours."""
-    return A if isinstance(A, DistributedMatrix) or is_operator(A) else as_given(A)
 
 
 def has_complex_values(A: object) -> bool:

@@ -26,7 +26,7 @@ class Local(Workspace):
 
     def __init__(self, operands: Operands, options: Options, backend: str | Backend) -> None:
         A = operands.A
-        halo = A.topology.halo if isinstance(A, LduMatrix) else Halo(A.n_cells)
+        halo = A.topology.unknowns(A.block_size) if isinstance(A, LduMatrix) else Halo(A.n_cells)
         super().__init__(operands, options, resolve(backend, halo), _solve_auxiliary)
 
     def refresh(self, operands: Operands, changes: Changes | None = None) -> None:

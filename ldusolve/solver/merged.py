@@ -86,13 +86,13 @@ class Merged:
     ) -> None:
         from ..matrix.merging import MergedMatrix
 
-        self.options, self.n_cells, self.is_ready = options, part.local.n_cells, True
+        self.options, self.n_cells, self.is_ready = options, part.local.shape[0], True
         self._group, self._world, self._heard = group, group.world, list[BaseException]()
         self._world.require_same(backend=backend if isinstance(backend, str) else backend.name)
         self._matrix = matrix = MergedMatrix(part, group)
-        self._b, self._x = group.array(matrix.n_cells), group.array(matrix.n_cells)
+        self._b, self._x = (group.array(matrix.block_size * matrix.n_cells) for _ in range(2))
         matrix.share(part)
-        is_short, members = matrix.n_cells < _SHORT_CELLS, len(group.members)
+        is_short, members = matrix.block_size**2 * matrix.n_cells < _SHORT_CELLS, len(group.members)
         self._patience = _PATIENCE if is_short else 0.0
         cores = min(members, _FEW_THREADS) if is_short else members
 
@@ -132,7 +132,7 @@ class Merged:
     def drive(self, task: Task) -> Solution:
         if not self.is_ready:
             raise ValueError(INTERRUPTED)
-        (criteria, b, x0, out), cells = task, self._matrix.cells
+        (criteria, b, x0, out), cells = task, self._matrix.unknowns
         self._b[cells] = b
         if x0 is not None:
             self._x[cells] = x0

@@ -24,6 +24,7 @@ def solve(
     backend: BackendName | Backend = "auto",
     restart: int = 30,
     approximation: Assembled | None = None,
+    block_size: int | None = None,
     rtol: float = 1e-8,
     atol: float = 0.0,
     norm: NormName = "l2",
@@ -55,6 +56,7 @@ def solve(
             never a GPU.
         restart: GMRES's iterations between restarts, at most 500.
         approximation: A matrix to build the preconditioner from, in the place of `A`.
+        block_size: The unknowns of each cell, which lie together. By default, it is found.
         rtol: The tolerance, relative to the residual of `x0`.
         atol: The absolute tolerance.
         norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
@@ -82,7 +84,7 @@ def solve(
     """
     with Solver(
         A, method=method, preconditioner=preconditioner, backend=backend, restart=restart,
-        approximation=approximation,
+        approximation=approximation, block_size=block_size,
     ) as solver:  # fmt: skip
         return solver.solve(
             b, x0, rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter,

@@ -25,12 +25,12 @@ from .complex import (
     Drive,
     Given,
     for_values,
-    given_form,
     has_complex_values,
     in_turn,
     real_operands,
     real_options,
 )
+from .hints import Hints
 from .local import Local
 from .loop.criteria import Criteria
 from .loop.driver import Task, Unwrapping
@@ -66,6 +66,7 @@ class Solver:
         recycle: How many of the last solves' corrections improve the next guess, at most 32. Four
             suit most time steps. Residuals and tolerances stay those of the caller's `x0`.
         approximation: A matrix to build the preconditioner from, in the place of `A`.
+        block_size: The unknowns of each cell, which lie together. By default, it is found.
 
     Raises:
         ValueError: An option is unknown, or `A` has a value that is not finite, an empty row,
@@ -91,6 +92,7 @@ class Solver:
         restart: int = 30,
         recycle: int = 0,
         approximation: Assembled | None = None,
+        block_size: int | None = None,
     ) -> None:
         self._ranks, self._backend, self._lock = ranks_of(A), backend, threading.Lock()
         self._workspace: Local | Merged | None = None
@@ -103,8 +105,8 @@ class Solver:
                 method=method, preconditioner=options.preconditioner, restart=restart,
                 recycle=recycle, approximation=approximation is not None,
             )  # fmt: skip
-            self._options = options
-            self._set_up(given_form(A), self._checked_approximation(approximation))
+            self._options, self._hints = options, Hints(block_size, options.preconditioner)
+            self._set_up(self._hints.apply(A), self._checked_approximation(approximation))
 
     def _checked_approximation(self, P: Assembled | None) -> Given | None:
         if is_operator(P) or isinstance(P, np.ndarray):
@@ -113,7 +115,7 @@ class Solver:
             )
         if P is not None and ranks_of(P) is not self._ranks:
             raise ValueError("approximation must lie on the same ranks as A")
-        return None if P is None else given_form(P)
+        return None if P is None else self._hints.apply(P)
 
     def _set_up(self, A: Given, P: Given | None, operands: Operands | None = None) -> None:
         """`operands` are those two in their real form, if that has been made."""
@@ -288,7 +290,7 @@ class Solver:
             if ranks_of(A) is not self._ranks:
                 raise ValueError("A must lie on the same ranks as the solver's first matrix")
             self._ranks.require_same(approximation=approximation is not None)
-            given, P = given_form(A), self._checked_approximation(approximation)
+            given, P = self._hints.apply(A), self._checked_approximation(approximation)
             if isinstance(workspace, Merged):
                 if P is not None or not workspace.update(cast(DistributedMatrix, A)):
                     self._set_up(given, P)

@@ -33,9 +33,9 @@ class Operands(NamedTuple):
     approximation: LduMatrix | None = None
 
     def require_fit(self, options: Options) -> None:
-        n, M = self.A.n_cells, options.operator
+        n, M = self.A.shape[0], options.operator
         for name, other in ("approximation", self.approximation), (M and M.name, M):
-            if other is not None and (m := other.n_cells) != n:
+            if other is not None and (m := other.shape[0]) != n:
                 raise ValueError(f"{name} has shape {m, m}, but A has shape {n, n}")
 
 
@@ -54,9 +54,9 @@ class Workspace:
         self.has_approximation, float64 = P is not None, float64_engine(engine)
         if P is None and isinstance(A, UserOperator):
             options, P = _without_entries(options), LduMatrix([], [], np.ones(A.n_cells), [])
-        require_available(options.preconditioner, engine)
         source = A if P is None else P
         assert isinstance(source, LduMatrix)
+        require_available(options.preconditioner, source, engine)
         held = HeldMatrix(source, engine, float64, needs_diagonal=options.needs_diagonal)
         self.equation: AssembledEquation | MatrixFreeEquation
         if isinstance(A, UserOperator):
@@ -163,8 +163,10 @@ class Workspace:
 
     def describe(self) -> str:
         method, source = self.strategy.ladder.rung.method, " of the approximation"
+        size = self.equation.matrix.stored.matrix.block_size
+        blocks = f" with {size}×{size} blocks" * (size > 1)
         title = (
-            f"Solver for {self.equation.halo.total:,} cells: {method} with"
+            f"Solver for {self.equation.halo.total // size:,} cells{blocks}: {method} with"
             f" {self.set_up.name}{source * self.has_approximation} on {self.backend}"
         )
         return "\n".join([title, *self.set_up.preconditioner.describe()])

@@ -1,8 +1,10 @@
 """An LDU matrix on an engine, reloaded cheaply when its coefficients change."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +16,13 @@ from ..matrix.survey import UNUSABLE, ZERO_DIAGONAL, Summary, Survey
 from ..matrix.topology import Coefficients
 from ..program.builder import Array
 from ..program.engine import Engine, Program
-from ..program.operations import Gather, Plan
+from ..program.operations import Gather, Matrix, Plan, Vector
 from ..program.recorder import Recorder
 from ..program.registers import Variables
 from ..program.surveyor import Surveyor
 from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import Ranged
+from .block_rows import lay_out_blocks, write_blocks
 from .slices import Placed, lay_out
 
 _SMALLEST = 1e-30  # below such a scaled diagonal, entries may underflow, so the host surveys them
@@ -42,17 +45,98 @@ class _EngineSurvey:
         return cast(NDArray[np.uint8], flags)
 
 
-class StoredMatrix:
-    """Uploads the coefficients as the faces hold them, and sorts them into rows there."""
+class StoredMatrix(ABC):
+    """It serves the matrices of one pattern. `store` makes one."""
+
+    matrix: Matrix
 
     def __init__(self, engine: Engine, A: LduMatrix) -> None:
-        topology, shares_lower = A.topology, A.lower is A.upper
-        self.engine, self.topology, self.shares_lower = engine, topology, shares_lower
+        self.engine, self.topology, self.shares_lower = engine, A.topology, A.lower is A.upper
+        self._scale: float = 0.0  # of the coefficients that it holds
+
+    def fits(self, A: LduMatrix) -> bool:
+        is_alike = (
+            self.shares_lower == (A.lower is A.upper) and A.block_size == self.matrix.block_size
+        )
+        return is_alike and self.topology.matches(A.topology)
+
+    def survey(self, changes: Changes, coefficients: Coefficients, epsilon: float) -> Survey | None:
+        """Survey them on the engine. The matrix stays as it is until `load`.
+
+        None leaves it to the host: the engine cannot, or the values are extreme or bad.
+        """
+        return None
+
+    @abstractmethod
+    def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> None:
+        """Take the snapshot's coefficients, multiplied by `scale`."""
+
+    @abstractmethod
+    def write_row_sums(self, values: Vector, snapshot: Snapshot) -> None:
+        """Into the diagonal's places of a copy, for the snapshot just loaded at its own scale."""
+
+    @abstractmethod
+    def read(self, epsilon: float) -> LduMatrix:
+        """What a float64 engine last took, at the caller's scale."""
+
+    def drop_arrangement(self) -> None:  # noqa: B027
+        """Free what a set-up needs and a solve does not."""
+
+
+def store(engine: Engine, A: LduMatrix) -> StoredMatrix:
+    return (StoredFaces if A.block_size == 1 else StoredBlocks)(engine, A)
+
+
+class StoredBlocks(StoredMatrix):
+    """The host's threads sort the blocks into rows, on their way to the engine."""
+
+    def __init__(self, engine: Engine, A: LduMatrix, colours: int | None = None) -> None:
+        super().__init__(engine, A)
+        topology, size, n = A.topology, A.block_size, A.n_cells
+        engine.require_room(size**2 * (n + 2 * topology.n_faces) // 2)
+        (pattern, sides, _, _), halo = topology.rows_by(engine.team), topology.unknowns(size)
+        self.placed = lay_out_blocks(pattern, halo, size, engine, colours)
+        self.matrix = engine.matrix(self.placed.layout, engine.dtype)
+        self._picks = np.arange(n + len(sides), dtype=np.uint32)
+        self._picks[self.placed.places] = n + sides
+        self._outer = np.flatnonzero(topology.neighbour >= n if halo.n_ghosts else [])
+
+    def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> None:
+        coefficients = snapshot.coefficients
+        if self.engine.dtype is np.float32:
+            coefficients = coefficients._replace(diag=snapshot.row_sums)
+        is_kept, self._scale = Changes.FACES not in changes and scale == self._scale, 0.0
+        picks = self._picks[: self.topology.n_cells] if is_kept else self._picks
+        write_blocks(self.engine, self.matrix.values, picks, coefficients, scale)
+        # What the ghosts' rows hold of our faces has no place on the engine.
+        self._scale, self._beyond = scale, coefficients.lower[self._outer]
+
+    def write_row_sums(self, values: Vector, snapshot: Snapshot) -> None:
+        sums, cells = snapshot.coefficients._replace(diag=snapshot.row_sums), self.topology.n_cells
+        write_blocks(self.engine, values, self._picks[:cells], sums, snapshot.scale)
+
+    def read(self, epsilon: float) -> LduMatrix:
+        n, size = self.topology.n_cells, self.matrix.block_size
+        blocks = np.zeros((n + 2 * self.topology.n_faces, size, size))
+        values = self.engine.read(self.matrix.values).reshape(-1, size, size)
+        values /= self._scale
+        blocks[self._picks] = values.swapaxes(1, 2)
+        upper, lower = blocks[n::2].copy(), blocks[n + 1 :: 2].copy()
+        lower[self._outer] = self._beyond
+        self.topology.unfold(upper, lower)
+        return on_topology(self.topology, blocks[:n].copy(), upper, lower, epsilon)
+
+
+class StoredFaces(StoredMatrix):
+    """Uploads scalar coefficients as the faces hold them, and sorts them into rows there."""
+
+    def __init__(self, engine: Engine, A: LduMatrix) -> None:
+        super().__init__(engine, A)
+        topology, shares_lower = A.topology, self.shares_lower
         engine.require_room(topology.n_cells + 2 * topology.n_faces)
         self.lower_gap = 0 if shares_lower else topology.n_faces
         # diag, upper, lower unless it is shared, and a zero for the padding
         self.faces = engine.vector(topology.n_cells + topology.n_faces + self.lower_gap + 1)
-        self._scale: float = 0.0  # of what `faces` holds
         placed, sides, picks = self._arrange()
         self._arrangement: tuple[Placed, Array] | None = placed, sides
         self.matrix = engine.matrix(placed.layout, engine.dtype)
@@ -61,6 +145,7 @@ class StoredMatrix:
         self._assemble = engine.compile([Gather(self.matrix.values, plan, self.faces)])
         self._is_overwritten = False  # `faces` are not the matrix's, but those of a survey
         self._survey: _EngineSurvey | None = None  # of those
+        self._copies = WeakKeyDictionary[Vector, Program]()  # of its row sums
 
     def _arrange(self) -> tuple[Placed, Array, Array]:
         """The layout, the rows' sides, and where each value lies among the faces' coefficients.
@@ -89,18 +174,11 @@ class StoredMatrix:
     def drop_arrangement(self) -> None:
         self._arrangement = None
 
-    def fits(self, A: LduMatrix) -> bool:
-        return self.shares_lower == (A.lower is A.upper) and self.topology.matches(A.topology)
-
     @cached_property
     def surveyor(self) -> Surveyor | None:
         return self.engine.surveyor(self.matrix, self._picks, self.faces, self.lower_gap)
 
     def survey(self, changes: Changes, coefficients: Coefficients, epsilon: float) -> Survey | None:
-        """Upload them, and survey them there. The matrix stays as it is until `load`.
-
-        None leaves it to the host: the engine cannot, or the values are extreme or bad.
-        """
         if not (surveyor := self.surveyor):
             return None
         parts, scale = self._parts(coefficients, changes, self._scale), self._scale or 1.0
@@ -119,7 +197,6 @@ class StoredMatrix:
         return parts[: 1 if is_kept and not self._is_overwritten else 3 - self.shares_lower]
 
     def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> None:
-        """Take the snapshot's coefficients, multiplied by `scale`."""
         engine, coefficients, survey = self.engine, snapshot.coefficients, self._survey
         if engine.dtype is np.float32:
             coefficients = coefficients._replace(diag=snapshot.row_sums)
@@ -146,6 +223,16 @@ class StoredMatrix:
 
         return factor, self.engine.record(rescale)
 
+    def write_row_sums(self, values: Vector, snapshot: Snapshot) -> None:
+        survey = snapshot.survey
+        if not (isinstance(survey, _EngineSurvey) and survey.surveyor is self.surveyor):
+            self.engine.write(values, snapshot.row_sums, scale=snapshot.scale)
+            return
+        if values not in self._copies:
+            head, sums = replace(values, size=self.matrix.size), survey.surveyor.row_sums
+            self._copies[values] = self.engine.record(lambda k: k.assign(head, sums))
+        self.engine.run(self._copies[values])
+
     def _restore_faces(self) -> None:
         """From the matrix, after a survey of coefficients that were refused."""
         faces = np.zeros(self.faces.size)
@@ -154,7 +241,6 @@ class StoredMatrix:
         self._is_overwritten, self._survey = False, None
 
     def read(self, epsilon: float) -> LduMatrix:
-        """What a float64 engine last took, at the caller's scale."""
         if self._is_overwritten:
             self._restore_faces()
         n, n_faces = self.topology.n_cells, self.topology.n_faces
@@ -180,20 +266,7 @@ class NarrowCopy:
         if self._round is None:
             return
         self._engine.run(self._round)
-        survey = snapshot.survey
-        if isinstance(survey, _EngineSurvey) and survey.surveyor is self._stored.surveyor:
-            self._engine.run(self._take_row_sums)
-        else:
-            self._engine.write(self.matrix.values, snapshot.row_sums, scale=snapshot.scale)
-
-    @cached_property
-    def _take_row_sums(self) -> Program:
-        assert self._stored.surveyor
-        head, sums = (
-            replace(self.matrix.values, size=self.matrix.size),
-            self._stored.surveyor.row_sums,
-        )
-        return self._engine.record(lambda k: k.assign(head, sums))
+        self._stored.write_row_sums(self.matrix.values, snapshot)
 
 
 @Ranged

@@ -34,7 +34,8 @@ class Segments(NamedTuple):
 class Summation:
     """`out[i] = Σ ±source[segment i]`, in a fixed order.
 
-    If `shared`, every rank holds all of `out`, and their sums add up.
+    If `shared`, every rank holds all of `out`, and their sums add up. Each index stands for
+    `width` values.
     """
 
     def __init__(
@@ -45,13 +46,14 @@ class Summation:
         dtype: Precision,
         *,
         shared: bool = False,
+        width: int = 1,
     ) -> None:
-        self._shared = shared
+        self._shared, self._width = shared, width
         self._stages: list[tuple[Plan, Vector]] = []
         while segments.longest > _LONGEST:
             parts, segments = _cut(engine, segments)
             self._stages.append(
-                (_sliced(engine, parts, n_sources), engine.vector(parts.size, dtype))
+                (_sliced(engine, parts, n_sources), engine.vector(width * parts.size, dtype))
             )
             n_sources = parts.size
         self._plan = _sliced(engine, segments, n_sources)
@@ -66,12 +68,12 @@ class Summation:
     ) -> None:
         """Record the sums, and `weighted = weight * out` if asked for."""
         for plan, parts in self._stages:
-            k.emit(Gather(parts, plan, source))
+            k.emit(Gather(parts, plan, source, width=self._width))
             source = parts
         if not self._shared:
-            k.emit(Gather(out, self._plan, source, weight, weighted))
+            k.emit(Gather(out, self._plan, source, weight, weighted, self._width))
             return
-        k.emit(Gather(out, self._plan, source))
+        k.emit(Gather(out, self._plan, source, width=self._width))
         k.emit(Share(out))
         if weighted:
             k.assign(weighted, out, weight)
@@ -80,14 +82,17 @@ class Summation:
 class Prolongation:
     """`out[i] += value[parents[i]]`, unless the parent is NOWHERE. Ghosts may follow the `size`."""
 
-    def __init__(self, engine: Engine, parents: Array, size: int, n_sources: int) -> None:
+    def __init__(
+        self, engine: Engine, parents: Array, size: int, n_sources: int, width: int = 1
+    ) -> None:
+        self._width = width
         builder, zero = engine.builder(size, size, 0), padded(n_sources, engine.height)
         indices = builder.empty(count := padded(size, engine.height))
         builder.run(_pad_parents, count, size, zero, parents, indices, rows=count // 8 + 1)
         self._parents = engine.constant(indices)
 
     def apply(self, k: Recorder, out: Vector, value: Combination) -> None:
-        k.prolong(out, self._parents, value)
+        k.prolong(out, self._parents, value, self._width)
 
 
 def _cut(engine: Engine, segments: Segments) -> tuple[Segments, Segments]:

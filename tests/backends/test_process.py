@@ -14,7 +14,7 @@ from support import ROOT, backend_or_skip, device_of, gpu_with_limits, run_pytho
 import ldusolve as ldu
 from ldusolve.backends import open_engine
 from ldusolve.backends.gpu import memory
-from ldusolve.storage.stored import StoredMatrix
+from ldusolve.storage.stored import store
 
 MULTIPLY = """
     import ldusolve as ldu
@@ -170,7 +170,7 @@ def test_a_matrix_too_large_for_the_device_is_refused_before_any_set_up(monkeypa
     engine = open_engine(backend)
     monkeypatch.setattr(device._device, "create_buffer", refuse)
     with pytest.raises(ldu.BackendError, match="out of memory: no room for"):
-        StoredMatrix(engine, A)
+        store(engine, A)
     assert "rows" not in A.topology._derived
 
 

@@ -24,6 +24,7 @@ from ldusolve.gates import samples
 from ldusolve.gates.parity import (
     Gates,
     all_checks,
+    block_checks,
     graph_checks,
     kernel_checks,
     set_up_checks,
@@ -40,6 +41,7 @@ REALS = {  # of the kernels that compute in another type than float32
 }
 SMALL = kernel_checks({"tangled": samples.tangled(300)})
 SMALL |= survey_checks({"uneven": samples.uneven(300)})
+SMALL |= block_checks({"blocks": samples.with_blocks(100, 3)})
 SMALL_GRAPH = graph_checks({"tangled": samples.tangled(300)})
 SMALL_SET_UP = set_up_checks({"starry": samples.starry(900), "box": samples.boxed((43, 9, 7))})
 SHADERS = {
@@ -78,8 +80,9 @@ def test_any_number_of_threads_gives_serials_bits():
     code = """
         import ldusolve as ldu
         from ldusolve.gates import samples
-        from ldusolve.gates.parity import Gates, kernel_checks, solve_check
+        from ldusolve.gates.parity import Gates, block_checks, kernel_checks, solve_check
         checks = kernel_checks({"tangled": samples.tangled(samples.THREADED_SIZE)})
+        checks |= block_checks({"blocks": samples.with_blocks(20_000, 3)})
         gates = Gates(checks | {"solves": solve_check})
         for threads in 3, 7:
             backend = ldu.get_backend("parallel", threads=threads)
@@ -109,7 +112,11 @@ def test_every_shader_is_gated_within_webgpus_least_limits(monkeypatch):
 def test_arrays_in_several_bindings_pass():
     float64_gpu()
     A = samples.tangled(4200)
-    gates = Gates(kernel_checks({"tangled": A}) | graph_checks({"tangled": A}))
+    gates = Gates(
+        kernel_checks({"tangled": A})
+        | graph_checks({"tangled": A})
+        | block_checks({"blocks": samples.with_blocks(400, 3)})
+    )
     backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**17})
     assert not failures(gates, backend)
     assert any("values" in dict(key[2:]) for key in device_of(backend)._pipelines)
@@ -136,7 +143,7 @@ def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
     for kernel, file in SHADERS.items():
         if "// uses:" in file.read_text():
             for real in REALS.get(kernel, [np.float32]):
-                aliases = dict.fromkeys(["Real", "Wide", "Out", "Scalar"], real)
+                aliases = dict.fromkeys(["Real", "Wide", "Out", "Scalar"], real) | {"K": 3}
                 aliases |= {"Real": np.float32} if kernel == "peaks" else {}
                 variants.append(whole := shaders.source(kernel, aliases, {}))
                 arrays = re.findall(r"var<storage.*> (\w+): array<[^,]*>;", whole)

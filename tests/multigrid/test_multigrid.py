@@ -21,7 +21,7 @@ from ldusolve.multigrid.smoother import DampedJacobi
 from ldusolve.preconditioners import amg
 from ldusolve.program.operator import Product, Richardson
 from ldusolve.runtime.team import Team
-from ldusolve.storage.stored import NarrowCopy, StoredMatrix
+from ldusolve.storage.stored import NarrowCopy, store
 
 
 def periodic():
@@ -173,7 +173,7 @@ def test_a_hierarchy_takes_its_parts_and_cycles_nest(backend):
             k.assign(out, iterate[0])
 
     A, b, _ = gallery.poisson(24)  # three levels, on a discrete card too
-    stored = StoredMatrix(engine := open_engine(backend), A)
+    stored = store(engine := open_engine(backend), A)
     stored.load(snapshot := RowScanner(A.topology, Team()).scan(A), snapshot.scale)
     (narrow := NarrowCopy(stored)).load(snapshot)
     x, y = engine.vector_for(stored.matrix), engine.vector_for(stored.matrix)
@@ -182,7 +182,9 @@ def test_a_hierarchy_takes_its_parts_and_cycles_nest(backend):
     def residual(smoother, cycles):
         coarsening = PairwiseAggregation(Transport.DIFFUSION)
         smoothing = partial(smoother, transport=Transport.DIFFUSION)
-        (hierarchy := build_hierarchy(stored, narrow.matrix, coarsening, smoothing)).refresh()
+        (
+            hierarchy := build_hierarchy(stored, snapshot, narrow.matrix, coarsening, smoothing)
+        ).refresh()
         M = Richardson(
             Product(engine, stored.matrix), Cycle(hierarchy, Shape.K, Shape.K), cycles, x
         )
@@ -233,9 +235,9 @@ def test_a_cell_joined_to_all_others_keeps_its_coarse_rows_sorted():
     n, cells = A.n_cells, np.random.default_rng(0).permutation(A.n_cells)
     faces = np.r_[A.owner, np.full(n, n)], np.r_[A.neighbour, cells]
     A = ldu.LduMatrix(*faces, np.r_[A.diag + 0.01, 0.01 * n], np.r_[A.upper, np.full(n, -0.01)])
-    stored = StoredMatrix(open_engine(ldu.get_backend("serial")), A)
-    stored.load(RowScanner(A.topology, Team()).scan(A), 1.0)
-    _, pattern, _ = next(coarsen(graph_of(stored)[0], stored.engine, symmetric=True))
+    stored = store(open_engine(ldu.get_backend("serial")), A)
+    stored.load(snapshot := RowScanner(A.topology, Team()).scan(A), 1.0)
+    _, pattern, _ = next(coarsen(graph_of(stored, snapshot)[0], stored.engine, symmetric=True))
     longest = max(np.split(pattern.columns, pattern.offsets[1:-1]), key=len)
     assert len(longest) > 500
     assert np.all(longest[1:] > longest[:-1])

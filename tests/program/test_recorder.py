@@ -8,7 +8,7 @@ from ldusolve.backends import open_engine
 from ldusolve.matrix.snapshot import RowScanner
 from ldusolve.multigrid import aggregation, coarsest, schedule
 from ldusolve.program.operations import FIRST_TEMPORARY, Dense, Weigh
-from ldusolve.storage.stored import StoredMatrix
+from ldusolve.storage.stored import store
 from ldusolve.storage.summation import Prolongation
 
 VALUES = np.random.default_rng(0).integers(-9, 9, (7, 40)).astype(float)
@@ -78,7 +78,7 @@ def test_a_deep_k_cycle(monkeypatch):
 
 def test_what_a_kernel_would_misread_is_refused():
     engine, A = open_engine(ldu.get_backend("serial")), ldu.gallery.poisson((40,)).matrix
-    stored = StoredMatrix(engine, A)
+    stored = store(engine, A)
     stored.load(RowScanner(A.topology, engine.team).scan(A), 1.0)
     M, (x, y, *_), short = stored.matrix, vectors(engine), engine.vector(39)
     narrow, strays = engine.vector(40, np.float32), []

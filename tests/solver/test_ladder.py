@@ -35,7 +35,7 @@ def test_an_indefinite_matrix_climbs_to_lu(backend):
 
 def test_jacobi_follows_bad_pivots_at_once():
     A = diffusion(12) @ diffusion(12).T + 0.01 * sp.eye_array(144)
-    assert_solves(solution := ldu.solve(A, noise(144)), A, noise(144))
+    assert_solves(solution := ldu.solve(A, noise(144), block_size=1), A, noise(144))
     assert (solution.preconditioner, "dic has bad pivots" in solution.message) == ("jacobi", True)
 
 

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...backends.cpu.lanes import prefetch
 from ...matrix.penalty import PENALTY_RATIO
 from ...matrix.survey import WEAK_DOMINANCE
 from ...runtime import arrays
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import inline, kernel
+from ...runtime.lanes import prefetch
 from ...runtime.ranks import Ranks
 from ...runtime.team import Team, available_threads
 from ...solver.auto.choice import is_dominant

@@ -12,7 +12,7 @@ from ...program.layout import HEADER
 from ...program.operations import NEGATED
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import Ranged, inline
-from .lanes import AHEAD, LANES, like, load, magnitude, prefetch, scratch, store, where
+from ...runtime.lanes import AHEAD, LANES, like, load, magnitude, prefetch, scratch, store, where
 
 _SUMS = 4 * LANES  # floats in a partial
 _SCRATCH = LANES * _SUMS

@@ -1,24 +1,27 @@
 """Binds operations to Numba kernels."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, assert_never
 
 import numpy as np
 
 from ...program import operations as ops
-from ...program.layout import padded
+from ...program.layout import Stages, padded
 from ...program.operations import MAX_PARTIALS, ONE, REGISTERS, SLOTS, Precision, Sums, Term, Vector
 from ...runtime.inputs import Floats
 from ...runtime.jit import Ranged
+from ...runtime.lanes import LANES, size_of
 from ...runtime.tape import Call
 from ...runtime.team import Team
-from . import indexed, streams
+from . import block_kernels, indexed, streams
 from .calculator import calculate, script
 from .inverse import invert
-from .lanes import LANES
 
 _SPANS = 256, 1024  # rows in a block: the least, and as many as make its sums cheap
 _BLOCKS = 64  # that give each of many threads an even share
+_CELL_ROWS = 2  # scalar rows that take as long as one row of a block
+_NO_RUNS = np.empty(0, np.uint32)
 _NOTHING: dict[Precision, Floats] = {
     dtype: np.empty(0, dtype) for dtype in (np.float32, np.float64)
 }
@@ -51,8 +54,40 @@ class Binder:
     def _call(self, kernel: Ranged, count: int, *arguments: Any, rows: int) -> Call:
         return Call(kernel, arguments, count, self._team.divide(count, rows))
 
-    def bind(self, op: ops.Operation) -> Call:
+    def bind(self, op: ops.Operation) -> list[Call]:
+        if not isinstance(op, ops.Pivot | ops.Sweep):
+            return [self._bind(op)]
+        if isinstance(op, ops.Pivot):
+            mirrors = op.matrix.layout.mirrors_at
+            return self._staged(block_kernels.pivot, op, mirrors, int(op.damps), op.out.data)
+        inverses, work, base = op.inverses.data, op.work.data, _data(op.base, op.work.dtype)
+        forward = self._staged(block_kernels.forward, op, inverses, op.b.data, work)
+        results = base, op.out.data
+        return forward + self._staged(block_kernels.backward, op, inverses, work, *results)[::-1]
+
+    def _staged(self, kernel: Ranged, op: ops.Pivot | ops.Sweep, *more: Any) -> list[Call]:
+        """A call for each stage of a sweep."""
+        layout, size, values = op.matrix.layout, op.matrix.block_size, op.matrix.values.data
+        n = layout.n_rows
+        offsets, runs, cells = layout.stages if op.eliminates else Stages([0, n], None, [n])
+        rest = _NO_RUNS if runs is None else runs, layout.columns_at, op.matrix.pattern
+        return [
+            self._call(
+                kernel, end - start, size_of(size), start, *rest, int(op.eliminates), values, *more,
+                rows=_CELL_ROWS * size * wide + 1,
+            )
+            for (start, end), wide in zip(pairwise(offsets), cells, strict=True)
+        ]  # fmt: skip
+
+    def _bind(self, op: ops.Operation) -> Call:
         match op:
+            case ops.Apply(out, matrix, x, b, weight) if matrix.block_size > 1:
+                return self._call(
+                    block_kernels.apply, len(op.slices), size_of(matrix.block_size),
+                    op.slices.start, matrix.layout.columns_at, matrix.pattern, matrix.values.data,
+                    x.data, _data(b, x.dtype), _data(weight, x.dtype), out.data,
+                    rows=_CELL_ROWS * out.size + 1,
+                )  # fmt: skip
             case ops.Apply():
                 return self._apply(op)
             case ops.Combine():
@@ -77,7 +112,7 @@ class Binder:
                 return Call(indexed.substitute, arrays)
             case ops.Calculate():
                 return self._calculate(op)
-            case ops.Call() | ops.Share():
+            case ops.Pivot() | ops.Sweep() | ops.Call() | ops.Share():
                 raise TypeError(f"{type(op).__name__} is not a kernel")
         assert_never(op)
 
@@ -115,9 +150,14 @@ class Binder:
         )  # fmt: skip
 
     def _true_residual(self, op: ops.TrueResidual) -> Call:
-        count, span = blocks(op.out.size)
+        layout, kernel = op.matrix.layout, streams.true_residual
+        count, span = blocks(layout.n_rows)
+        sizes: tuple[Any, ...] = span, padded(layout.n_rows, LANES)
+        if layout.block_size > 1:
+            kernel = streams.true_block_residual
+            sizes = size_of(layout.block_size), layout.columns_at, span, layout.n_rows
         return self._call(
-            streams.true_residual, count, span, padded(op.out.size, LANES),
+            kernel, count, *sizes,
             op.matrix.pattern, op.matrix.values.data, op.x.data,
             op.b.data, _data(op.keep, np.float64), self.registers[op.mean :],
             self.registers[op.weight :], op.out.data,
@@ -129,6 +169,10 @@ class Binder:
         size, arrays = op.out.size, (op.plan.indices, op.source.data, op.out.data)
         if op.plan.offsets is None:
             return self._call(indexed.pick, size, *arrays, rows=size // 4 + 1)
+        if (width := op.width) > 1:
+            sizes = size // width, size_of(width), op.source.size // width
+            kernel, rows = block_kernels.sum_segments, op.source.size // 4 + 1
+            return self._call(kernel, *sizes, op.plan.offsets, *arrays, rows=rows)
         weights = _data(op.weight, op.out.dtype), _data(op.weighted, op.out.dtype)
         offsets, rows = op.plan.offsets, len(op.plan.indices) // 4 + 1
         return self._call(
@@ -139,6 +183,9 @@ class Binder:
         x, y = [*op.terms, None][:2]
         sources = (_data(term.vector if term else None, op.out.dtype) for term in (x, y))
         arguments = self.registers, _factors([x, y]), op.parents, *sources, op.out.data
+        if (width := op.width) > 1:
+            sizes = op.out.size // width, size_of(width), op.terms[0].vector.size // width
+            return self._call(block_kernels.prolong, *sizes, *arguments, rows=op.out.size + 1)
         return self._call(indexed.prolong, len(op.parents) // LANES, *arguments, rows=op.out.size)
 
     def _calculate(self, op: ops.Calculate) -> Call:

@@ -51,8 +51,8 @@ class CpuColumns(Columns):
         return self._binder.registers[variables.first : variables.first + variables.count].T.copy()
 
     def compile(self, operations: Sequence[ops.Operation]) -> Tape:
-        calls = (self._binder.bind(op) for op in operations if not isinstance(op, ops.Share))
-        return Tape(map(self._across, calls))
+        kernels = (op for op in operations if not isinstance(op, ops.Share))
+        return Tape(self._across(call) for op in kernels for call in self._binder.bind(op))
 
     def _across(self, call: Call) -> Call:
         halted = [self._halted] * (call.kernel in (streams.combine, calculate))

@@ -49,13 +49,13 @@ class DistributedCpuEngine(CpuEngine):
             match op:
                 case ops.Apply() | ops.TrueResidual() if op.matrix.layout.halo.links:
                     yield from self._fill_ghosts(op.x, op.matrix.layout.halo)
-                    yield self._binder.bind(op)
+                    yield from self._binder.bind(op)
                 case ops.Share(vector):
                     yield Call(messages.add_up, (self._mpi, vector.data[: vector.size]))
                 case ops.Calculate(totals) if shared.intersection(totals):
                     yield from self._across_ranks(op, shared.intersection(totals))
                 case _:
-                    yield self._binder.bind(op)
+                    yield from self._binder.bind(op)
 
     def _fill_ghosts(self, x: ops.Vector, halo: Halo) -> Iterator[Call]:
         border, ghosts = (

@@ -8,17 +8,17 @@ import numpy as np
 
 from ...program import operations as ops
 from ...program.columns import Columns
-from ...program.engine import Engine
+from ...program.engine import Engine, Producer
 from ...program.operations import Precision, Vector
 from ...program.registers import Variables
 from ...runtime.arrays import aligned_zeros, copy_scaled
 from ...runtime.inputs import Floats, Indices
+from ...runtime.lanes import LANES
 from ...runtime.ranks import ALONE
 from ...runtime.tape import Call, Tape
 from ...runtime.team import Team
 from .binder import Binder, blocks
 from .columns import CpuColumns
-from .lanes import LANES
 
 Program: TypeAlias = list[Callable[..., bool | None]]  # tapes, and any Python between them
 
@@ -52,6 +52,9 @@ class CpuEngine(Engine):
         vector.require_span(start, len(array))
         copy_scaled(self.team, vector.data[start : start + len(array)], array, scale)
 
+    def fill(self, vector: Vector, count: int, width: int, produce: Producer) -> None:
+        produce(vector.data[: count * width], 0)
+
     def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:
         copy_scaled(self.team, array, vector.data[: vector.size], scale)
 
@@ -84,4 +87,5 @@ class CpuEngine(Engine):
 
     def _calls(self, operations: Sequence[ops.Operation]) -> Iterable[Call]:
         # One process has all the terms of a shared sum.
-        return (self._binder.bind(op) for op in operations if not isinstance(op, ops.Share))
+        kernels = (op for op in operations if not isinstance(op, ops.Share))
+        return itertools.chain.from_iterable(map(self._binder.bind, kernels))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import Ranged
-from .lanes import AHEAD, LANES, gather, gather_signed, like, load, prefetch, store
+from ...runtime.lanes import AHEAD, LANES, gather, gather_signed, like, load, prefetch, store
 
 
 @Ranged

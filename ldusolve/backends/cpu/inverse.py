@@ -4,7 +4,7 @@ from ...program.layout import HEADER
 from ...program.operations import CANCELLED
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import Ranged, inline
-from .lanes import LANES
+from ...runtime.lanes import LANES
 
 
 @Ranged

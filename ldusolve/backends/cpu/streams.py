@@ -7,11 +7,30 @@ wanted is an empty array.
 
 from typing import Any
 
-from ...program.layout import HEADER
+import numpy as np
+
+from ...program.layout import EARLIER, HEADER
 from ...program.operations import ROUNDOFF
 from ...runtime.inputs import Floats, Indices
 from ...runtime.jit import Ranged, inline
-from .lanes import AHEAD, LANES, gather, larger, like, load, magnitude, pick, prefetch, store, total
+from ...runtime.lanes import (
+    AHEAD,
+    LANES,
+    Size,
+    beside,
+    count_of,
+    gather,
+    larger,
+    like,
+    load,
+    load_block,
+    load_cell,
+    magnitude,
+    pick,
+    prefetch,
+    store,
+    total,
+)
 
 
 @inline
@@ -138,6 +157,44 @@ def combine(
             _save(partials, block, with_u, with_v, squares, magnitudes)
 
 
+@inline
+def _add(state: Any, entries: Any, x: Any) -> Any:
+    """To rows' products, their lost bits, their terms, their sums and their other magnitudes."""
+    product, lost, bound, row_sum, reach = state
+    terms = entries * x
+    new = product + (terms - lost)
+    lost = (new - product) - (terms - lost)
+    return new, lost, bound + magnitude(terms), row_sum + entries, reach + magnitude(entries)
+
+
+@inline
+def _judge(
+    sums: Any, state: Any, diagonal: Any, right: Any, kept: Any, mean: Floats, weight: Floats,
+    out: Floats, row: int,
+) -> Any:  # fmt: skip
+    """Store these rows' residuals, and add to the eight sums of `TrueResidual`."""
+    factor, sizes, squares, magnitudes, error, floor, source, excess = sums
+    product, _, bound, row_sum, reach = state
+    residual = store(out, row, kept * (right - product))
+    level = beside(right, mean[0]) * row_sum
+    factor += kept * (magnitude(product - level) + magnitude(right - level))
+    squares += residual * residual
+    magnitudes += magnitude(residual)
+
+    bound += magnitude(right)
+    sizes += (kept * bound) * (kept * bound)
+    beyond = larger(magnitude(residual) - beside(right, ROUNDOFF) * bound, beside(right, 0))
+    excess += beyond * beyond
+
+    scale = larger(magnitude(diagonal), reach) + beside(right, weight[0]) * bound
+    inverse = beside(right, 1) / (scale + beside(right, 1e-300))  # padding is all zeros
+    miss, bound = inverse * residual, inverse * bound
+    error += miss * miss
+    floor += bound * bound
+    source += (inverse * right) * (inverse * right)
+    return factor, sizes, squares, magnitudes, error, floor, source, excess
+
+
 @Ranged
 def true_residual(
     first: int,
@@ -155,43 +212,55 @@ def true_residual(
     norms: Floats,
     scaled: Floats,
 ) -> None:
-    zero, tiny = like(x, 0), like(x, 1e-300)  # padding is all zeros
+    zero = like(x, 0)
     for block in range(first, last):
-        factor = sizes = squares = magnitudes = error = floor = source = excess = zero
+        sums = zero, zero, zero, zero, zero, zero, zero, zero
         for index in range(block * span // LANES, min((block + 1) * span, n_rows) // LANES):
             row, value, column, width, banded = _header(pattern, index)
-            diagonal = row_sum = _fetch(values, row)
+            diagonal = _fetch(values, row)
             product = diagonal * load(x, row)
-            bound, reach, lost = magnitude(product), zero, zero
+            state = product, zero, magnitude(product), diagonal, zero
             for step in range(width):
                 entries = _fetch(values, value + LANES * step)
-                terms = entries * _neighbours(x, pattern, column, step, banded)
-                total = product + (terms - lost)
-                product, lost = total, (total - product) - (terms - lost)
-                bound += magnitude(terms)
-                row_sum += entries
-                reach += magnitude(entries)
+                state = _add(state, entries, _neighbours(x, pattern, column, step, banded))
+            kept = load(keep, row) if len(keep) else like(x, 1)
+            sums = _judge(sums, state, diagonal, _fetch(b, row), kept, mean, weight, out, row)
+        _save(norms, block, sums[0], sums[1], sums[2], sums[3])
+        _save(scaled, block, sums[4], sums[5], sums[6], sums[7])
 
-            right, kept = _fetch(b, row), load(keep, row) if len(keep) else like(x, 1)
-            residual = store(out, row, kept * (right - product))
-            level = like(x, mean[0]) * row_sum
-            factor += kept * (magnitude(product - level) + magnitude(right - level))
-            squares += residual * residual
-            magnitudes += magnitude(residual)
 
-            bound += magnitude(right)
-            sizes += (kept * bound) * (kept * bound)
-            beyond = larger(magnitude(residual) - like(x, ROUNDOFF) * bound, zero)
-            excess += beyond * beyond
-
-            scale = larger(magnitude(diagonal), reach) + like(x, weight[0]) * bound
-            inverse = like(x, 1) / (scale + tiny)
-            miss, bound = inverse * residual, inverse * bound
-            error += miss * miss
-            floor += bound * bound
-            source += (inverse * right) * (inverse * right)
-        _save(norms, block, factor, sizes, squares, magnitudes)
-        _save(scaled, block, error, floor, source, excess)
+@Ranged
+def true_block_residual(
+    first: int, last: int, size: Size, columns: int, span: int, n_cells: int, words: Indices,
+    values: Floats, x: Floats, b: Floats, keep: Floats, mean: Floats, weight: Floats, out: Floats,
+    norms: Floats, scaled: Floats,
+) -> None:  # fmt: skip
+    """Here `span` counts cells."""
+    k, own = count_of(size), np.empty(count_of(size) * (count_of(size) + 1))
+    zero = beside(load_cell(size, own, 0), 0)
+    for block in range(first, last):
+        sums = zero, zero, zero, zero, zero, zero, zero, zero
+        for at in range(HEADER * block * span, HEADER * min((block + 1) * span, n_cells), HEADER):
+            row = k * words[at]
+            store(own, 0, load_block(size, values, k * row))
+            for i in range(k):
+                own[k * k + i], own[k * i + i] = own[k * i + i], 0
+            diagonal = load_cell(size, own, k * k)
+            product = diagonal * load_cell(size, x, row)
+            state = product, zero, magnitude(product), diagonal, zero
+            for j in range(k):
+                state = _add(state, load_cell(size, own, k * j), beside(zero, x[row + j]))
+            for run in range(at + EARLIER, at + HEADER):
+                for other in range(words[run], words[run + HEADER]):
+                    column = words[columns + other]
+                    for j in range(k):
+                        entries = load_cell(size, values, k * (k * other + j))
+                        state = _add(state, entries, beside(zero, x[np.uint64(column + j)]))
+            kept = load_cell(size, keep, row) if len(keep) else beside(zero, 1)
+            right = load_cell(size, b, row)
+            sums = _judge(sums, state, diagonal, right, kept, mean, weight, out, row)
+        _save(norms, block, sums[0], sums[1], sums[2], sums[3])
+        _save(scaled, block, sums[4], sums[5], sums[6], sums[7])
 
 
 @Ranged

@@ -1,6 +1,7 @@
 """Binds operations to the WGSL kernels."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, assert_never
 
 import numpy as np
@@ -20,7 +21,7 @@ from ...program.operations import (
 )
 from ...runtime.errors import BackendError
 from .blocks import pack
-from .device import GROUP, RESIDENT, Device, groups_for, summing_groups
+from .device import GROUP, MAX_TURNS, RESIDENT, Device, groups_for, summing_groups
 from .fusion import BINDINGS, Corrected, Restricted, Step, fused
 from .native import Dispatch
 
@@ -30,7 +31,7 @@ MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 6
 _MEMBERS = 8  # as in restrict_residual.wgsl
 _BATCH, _FORWARDED = 64, 0x10000  # as in calculate.wgsl
 _PANEL = 32  # as in invert/panel.wgsl
-_SINGLE = "true_residual", "weigh", "invert"  # kernels that know no columns
+_SINGLE = "true_residual", "weigh", "invert", "blocks"  # kernels that know no columns
 _OWN = (  # the arrays that each column has
     "x", "y", "b", "u", "v", "partner", "source", "out", "weighted", "registers", "partials", "halt"
 )  # fmt: skip
@@ -50,6 +51,12 @@ def _data(vector: Vector | None) -> Any:
 
 def _factor(term: Term | None) -> tuple[float, int, int, int]:
     return (float(term.constant), term.register, 0, 0) if term else (0.0, 0, 0, 0)
+
+
+def _stages(op: ops.Pivot | ops.Sweep) -> list[range]:
+    layout = op.matrix.layout
+    offsets = layout.stages.offsets if op.eliminates else [0, layout.n_rows]
+    return [range(*each) for each in pairwise(offsets)]
 
 
 def _forwarded(op: ops.Calculate) -> Iterator[tuple[int, int, int, int]]:
@@ -84,7 +91,14 @@ class Binder:
             self._bound = {}
 
     def _dispatches(self, op: Step) -> list[Dispatch]:
-        return self._invert(op) if isinstance(op, ops.Invert) else [self._bind(op)]
+        match op:
+            case ops.Invert():
+                return self._invert(op)
+            case ops.Pivot():
+                return self._pivot(op)
+            case ops.Sweep():
+                return self._sweep(op)
+        return [self._bind(op)]
 
     def _bind(self, op: Step) -> Dispatch:
         match op:
@@ -92,6 +106,8 @@ class Binder:
                 return self._apply(sweep, prolong)
             case Restricted(residual, gather):
                 return self._restrict(residual, gather)
+            case ops.Apply() if op.matrix.block_size > 1:
+                return self._apply_blocks(op)
             case ops.Apply():
                 return self._apply(op)
             case ops.Combine():
@@ -104,19 +120,26 @@ class Binder:
                 return self._prolong(op)
             case ops.Dense(out, matrix, b):
                 buffers = {"matrix": matrix.data, "b": b.data, "out": out.data}
-                types = {"Wide": matrix.dtype}
+                types: dict[str, Precision | int] = {"Wide": matrix.dtype}
                 return self._kernel("dense", -(-b.size // 4), (b.size,), b.dtype, types, **buffers)
             case ops.Weigh():
                 return self._weigh(op)
             case ops.Calculate():
                 return self._calculate(op)
-            case ops.Invert() | ops.Substitute() | ops.Call() | ops.Share():
+            case (
+                ops.Invert()
+                | ops.Pivot()
+                | ops.Sweep()
+                | ops.Substitute()
+                | ops.Call()
+                | ops.Share()
+            ):
                 raise BackendError(f"a GPU cannot run the operation {type(op).__name__}")
         assert_never(op)
 
     def _kernel(
         self, name: str, groups: int, words: tuple[float, ...], real: Precision,
-        types: dict[str, Precision] | None = None, factors: tuple[float, ...] = (),
+        types: dict[str, Precision | int] | None = None, factors: tuple[float, ...] = (),
         **buffers: Any,
     ) -> Dispatch:  # fmt: skip
         if (key := (name, groups, words, factors, *buffers.values())) not in self._bound:
@@ -179,6 +202,58 @@ class Binder:
             out=op.out.data, **matrix,
         )  # fmt: skip
 
+    def _on_blocks(
+        self, name: str, matrix: Matrix, headers: range, words: tuple[float, ...],
+        types: dict[str, Precision] | None = None, groups: int = 0, **buffers: Any,
+    ) -> Dispatch:  # fmt: skip
+        """By default, a thread has one row of a cell, and a workgroup has whole cells."""
+        layout, size = matrix.layout, matrix.block_size
+        groups = groups or groups_for(-(-len(headers) // (GROUP // size)) * GROUP)
+        if layout.widest * (size + 1) ** 3 > MAX_TURNS:
+            raise BackendError(
+                f"a cell has {layout.widest:,} faces, but on a GPU the limit for blocks of {size}"
+                f" is {MAX_TURNS // (size + 1) ** 3:,}. Use a CPU backend"
+            )
+        span = headers.start, headers.stop, layout.columns_at, matrix.dtype is np.float32
+        return self._kernel(
+            f"blocks/{name}", groups, (*span, *words), matrix.dtype, {"K": size, **(types or {})},
+            pattern=matrix.pattern, values=matrix.values.data, **buffers,
+        )  # fmt: skip
+
+    def _apply_blocks(self, op: ops.Apply) -> Dispatch:
+        flags = op.b is not None, op.weight is not None
+        types = {"Wide": (op.b or op.x).dtype, "Out": op.out.dtype}
+        arrays = {"x": op.x.data, "b": _data(op.b), "weight": _data(op.weight), "out": op.out.data}
+        return self._on_blocks("apply", op.matrix, op.slices, flags, types, **arrays)
+
+    def _pivot(self, op: ops.Pivot) -> list[Dispatch]:
+        words = op.eliminates, op.damps, op.matrix.layout.mirrors_at
+        return [
+            self._on_blocks(
+                "pivot", op.matrix, each, words, None, groups_for(len(each)), out=op.out.data
+            )
+            for each in _stages(op)
+        ]
+
+    def _sweep(self, op: ops.Sweep) -> list[Dispatch]:
+        """The last stage has no later cells, so its forward half ends it."""
+        b, base = (None if each in (op.work, op.out) else each for each in (op.b, op.base))
+        flags = op.eliminates, b is not None, base is not None, op.base is op.out
+        arrays = {"inverses": op.inverses, "b": b, "work": op.work, "base": base, "out": op.out}
+        types, buffers = (
+            {"Wide": op.b.dtype, "Out": op.out.dtype},
+            {n: _data(v) for n, v in arrays.items()},
+        )
+        *earlier, last = _stages(op)
+        steps = [*((each, True, False) for each in earlier), (last, True, True)]
+        steps += [(each, False, True) for each in reversed(earlier)]
+        return [
+            self._on_blocks(
+                "sweep", op.matrix, each, (goes_forward, ends, *flags), types, **buffers
+            )
+            for each, goes_forward, ends in steps
+        ]
+
     def _restrict(self, residual: ops.Apply, op: ops.Gather) -> Dispatch:
         A, parts = residual.matrix, _parts(residual.matrix)
         words = op.out.size, A.size, parts, A.dtype is np.float32
@@ -205,14 +280,17 @@ class Binder:
         )  # fmt: skip
 
     def _true_residual(self, op: ops.TrueResidual) -> Dispatch:
-        groups = summing_groups(op.out.size)
-        threads, matrix = self._rows(op.matrix, groups)
+        groups, layout = summing_groups(op.out.size), op.matrix.layout
         firsts = (self._first_partial(sums, groups) for sums in (op.norms, op.scaled))
-        words = threads, op.keep is not None, op.mean, op.weight, *firsts
+        words = op.keep is not None, op.mean, op.weight, *firsts
+        arrays = {"x": op.x.data, "b": op.b.data, "keep": _data(op.keep), "out": op.out.data}
+        if layout.block_size > 1:
+            cells = range(layout.n_rows)
+            return self._on_blocks("true_residual", op.matrix, cells, words, None, groups, **arrays)
+        threads, matrix = self._rows(op.matrix, groups)
         return self._kernel(
-            "true_residual", groups, words, np.float64,
-            x=op.x.data, b=op.b.data, keep=_data(op.keep), out=op.out.data, **matrix,
-        )  # fmt: skip
+            "true_residual", groups, (0, threads, 0, 0, *words), np.float64, **arrays, **matrix
+        )
 
     def _invert(self, op: ops.Invert) -> list[Dispatch]:
         n, wide, matrix = op.matrix.size, op.out.dtype, op.matrix
@@ -236,18 +314,19 @@ class Binder:
         return self._kernel("weigh", groups, words, real, out=op.out.data, **matrix)
 
     def _gather(self, op: ops.Gather) -> Dispatch:
-        words = op.out.size, op.plan.offsets is not None, op.weighted is not None
+        words = op.out.size, op.plan.offsets is not None, op.weighted is not None, op.source.size
         return self._kernel(
-            "gather", groups_for(op.out.size), words, op.out.dtype, offsets=op.plan.offsets,
-            indices=op.plan.indices, source=op.source.data, weight=_data(op.weight),
-            out=op.out.data, weighted=_data(op.weighted) or self._device.unwritten,
+            "gather", groups_for(op.out.size), words, op.out.dtype, {"K": op.width},
+            offsets=op.plan.offsets, indices=op.plan.indices, source=op.source.data,
+            weight=_data(op.weight), out=op.out.data,
+            weighted=_data(op.weighted) or self._device.unwritten,
         )  # fmt: skip
 
     def _prolong(self, op: ops.Prolong) -> Dispatch:
         x, y = [*op.terms, None][:2]
-        words = *_factor(x), *_factor(y), op.out.size
+        words = *_factor(x), *_factor(y), op.out.size, op.terms[0].vector.size
         return self._kernel(
-            "prolong", groups_for(op.out.size), words, op.out.dtype,
+            "prolong", groups_for(op.out.size), words, op.out.dtype, {"K": op.width},
             parents=op.parents, x=x and x.vector.data, y=y and y.vector.data, out=op.out.data,
         )  # fmt: skip
 

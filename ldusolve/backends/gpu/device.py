@@ -189,7 +189,7 @@ class Device:
     # Kernels
 
     def bind(
-        self, kernel: str, aliases: Mapping[str, type[np.number]], groups: tuple[int, int],
+        self, kernel: str, aliases: shaders.Aliases, groups: tuple[int, int],
         wide: tuple[str, ...] = (), /, **buffers: Any,
     ) -> Dispatch:  # fmt: skip
         """A dispatch of kernels/`kernel`.wgsl. Buffers go by their names there.

@@ -59,5 +59,5 @@ def _joined(pair: Sequence[Operation]) -> Step | None:
 
 
 def _is_plain(op: Apply) -> bool:
-    """With short rows, and all on one rank."""
-    return op.matrix.layout.widest <= _WIDEST and not op.x.is_split
+    """With short scalar rows, and all on one rank."""
+    return op.matrix.layout.widest <= _WIDEST and op.matrix.block_size == 1 and not op.x.is_split

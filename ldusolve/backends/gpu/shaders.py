@@ -14,21 +14,28 @@ FOLDER = next(f for f in (_PACKAGE / "kernels", _PACKAGE.parent / "kernels") if 
 
 _WGSL_TYPES = {np.float32: "f32", np.float64: "f64", np.uint32: "u32"}
 
+Aliases = Mapping[str, type[np.number] | int]  # of types, and of sizes
+
 
 def source(
     name: str,
-    aliases: Mapping[str, type[np.number]],
+    aliases: Aliases,
     split: Mapping[str, int],
     wide: Collection[str] = (),
 ) -> str:
-    """The type aliases, the files that the kernel's `// uses:` line names, and the kernel.
+    """The aliases, the files that the kernel's `// uses:` line names, and the kernel.
 
     `split` gives the number of pieces of each array that has several. The `wide` arrays hold
     all columns, one after the other.
     """
     kernel = _read(name)
     used = re.findall(r"^// uses: (.*)$", kernel, re.MULTILINE)
-    header = [f"alias {alias} = {_WGSL_TYPES[dtype]};" for alias, dtype in aliases.items()]
+    header = [
+        f"const {name} = {each}u;"
+        if isinstance(each, int)
+        else f"alias {name} = {_WGSL_TYPES[each]};"
+        for name, each in aliases.items()
+    ]
     code = "\n".join([*header, *map(_read, " ".join(used).split()), kernel])
     for array in wide:
         start = f"own_column * (arrayLength(&{array}) / {WIDTH}u)"

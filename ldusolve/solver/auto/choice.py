@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ...matrix.ldu import LduMatrix, parts_of
 from ...matrix.snapshot import OTHER_UNITS, Snapshot
 from ...matrix.survey import ZERO_DIAGONAL
 from ...preconditioners import PRECONDITIONERS
@@ -30,11 +31,14 @@ def choose_method(
     general = "bicgstab" if is_symmetric else "gmres"  # which lets an unknown preconditioner vary
     if not suits_cg:
         return Choice(general, "A is not symmetric, or its diagonal has both signs")
+
+    def is_multilevel() -> bool:
+        return kind.is_multilevel if kind else not why_not_multigrid(snapshot)
+
+    if snapshot.asymmetry and snapshot.is_led_by_one and is_multilevel():
+        return Choice("gmres", "the other fields magnify what a cycle leaves of the first")
     # Flexible CG needs no symmetry where its preconditioner alone would converge.
-    if snapshot.asymmetry and not (
-        snapshot.is_nearly_symmetric
-        and (kind.is_multilevel if kind else not why_not_multigrid(snapshot))
-    ):
+    if snapshot.asymmetry and not (snapshot.is_nearly_symmetric and is_multilevel()):
         return Choice(general, "the matrix is not symmetric")
     if snapshot.has_mixed_signs:
         return Choice(general, "the diagonal has both signs")
@@ -44,13 +48,13 @@ def choose_method(
 
 
 def require_symmetric(snapshot: Snapshot) -> None:
-    if snapshot.asymmetry and snapshot.topology.is_complex:
+    if snapshot.asymmetry and parts_of(snapshot.matrix) > 1:
         raise ValueError(
             f"cg needs a Hermitian matrix, but row {snapshot.asymmetry[0] // 2} of A is not the"
             " conjugate of its column. Use method='bicgstab'"
         )
     if snapshot.asymmetry:
-        row, column = map(snapshot.topology.halo.name, snapshot.asymmetry)
+        row, column = map(snapshot.halo.name, snapshot.asymmetry)
         raise ValueError(
             f"cg needs a symmetric matrix, but A is not symmetric: in row {row}, A[{row}, {column}]"
             f" differs from A[{column}, {row}]. Use method='bicgstab'"
@@ -66,7 +70,9 @@ def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Ch
     if wanted != "auto":
         return Choice(wanted)
     if snapshot.any_flags & ZERO_DIAGONAL:
-        return Choice("lu", "the diagonal has zeros")
+        return Choice(
+            "lu", "a diagonal block is singular" if snapshot.fields else "the diagonal has zeros"
+        )
     if not (reason := why_not_multigrid(snapshot)):
         return Choice("amg", "the system is large, and many rows are only weakly dominant")
     name = one_level(snapshot, engine)
@@ -75,9 +81,10 @@ def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Ch
 
 def why_not_multigrid(snapshot: Snapshot) -> str:
     symmetric = snapshot.is_nearly_symmetric or snapshot.row_weights is not None
-    if snapshot.topology.halo.total < _MULTIGRID_CELLS[symmetric]:
+    if snapshot.halo.total < _MULTIGRID_CELLS[symmetric or bool(snapshot.fields)]:
         return "the system is too small for multigrid"
-    if snapshot.unit_ratio > OTHER_UNITS:  # a constant is then no smooth vector
+    # A constant is then no smooth vector. With blocks, each field has its own.
+    if snapshot.unit_ratio > OTHER_UNITS and not snapshot.fields:
         return "the unknowns seem to differ in their units"
     if is_dominant(snapshot.weak_share, symmetric=symmetric):
         return "most rows are dominant, and need no coarse levels"
@@ -88,16 +95,16 @@ def one_level(snapshot: Snapshot, engine: Engine) -> str:
     """The best of the cheap preconditioners that have no coarse levels."""
     halo = snapshot.topology.halo
     is_threaded = engine.team.threads > 2 and halo.n_cells > _THREADED_CELLS
-    if engine.queues or halo.ranks.any(is_threaded):
+    if not snapshot.fields and (engine.queues or halo.ranks.any(is_threaded)):
         return "jacobi"
     return "dilu" if snapshot.asymmetry else "dic"
 
 
-def require_available(preconditioner: str, engine: Engine) -> None:
+def require_available(preconditioner: str, A: LduMatrix, engine: Engine) -> None:
     usable = [
         name for name, kind in PRECONDITIONERS.items() if not (kind.needs_cpu and engine.queues)
     ]
-    if preconditioner in PRECONDITIONERS and preconditioner not in usable:
+    if preconditioner in PRECONDITIONERS and preconditioner not in usable and A.block_size == 1:
         raise ValueError(
             f"preconditioner {preconditioner!r} works row after row, so it runs only on the"
             f" backends serial and parallel. On a GPU, choose from {', '.join(usable)}"

@@ -15,6 +15,7 @@ _RESERVE = 20  # iterations that the lower rungs leave for complete factors
 _LARGE = 200_000  # cells, from which factors cost more than many iterations
 _MOST, _HALF = 0.95, 0.5  # shares of the iterations left
 _BRIEFLY = 0.15  # CG tolerates slight asymmetry only with multigrid, so it gets a short try
+_AT_ONCE = 0.05  # a cycle on blocks leaves BiCGStab few iterations, or throws it off
 _HOPEFUL = 4  # the last rung gives up only if it would need several times what is left
 _PATIENCE = 150  # iterations of BiCGStab without a new best residual
 _FIRST_INTERVAL, _LONGEST_INTERVAL = 2, 64  # updates before the first rung is tried again
@@ -59,12 +60,14 @@ class Traits(NamedTuple):
     is_symmetric: bool
     has_zero_diagonal: bool
     is_large: bool
+    has_blocks: bool = False
 
     @classmethod
     def of(cls, snapshot: Snapshot, options: Options) -> "Traits":
         return cls(
             options.method == "auto", options.preconditioner == "auto", not snapshot.asymmetry,
-            bool(snapshot.any_flags & ZERO_DIAGONAL), snapshot.topology.halo.total > _LARGE,
+            bool(snapshot.any_flags & ZERO_DIAGONAL), snapshot.halo.total > _LARGE,
+            bool(snapshot.fields),
         )  # fmt: skip
 
 
@@ -88,10 +91,15 @@ def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
     share = _MOST if is_cg or traits.is_large else _HALF
     rungs = []
     for name in first.preconditioner, other:
+        if traits.has_blocks and name == "amg" and method == "bicgstab" != robust:
+            rungs += [Rung(method, name, _AT_ONCE), Rung(robust, name, _HALF)]
+            continue
         rungs.append(Rung(method, name, share, is_cg))
         if name == "dic":
             rungs.append(Rung(method, "jacobi", share, is_cg, only_after=Finding.BAD_PIVOTS))
-    if robust != method:  # on a definite matrix, GMRES would only be a slower CG
+    if robust != method and (
+        is_cg or not traits.has_blocks
+    ):  # on a definite matrix, GMRES would only be a slower CG
         after = Finding.INDEFINITE if is_cg else Finding.NOTHING
         rungs.append(Rung(robust, "amg", _HALF, only_after=after))
     # Incomplete factors seldom work where CG has not.

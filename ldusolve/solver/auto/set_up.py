@@ -3,7 +3,7 @@
 import time
 
 from ...matrix.snapshot import Snapshot
-from ...preconditioners import Demands, Preconditioner
+from ...preconditioners import FOR_BLOCKS, Demands, Preconditioner
 from ...preconditioners.amg import Multigrid
 from ...preconditioners.weighted import WeightedMultigrid
 from ...runtime.log import logger
@@ -40,6 +40,7 @@ class SetUp:
         """Make or refresh a preconditioner. Returns whether it must be recorded again."""
         started, self._started = self._started or time.perf_counter(), None
         kind, original = KINDS[name], self.original
+        kind = FOR_BLOCKS.get(name, kind) if snapshot.fields else kind
         is_weighted = kind is Multigrid and snapshot.row_weights is not None
         shares = original and original.name == name and not is_weighted
         shared = original.preconditioner if original and shares else None

@@ -131,7 +131,8 @@ class Strategy:
 
     def row_weights(self) -> Floats | None:
         """Those that make the columns of floating regions sum to zero, if they do not yet."""
-        weights = self.equation.regions.weights if self.equation.regions else None
+        regions = self.equation.regions
+        weights = regions.weights if regions and not regions.unknowns else None
         if weights is None or self.equation.halo.ranks.any(np.any(abs(weights) < _LEAST_WEIGHT)):
             return None
         return weights

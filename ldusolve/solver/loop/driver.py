@@ -99,7 +99,7 @@ class Driver:
 
         if equation.b_is_zero:  # x is written down, so what is left of its residual is rounding
             equation.load_x(
-                regions.spread(regions.means(x0)) if regions and x0 is not None else None
+                regions.of_x.spread(regions.of_x.means(x0)) if regions and x0 is not None else None
             )
             refinement.true = equation.true_residual()
             status = Status.CONVERGED if test.meets_tolerance(refinement.true) else Status.ROUNDOFF

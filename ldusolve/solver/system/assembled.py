@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from ...matrix.null_vector import Solve, left_null_vector
 from ...matrix.regions import floating_regions
 from ...matrix.snapshot import Regularity, Snapshot
@@ -59,7 +57,7 @@ class AssembledEquation(Equation):
         if regions:
             regions = replace(regions, least=max(snapshot.least * snapshot.scale, 1e-300))
         if regions and snapshot.magnitude > _UNEVEN * snapshot.least:
-            regions = replace(regions, rows=snapshot.scale * np.abs(snapshot.coefficients.diag))
+            regions = replace(regions, rows=snapshot.scale * snapshot.row_sizes)
         if regions is None or not regions.matches(self.regions):
             self._projector = Projector(self.engine, regions) if regions else None
         if regions and self._projector:

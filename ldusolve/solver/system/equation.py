@@ -38,7 +38,7 @@ class Equation(ABC):
     def __init__(self, matrix: HeldMatrix) -> None:
         """`matrix` is `A`, or an operator's approximation, which can only tighten the test."""
         self.matrix, stored, engine = matrix, matrix.precise, matrix.precise.engine
-        self.engine, self.halo = engine, stored.topology.halo
+        self.engine, self.halo = engine, stored.matrix.layout.halo
         self.b, self.x, self.r, self.correction = (
             engine.vector_for(stored.matrix) for _ in range(4)
         )

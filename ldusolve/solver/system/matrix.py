@@ -7,10 +7,11 @@ from ...matrix.changes import Changes
 from ...matrix.ldu import LduMatrix, epsilon_of
 from ...matrix.penalty import Penalty
 from ...matrix.snapshot import RowScanner, Snapshot
-from ...matrix.stiffness import stiffness
+from ...matrix.stiffness import STIFF, stiffness
+from ...matrix.topology import Coefficients
 from ...program.engine import Engine
 from ...runtime.inputs import EPSILON
-from ...storage.stored import StoredMatrix
+from ...storage.stored import StoredMatrix, store
 from .scaling import Scaling
 
 
@@ -21,12 +22,13 @@ class HeldMatrix:
         self, A: LduMatrix, engine: Engine, float64: Engine, *, needs_diagonal: bool = False
     ) -> None:
         self.scanner = RowScanner(A.topology, engine.team, needs_diagonal=needs_diagonal)
-        self.stored = StoredMatrix(engine, A)
-        self.precise = self.stored if float64 is engine else StoredMatrix(float64, A)
+        self.stored = store(engine, A)
+        self.precise = self.stored if float64 is engine else store(float64, A)
         self.scaling, self.epsilon = Scaling(), EPSILON  # of the type in which it was given
         self.penalty: Penalty | None = None
         self.unit_ratio = self._contrast_bound = 1.0
         self._contrast: float | None = None
+        self._fields: list[tuple[LduMatrix, float]] = []  # of blocks, that are yet to be searched
 
     def scan(self, A: LduMatrix, changes: Changes = Changes.ALL) -> Snapshot:
         """For `load`. Penalty rows are capped on the host, and are likely to come again."""
@@ -37,7 +39,10 @@ class HeldMatrix:
         self.scaling, self.penalty = Scaling.for_matrix(snapshot.magnitude), snapshot.penalty
         self.epsilon = epsilon_of(snapshot.matrix)
         self.unit_ratio, self._contrast = snapshot.unit_ratio, None
-        self._contrast_bound = snapshot.contrast if self.unit_ratio == 1 else 1 / EPSILON
+        self._contrast_bound = snapshot.contrast_bound
+        self._fields = [
+            (each.matrix, each.unit_ratio) for each in snapshot.fields if each.contrast_bound > 1
+        ]
         self.precise.load(snapshot, self.scaling.of_matrix, changes)
         if self.stored is not self.precise:
             self.stored.load(snapshot, self.scaling.of_float32_matrix, changes)
@@ -50,8 +55,17 @@ class HeldMatrix:
         if self._contrast_bound <= max(enough, 1):
             return self._contrast_bound
         if self._contrast is None:
-            self._contrast = stiffness(self.read(), self.unit_ratio)
+            self._contrast = self._search()
         return min(self._contrast, self._contrast_bound)
+
+    def _search(self) -> float:
+        """Within a field, entries that merely pass through zero can look like a mild contrast."""
+        team, fields = self.stored.engine.team, self._fields
+        if self.stored.matrix.block_size == 1:
+            return stiffness(self.read(), self.unit_ratio, team)
+        found = max(stiffness(*field, team) for field in fields)
+        self._fields = []
+        return found if found > STIFF else 1.0
 
     def on(self, engine: Engine) -> StoredMatrix:
         return self.stored if engine is self.stored.engine else self.precise
@@ -60,7 +74,7 @@ class HeldMatrix:
         """The matrix as it was given. The caller's own arrays may have changed since."""
         A = self.precise.read(self.epsilon)
         if self.penalty:  # the engine holds those capped
-            A.diag[self.penalty.rows] = self.penalty.diag
+            Coefficients(A.diag, A.upper, A.lower).diagonal[self.penalty.rows] = self.penalty.diag
         return A
 
     def rescan(self) -> Snapshot:

@@ -27,7 +27,7 @@ class PenaltyRows:
         if snapshot.penalty is None:
             return None
         rows, (inverses, factors) = snapshot.penalty.rows, np.zeros((2, stored.matrix.size))
-        inverses[rows] = 1 / (snapshot.scale * snapshot.coefficients.diag[rows])
+        inverses[rows] = 1 / (snapshot.scale * snapshot.coefficients.diagonal[rows])
         factors[:] = 1
         factors[rows] = snapshot.penalty.factors
         is_capped = snapshot.topology.halo.ranks.any(np.any(snapshot.penalty.factors < 1))

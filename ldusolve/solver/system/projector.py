@@ -18,6 +18,7 @@ class Projector:
         self._engine, self._spread = engine, Prolongation(engine, labels, len(labels), count)
         self._sums, self._means, self._shares = (engine.vector(count) for _ in range(3))
         engine.write(self._shares, 1 / regions.sizes)
+        self._of_x = Projector(engine, regions.unknowns) if regions.unknowns else None
         sizes = () if regions.is_even else (*[len(labels)] * 3, count)
         self._weighted = [engine.vector(size) for size in sizes]
 
@@ -35,12 +36,15 @@ class Projector:
             self._engine.write(vector, values)
 
     def remove_means(self, k: Recorder, vector: Vector) -> None:
+        (self._of_x or self)._centre(k, vector)
+
+    def _centre(self, k: Recorder, vector: Vector) -> None:
         self._sum.apply(k, self._sums, vector, self._shares, self._means)
         self._spread.apply(k, vector, -1.0 * self._means)
 
     def remove_imbalance(self, k: Recorder, residual: Vector) -> None:
         if not self._weighted:
-            self.remove_means(k, residual)
+            self._centre(k, residual)
             return
         part, weights, direction, shares = self._weighted
         k.assign(part, residual, weight=weights)

@@ -1,4 +1,4 @@
-"""Eight floats that Numba keeps in SIMD registers.
+"""Floats that Numba keeps in SIMD registers: eight, or as many as a cell has unknowns.
 
 LLVM vectorises neither a sparse row product nor an ordered sum by itself. With these
 the kernels state the lanes themselves, so results do not depend on the instruction set.
@@ -6,52 +6,58 @@ the kernels state the lanes themselves, so results do not depend on the instruct
 Numba's cache does not watch this file: after editing it, delete `__pycache__`.
 """
 
+import math
 import operator
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
+
+Size: TypeAlias = NDArray[np.bytes_]  # from `size_of`
 
 LANES = 8
 AHEAD = 256  # elements to prefetch by; hardware prefetchers stop at every page
+_LINE = 512  # bits
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class _Lanes(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: types.Float, width: int = LANES) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
-def _vector_at(builder: Any, address: Any, element: Any) -> Any:
-    return builder.bitcast(address, ir.VectorType(element, LANES).as_pointer())
+def _vector_at(builder: Any, address: Any, element: Any, width: int = LANES) -> Any:
+    return builder.bitcast(address, ir.VectorType(element, width).as_pointer())
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+def _splat(builder: Any, value: Any, width: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, width), ir.Undefined)
     first = builder.insert_element(empty, value, _INT32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, LANES), None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, width), None))
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     """Turn a number, or lanes of either precision, into lanes of type `target`."""
     if not isinstance(source, _Lanes):
-        return _splat(builder, context.cast(builder, value, source, target.dtype))
+        return _splat(builder, context.cast(builder, value, source, target.dtype), target.width)
     if source == target:
         return value
     widen = source.dtype.bitwidth < target.dtype.bitwidth
@@ -65,7 +71,7 @@ def like(_: Any, array: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _convert(context, builder, args[1], value, signature.return_type)
 
-    return _Lanes(array.dtype)(array, value), emit
+    return _Lanes(array.dtype, getattr(value, "width", LANES))(array, value), emit
 
 
 @intrinsic
@@ -87,10 +93,10 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, array, args[0], args[1])
         value = _convert(context, builder, args[2], lanes, signature.return_type)
-        builder.store(value, _vector_at(builder, address, value.type.element), align=4)
+        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
         return value
 
-    return _Lanes(array.dtype)(array, types.uint64, lanes), emit
+    return _Lanes(array.dtype, getattr(lanes, "width", LANES))(array, types.uint64, lanes), emit
 
 
 def _gather(context: Any, builder: Any, signature: Any, args: Any, mask: int) -> Any:
@@ -133,11 +139,29 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the cache line of `array[index]`. An index past the end is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
-        read, keep, data = _INT32(0), _INT32(3), _INT32(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep, data])
+        _prefetch(context, builder, array, *args)
 
     return types.void(array, types.uint64), emit
+
+
+@intrinsic
+def prefetch_block(_: Any, size: Any, array: Any, index: Any) -> Any:
+    """The same for all the lines of a block."""
+    bits = array.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for step in range(0, size.dtype.count**2, _LINE // bits):
+            _prefetch(context, builder, array, args[1], builder.add(args[2], _INT64(step)))
+
+    return types.void(size, array, types.uint64), emit
+
+
+def _prefetch(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> None:
+    address = builder.bitcast(
+        _address(context, builder, array_type, array, index), cgutils.voidptr_t
+    )
+    read, keep, data = _INT32(0), _INT32(3), _INT32(1)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, keep, data])
 
 
 @intrinsic
@@ -146,7 +170,7 @@ def total(_: Any, lanes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = builder.extract_element(args[0], _INT32(0))
-        for lane in range(1, LANES):
+        for lane in range(1, lanes.width):
             result = builder.fadd(result, builder.extract_element(args[0], _INT32(lane)))
         return result
 
@@ -168,7 +192,8 @@ def magnitude(_: Any, lanes: Any) -> Any:
     """The absolute value of each lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fabs.v{LANES}f{lanes.dtype.bitwidth}", args[0].type, args)
+        name = f"llvm.fabs.v{lanes.width}f{lanes.dtype.bitwidth}"
+        return _call(builder, name, args[0].type, args)
 
     return lanes(lanes), emit
 
@@ -209,6 +234,77 @@ def scratch(_: Any, array: Any, size: Any) -> Any:
         return made._getvalue()
 
     return array(array, size), emit
+
+
+@intrinsic
+def beside(_: Any, lanes: Any, number: Any) -> Any:
+    """The number in each of such lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _convert(context, builder, args[1], number, lanes)
+
+    return lanes(lanes, number), emit
+
+
+@cache
+def size_of(count: int) -> Size:
+    """An argument whose type holds the count, so that a kernel is compiled for each block size."""
+    return np.empty(0, f"S{count}")
+
+
+@intrinsic
+def count_of(_: Any, size: Any) -> Any:
+    return types.int64(size), lambda *_: _INT64(size.dtype.count)
+
+
+def _load_sized(power: int) -> Any:
+    def typed(_: Any, size: Any, array: Any, index: Any) -> Any:
+        width = size.dtype.count**power
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            address = _address(context, builder, array, args[1], args[2])
+            element = context.get_value_type(array.dtype)
+            return builder.load(_vector_at(builder, address, element, width), align=4)
+
+        return _Lanes(array.dtype, width)(size, array, types.uint64), emit
+
+    return intrinsic(typed)
+
+
+# (size, array, start): as `load`, but k values, or k².
+load_cell, load_block = _load_sized(1), _load_sized(2)
+
+
+@intrinsic
+def flipped(_: Any, block: Any) -> Any:
+    """The transpose of a block."""
+    order = np.arange(block.width).reshape(math.isqrt(block.width), -1).T.ravel().tolist()
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask = ir.Constant(ir.VectorType(_INT32, block.width), order)
+        return builder.shuffle_vector(args[0], args[0], mask)
+
+    return block(block), emit
+
+
+@intrinsic
+def times(_: Any, array: Any, start: Any, x: Any) -> Any:
+    """The product with `x` of the block that lies by columns from `array[start]` on."""
+    result = _Lanes(array.dtype, x.width)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, terms = _address(context, builder, array, args[0], args[1]), []
+        factors = _convert(context, builder, args[2], x, result)
+        for j in range(x.width):
+            address = builder.gep(first, [_INT32(j * x.width)])
+            column = builder.load(builder.bitcast(address, factors.type.as_pointer()), align=4)
+            factor = _splat(builder, builder.extract_element(factors, _INT32(j)), x.width)
+            terms.append(builder.fmul(column, factor))
+        while len(terms) > 1:  # as a tree, since a sweep's next cell waits for it
+            terms = [*terms[2:], builder.fadd(*terms[:2])]
+        return terms[0]
+
+    return result(array, types.uint64, x), emit
 
 
 def _call(builder: Any, name: str, result: Any, operands: Any) -> Any:
