@@ -10,7 +10,7 @@ import numpy as np
 from ldusolve.backends import Backend, open_engine
 from ldusolve.backends.gpu.engine import GpuEngine
 from ldusolve.matrix.ldu import LduMatrix
-from ldusolve.program.operations import Matrix
+from ldusolve.program.operands import Matrix
 from ldusolve.runtime.inputs import Floats
 from ldusolve.runtime.names import BackendName
 from ldusolve.solver.solution import Solution

@@ -1,7 +1,8 @@
 """The steady lid-driven cavity, with velocity and pressure solved together, on ldusolve.
 
 Each cell holds u, v and p at its centre, so the matrix has 3×3 blocks. A step freezes the faces'
-mass fluxes, and solves for all three at once (Darwish, Sraj and Moukalled, 2009).
+mass fluxes, and solves for all three at once (Darwish, Sraj and Moukalled, 2009). The pressure
+of a closed flow floats, and keeps the mean of its guess.
 """
 
 import argparse
@@ -26,7 +27,6 @@ class Cavity:
         # The walls are half a cell away. They drag on a cell, and push back with its own pressure.
         self.walls = np.multiply.outer(2 * self.viscosity * (4 + mesh.diag), VELOCITY)
         self.walls[:, :2, 2] = -self.outflow(self.areas)
-        self.walls[0, 2, 2] = self.mobility  # the pressure's reference cell
         self.lid = np.zeros((n * n, 3))
         self.lid[n - 1 :: n, 0] = 2 * self.viscosity
 

@@ -12,6 +12,7 @@ struct Parameters {
     eliminates: u32,
     damps: u32,
     mirrors: u32,
+    inflation: f32,
 }
 
 @group(0) @binding(0) var<uniform> parameters: Parameters;
@@ -83,9 +84,9 @@ fn main(thread: Thread) {
     for (var header = parameters.start + thread.grid.x; header < parameters.stop; header += thread.groups.x * GROUP) {
         let own = AREA * cell_at(header);
         var diagonal: array<Real, AREA>;
-        for (var e = 0u; e < AREA; e++) { diagonal[e] = values[own + e]; }
+        for (var e = 0u; e < AREA; e++) { diagonal[e] = Real(parameters.inflation) * values[own + e]; }
         for (var run = select(OUTER, EARLIER, parameters.differences != 0u); run <= OUTER; run++) {
-            let share = Real(f32(parameters.differences) + select(0f, 0.5f, parameters.damps != 0u && run == OUTER));
+            let share = Real(parameters.inflation * f32(parameters.differences) + select(0f, 0.5f, parameters.damps != 0u && run == OUTER));
             let blocks = run_at(header, run);
             for (var block = blocks.x; block < blocks.y; block++) {
                 for (var e = 0u; e < AREA; e++) { diagonal[e] -= share * values[AREA * block + e]; }

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..matrix.ldu import LduMatrix, MatrixLike, as_real
 from ..runtime.inputs import Floats
+from ..solver.hints import Hints
 from ..solver.local import Local
 from ..solver.loop.criteria import Criteria
 from ..solver.solver import Solver
@@ -33,6 +34,8 @@ class Solves:
         }
         Criteria(**self._criteria, callback=None)
         self.matrix, self._options = as_real(A), options
+        if self.matrix is not A and options.get("block_size") is None:
+            options["block_size"] = Hints(None, options.get("preconditioner", "auto")).find(A)
         faces = self.matrix.upper.shape
         self._shapes = {"diag": self.matrix.diag.shape, "upper": faces, "lower": faces}
         self._solver: Solver | None = None
@@ -101,5 +104,5 @@ def _without_means(solver: Solver, cotangent: Floats) -> Floats:
     assert isinstance(solver._workspace, Local)
     if regions := solver._workspace.equation.regions:
         for _ in range(2):  # the first leaves the rounding of a large mean
-            cotangent = np.subtract(cotangent, regions.spread(regions.means(cotangent)))
+            cotangent = np.subtract(cotangent, regions.of_x.spread(regions.of_x.means(cotangent)))
     return cotangent

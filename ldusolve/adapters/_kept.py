@@ -30,12 +30,13 @@ class KeptSolver:
         recycle: int = 0,
         adaptive: bool = False,
         approximation: MatrixLike | None = None,
+        block_size: int | None = None,
     ) -> None:
         """If `adaptive`, it recycles only while that pays."""
         self._set_up = partial(
             _AdaptiveSolver if adaptive else Solver,
             method=method, preconditioner=preconditioner, backend=backend, recycle=recycle,
-            approximation=approximation,
+            approximation=approximation, block_size=block_size,
         )  # fmt: skip
         self._solver: Solver | None = None
 

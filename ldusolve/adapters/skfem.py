@@ -21,6 +21,7 @@ def solver(
     preconditioner: PreconditionerName | LinearOperator = "auto",
     backend: BackendName | Backend = "auto",
     approximation: MatrixLike | None = None,
+    block_size: int | None = None,
     rtol: float = 1e-10,
     **options: Any,
 ) -> Callable[..., Floats]:
@@ -31,6 +32,7 @@ def solver(
         preconditioner: As in `Solver`.
         backend: As in `Solver`.
         approximation: As in `Solver`. It is set up once, and serves every call.
+        block_size: As in `Solver`.
         rtol: The tolerance, relative to the initial residual.
         options: Others of `Solver.solve`.
 
@@ -44,7 +46,9 @@ def solver(
     >>> solver()(csr_array([[2.0, -1.0], [-1.0, 2.0]]), [1, 1]).round(6)
     array([1., 1.])
     """
-    kept = KeptSolver(method, preconditioner, backend, approximation=approximation)
+    kept = KeptSolver(
+        method, preconditioner, backend, approximation=approximation, block_size=block_size
+    )
 
     def solve(A: MatrixLike, b: ArrayLike, **overrides: Any) -> Floats:
         return kept.given(A).solve(b, check=True, **{"rtol": rtol, **options, **overrides}).x

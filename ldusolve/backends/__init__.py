@@ -10,7 +10,7 @@ import numpy as np
 
 from ..matrix.halo import Halo
 from ..program.engine import Engine
-from ..program.operations import Vector
+from ..program.operands import Vector
 from ..runtime import inputs
 from ..runtime.errors import BackendError
 from ..runtime.inputs import Floats

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from ..matrix.ldu import MatrixLike, as_matrix
 from ..matrix.snapshot import RowScanner
 from ..program.engine import Engine, Program
-from ..program.operations import ZERO, Apply, Combine, Matrix, Operation, Sums, Term, Vector
+from ..program.operands import ZERO, Matrix, Term, Vector
+from ..program.operations import Apply, Combine, Operation, Sums
 from ..program.registers import Variables
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude

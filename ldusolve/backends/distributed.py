@@ -17,7 +17,8 @@ from ..matrix.halo import Halo
 from ..program import operations as ops
 from ..program.engine import Engine
 from ..program.layout import first_ghost
-from ..program.operations import ONE, REGISTERS, SLOTS, WAITING, Precision, Sums, Vector
+from ..program.operands import ONE, Plan, Precision, Vector
+from ..program.operations import REGISTERS, SLOTS, WAITING, Sums
 from ..program.registers import Variables, registers_of
 from ..program.split import is_split, sums_of
 from ..runtime.inputs import Floats, Indices
@@ -191,7 +192,7 @@ class _Exchange:
     """Sends a vector's border to the neighbours, and fills its ghosts from theirs."""
 
     def __init__(self, engine: DistributedEngine, halo: Halo, dtype: Precision) -> None:
-        self.plan = ops.Plan(None, engine.constant(halo.border))
+        self.plan = Plan(None, engine.constant(halo.border))
         self.border = engine.vector(len(halo.border), dtype)
         sent, received = np.zeros(len(halo.border), dtype), np.zeros(halo.n_ghosts, dtype)
         self._fetch = partial(engine.local.read_into, sent, self.border)

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..backends import open_engine, resolve
 from ..io import as_system, load_vector, read
-from ..matrix.ldu import System, as_complex, real_form, scalar_form
+from ..matrix.ldu import System, as_complex, real_form, scalar_form, size_in_words
 from ..matrix.regions import floating_regions
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..runtime.team import Team
 from ..solver.auto.choice import choose_method, choose_preconditioner
+from . import hints
 
 Fact = tuple[str, str]
 
@@ -23,16 +24,18 @@ _LISTED_REGIONS = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="the system")
     parser.add_argument("--x", type=Path, metavar="FILE", help="the x to judge, if not its x0")
+    hints.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     contents = read(arguments.file)
     given, b, x = as_system(contents)
-    print(f"{'Size':<18}{repr(given).removeprefix('<LduMatrix: ').removesuffix('>')}")
+    given = hints.apply(arguments, given)
+    print(f"{'Size':<18}{size_in_words(given)}")
     x = load_vector(arguments.x, len(b), "x") if arguments.x else x
     if any(map(np.iscomplexobj, (given.diag, b, x))):
         given, b, x = as_complex(given), *(each.astype(complex).view(float) for each in (b, x))
-    if (A := scalar_form(real_form(given))) is not given:
+    if (A := scalar_form(held := real_form(given))) is not given:
         print(f"{'':<18}what follows is of its {A.n_cells:,} real rows")
     source = b if isinstance(contents, System) else None
     backend = resolve("auto", A.topology.halo)
@@ -40,7 +43,11 @@ def run(arguments: argparse.Namespace) -> int:
     scanner = RowScanner(A.topology, engine.team)
     if A.n_cells:
         _show(_rows(scanner.scan(A, invertible=False)))
-    snapshot = scanner.scan(A)  # refuses an empty row, now that the rest has been said
+    # This refuses an empty row, now that the rest has been said.
+    snapshot = RowScanner(held.topology, engine.team).scan(held)
+    if snapshot.fields:
+        shares = ", ".join(f"{field.weak_share:.0%}" for field in snapshot.fields)
+        print(f"{'Weak rows':<18}{shares} of each field's, once the diagonal blocks are inverted")
     _show(_constraints(snapshot, source))
     method = choose_method(snapshot).name
     preconditioner = choose_preconditioner("auto", snapshot, engine).name

@@ -22,6 +22,7 @@ from ..runtime.inputs import Floats
 from ..runtime.names import BackendName
 from ..solver.once import solve
 from ..solver.solution import Solution
+from . import hints
 from .exits import BAD_INPUT, REFUSALS
 from .plot import HistoryPlot
 from .progress import progress_bar
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.add_argument("file", type=Path, metavar="FILE", help="the system")
     parser.add_argument("--rhs", type=Path, metavar="FILE", help="another right-hand side")
+    hints.add_arguments(parser)
     option("--method", "auto", "the Krylov method", choices=("auto", *METHODS))
     option("--preconditioner", "auto", "its preconditioner", choices=("auto", *PRECONDITIONERS))
     option("--restart", 30, "GMRES's iterations between restarts")
@@ -121,9 +123,11 @@ def _is_standard_output(path: Path | None) -> bool:
 
 def _read(arguments: argparse.Namespace) -> System:
     system = as_system(contents := read(arguments.file, needs_source=not arguments.rhs))
+    is_bare = contents is system.matrix
+    system = system._replace(matrix=hints.apply(arguments, system.matrix, arguments.preconditioner))
     if arguments.rhs:
         return system._replace(source=load_vector(arguments.rhs, system.matrix.shape[0]))
-    if contents is system.matrix:
+    if is_bare:
         print("ldusolve: the file holds no source, so b is all ones; see --rhs", file=sys.stderr)
     return system
 

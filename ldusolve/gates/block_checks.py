@@ -8,7 +8,8 @@ from scipy.sparse import bsr_array, csr_array
 
 from ..matrix.pattern import group
 from ..program.layout import CELL, HEADER
-from ..program.operations import NEGATED, Matrix, Pivot, Precision, Sweep
+from ..program.operands import Matrix, Precision
+from ..program.operations import NEGATED, Pivot, Sweep
 from ..runtime.inputs import NOWHERE, Floats
 from ..storage.block_rows import COLOURS
 from ..storage.stored import NarrowCopy, StoredBlocks
@@ -45,13 +46,15 @@ class BlockBench(Bench):
             np.add.at(total := np.zeros((n, size, size)), rows[chosen], blocks[chosen])
             return total
 
-        diagonal = sums(B.data, rows == columns) - sums(B.data, is_earlier & (columns > rows)) / 2
+        diagonal = (
+            1.125 * sums(B.data, rows == columns) - sums(B.data, is_earlier & (columns > rows)) / 2
+        )
         inverses = _settled(
             lambda P: np.linalg.inv(diagonal - sums(B.data @ P[columns] @ mirrors, is_earlier)),
             np.zeros((n, size, size)),
         )
         on_inverses = self.vector(n * size**2, dtype)
-        self.run(lambda k: k.emit(Pivot(on_inverses, A, eliminates, eliminates)))
+        self.run(lambda k: k.emit(Pivot(on_inverses, A, eliminates, eliminates, 1.125)))
         found = self.read(on_inverses).reshape(-1, size, size).swapaxes(1, 2)
         scale = abs(inverses) @ sums(abs(B.data), slice(None)) @ abs(inverses)
         yield Outcome(f"blocks: pivot {order}", dtype, True, found, inverses, scale)

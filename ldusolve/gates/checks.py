@@ -14,7 +14,8 @@ from ..matrix.ldu import LduMatrix
 from ..matrix.pattern import group
 from ..matrix.snapshot import RowScanner
 from ..preconditioners import PRECONDITIONERS, Demands
-from ..program.operations import NEGATED, Dense, Invert, Precision, Vector, Weigh
+from ..program.operands import Precision, Vector
+from ..program.operations import NEGATED, Dense, Invert, Weigh
 from ..program.recorder import Recorder, Scalar
 from ..runtime.inputs import NOWHERE, Floats
 from ..storage.stored import NarrowCopy, store

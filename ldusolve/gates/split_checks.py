@@ -11,7 +11,7 @@ from ..backends import Backend, distribute, open_engine
 from ..matrix.distributed import part_of, ranks_of
 from ..matrix.ldu import LduMatrix, epsilon_of
 from ..mpi.parts import assemble, split
-from ..program.operations import Precision, Vector
+from ..program.operands import Precision, Vector
 from ..runtime.inputs import Floats
 from ..runtime.ranks import ALONE
 from ..runtime.world import world_of

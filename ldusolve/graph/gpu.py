@@ -12,7 +12,7 @@ import numpy as np
 from ..backends.gpu.blocks import pack
 from ..backends.gpu.device import MAX_GROUPS, Device, groups_for, summing_groups
 from ..backends.gpu.native import Dispatch
-from ..program.operations import Precision
+from ..program.operands import Precision
 from ..runtime.errors import BackendError
 from ..runtime.inputs import Floats, Indices, frozen
 from ..runtime.team import Team

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Hashable
 
 from ..program.engine import Program
-from ..program.operations import Vector
+from ..program.operands import Vector
 from ..program.recorder import Recorder
 from .method import Method
 from .monitor import Ending, IterationControl

@@ -6,7 +6,7 @@ from functools import partial
 
 from ..program.columns import Columns
 from ..program.engine import Program
-from ..program.operations import Vector
+from ..program.operands import Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder, Scalar
 from ..program.registers import Variables

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..matrix.halo import Halo
 from ..program.engine import Program
-from ..program.operations import Combination, Vector
+from ..program.operands import Combination, Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats

@@ -70,7 +70,7 @@ def survey_blocks(
         epsilon, *(each.ravel() for each in arrays), spans, rows=k * n,
     )  # fmt: skip
     least = spans[:, _LEAST].min(axis=0, initial=np.inf)
-    return BlockSurvey(*arrays, least, *spans[:, _MOST:].max(axis=0, initial=0))
+    return BlockSurvey._make([*arrays, least, *spans[:, _MOST:].max(axis=0, initial=0)])
 
 
 def field_operators(

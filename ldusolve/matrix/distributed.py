@@ -10,11 +10,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime import inputs
-from ..runtime.inputs import Floats, Indices
+from ..runtime.inputs import Floats, Indices, Scalars
 from ..runtime.ranks import ALONE, Ranks
 from . import blocks
 from .halo import Halo, cut, number_ghosts
-from .ldu import LduMatrix, MatrixLike, as_real, epsilon_of, on_topology, real_form
+from .ldu import (
+    LduMatrix,
+    MatrixLike,
+    as_complex,
+    as_given,
+    epsilon_of,
+    is_complex,
+    on_topology,
+    real_blocks,
+    real_form,
+    require_finite,
+)
 from .topology import Topology
 
 if TYPE_CHECKING:
@@ -45,7 +56,8 @@ class DistributedMatrix:
     """One rank's rows of a matrix, for `Solver` and `solve`.
 
     Making one is collective, and so is all that is done with it. `A @ x` takes and gives this
-    rank's part of a vector. Coefficients are shared with the caller, as in `LduMatrix`.
+    rank's part of a vector. Coefficients are shared with the caller, as in `LduMatrix`. If any
+    rank's are complex, all are.
 
     Args:
         local: The matrix among this rank's cells. Its diagonal includes the interfaces' share.
@@ -76,8 +88,11 @@ class DistributedMatrix:
 
         self._ranks = ranks = world_of(comm)
         with ranks.together():
-            self._local = local = as_real(local)
+            local = as_given(local)
             given = [interfaces] if isinstance(interfaces, Interface) else list(interfaces)
+            parts = (each.coefficients for each in given if isinstance(each, Interface))
+            own = is_complex(local) or any(map(np.iscomplexobj, parts))
+            self._local = local = as_complex(local) if ranks.any(own) else local
             checked = [_checked(index, each, local, ranks) for index, each in enumerate(given)]
             self._interfaces = tuple(checked)
             epsilons = (inputs.rounding_of(np.asarray(each[2])) for each in given)
@@ -110,10 +125,11 @@ class DistributedMatrix:
         """This rank's interfaces, in the order in which they were given."""
         return self._interfaces
 
-    def __matmul__(self, x: ArrayLike) -> Floats:
+    def __matmul__(self, x: ArrayLike) -> Scalars:
         """This rank's part of the product, from its part of `x`."""
         with self._ranks.together():
-            x, border = inputs.floats("x", x, self._local.shape[0]), self._border
+            x, border = inputs.scalars("x", x, self._local.shape[0]), self._border
+            x = x.astype(complex) if self._ranks.any(x.dtype.kind == "c") else x
             size, product = self._local.block_size, self._local @ x
             across = border.topology.halo.extend(x.reshape(-1, size))[border.ghosts]
             terms = np.einsum("fij,fj->fi", blocks.as_blocks(self._outer()), across)
@@ -143,7 +159,9 @@ class Unjoined(NamedTuple):
     def joined(self) -> LduMatrix:
         inner = self.local.upper, self.local.lower
         sides = [np.concatenate(pair) for pair in zip(inner, self.outer, strict=False)]
-        return on_topology(self.topology, self.local.diag, sides[0], sides[-1], self.epsilon)
+        A = on_topology(self.topology, self.local.diag, sides[0], sides[-1], self.epsilon)
+        A._parts = self.local._parts
+        return A
 
 
 def unjoined(A: DistributedMatrix) -> Unjoined:
@@ -151,6 +169,10 @@ def unjoined(A: DistributedMatrix) -> Unjoined:
     for index, interface in enumerate(() if np.isfinite(ours).all() else A._interfaces):
         inputs.require_finite(f"interfaces[{index}].coefficients", np.asarray(interface[2]))
     theirs = border.swap(ours)
+    if is_complex(local):
+        require_finite(local)
+        ours, theirs = blocks.real_form(ours), blocks.real_form(theirs)
+        local = real_blocks(local)
     is_mirrored = local.lower is local.upper and np.all(
         abs(ours - theirs) <= _MIRRORED * abs(theirs)
     )
@@ -203,7 +225,11 @@ def _checked(index: int, interface: object, local: LduMatrix, ranks: Ranks) -> I
         raise ValueError(f"{name}.rank is this rank itself: give such faces to the local matrix")
     cells: Indices = inputs.indices(f"{name}.cells", interface.cells, local.n_cells)
     coefficients = blocks.shared(
-        f"{name}.coefficients", interface.coefficients, len(cells), local.block_size, np.float64
+        f"{name}.coefficients",
+        interface.coefficients,
+        len(cells),
+        local.block_size,
+        local.diag.dtype.type,
     )
     return Interface(int(interface.rank), inputs.frozen(cells.view(np.int32)), coefficients)
 

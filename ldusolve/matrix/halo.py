@@ -94,10 +94,10 @@ class Halo:
             numbers[ghostly] = np.concatenate(remote)[cells[ghostly] - self.n_cells]
         return numbers
 
-    def name(self, number: int) -> str:
-        """How to tell a user of the cell with that number."""
+    def name(self, number: int, size: int = 1) -> str:
+        """How to tell a user of the cell with that number, or of its group of that size."""
         rank = np.searchsorted(self._firsts, number, side="right") - 1
-        return f"{number - self._firsts[rank]} on rank {rank}" if self.is_split else str(number)
+        return str((number - self._firsts[rank]) // size) + f" on rank {rank}" * self.is_split
 
 
 def number_ghosts(ours: Parcels, theirs: Parcels, n_cells: int) -> dict[int, Link]:

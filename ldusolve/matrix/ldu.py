@@ -178,7 +178,7 @@ class LduMatrix:
         if self._lower is None and self.block_size == 1:
             return True
         # A complex matrix is symmetric if its real form is with each second row negated.
-        A = scalar_form(real_form(self, flips=True))
+        A = scalar_form(real_blocks(self, flips=True))
         return (
             first_asymmetry(A.topology, A.topology.fold(*values_of(A)), A._epsilon, Team()) is None
         )
@@ -197,10 +197,7 @@ class LduMatrix:
         return result
 
     def __repr__(self) -> str:
-        kind = [f"{self.block_size}×{self.block_size} blocks"] * (self.block_size > 1)
-        kind += ["complex"] * is_complex(self)
-        sizes = f"{self.n_cells:,} cells, {self.n_faces:,} faces"
-        return f"<LduMatrix: {', '.join([sizes, *kind])}>"
+        return f"<LduMatrix: {size_in_words(self)}>"
 
     def to_scipy(self) -> csr_array[Any]:
         """Copy the matrix to SciPy.
@@ -307,30 +304,33 @@ def is_complex(A: LduMatrix) -> bool:
 
 
 def as_complex(A: LduMatrix) -> LduMatrix:
-    return on_topology(A.topology, A._diag.astype(complex), A._upper, A._lower, A._epsilon)
+    return on_topology(
+        A.topology, A._diag.astype(complex, copy=False), A._upper, A._lower, A._epsilon
+    )
 
 
 def has_lower(A: LduMatrix) -> bool:
     return A._lower is not None
 
 
-def real_form(A: LduMatrix, *, flips: bool = False) -> LduMatrix:
-    """What a solver holds: real blocks that are not too large, or scalars.
+def real_blocks(A: LduMatrix, *, flips: bool = False) -> LduMatrix:
+    """The real matrix for a complex one. If it `flips`, that conjugates its products."""
+    if not is_complex(A):
+        return A
+    arrays = [blocks.real_form(each) for each in (A._diag, A._upper, A.lower)]
+    for each in arrays if flips else ():
+        each[:, 1::2] *= -1
+    real = on_topology(A.topology, arrays[0], arrays[1], arrays[2], A._epsilon)
+    real._parts = 2
+    return real
 
-    If it `flips`, that conjugates a complex matrix's products.
-    """
-    if is_complex(A):
-        if not flips:  # while a bad value can be named by its place
-            require_finite(A)
-        diag, upper, lower = (blocks.real_form(each) for each in (A._diag, A._upper, A.lower))
-        for each in (diag, upper, lower) if flips else ():
-            each[:, 1::2] *= -1
-        A = on_topology(A.topology, diag, upper, lower, A._epsilon)
-        A._parts = 2
-    if A.block_size > blocks.MAX_BLOCK and not flips:
+
+def real_form(A: LduMatrix) -> LduMatrix:
+    """What a solver holds: real blocks that are not too large, or scalars."""
+    is_large = A.block_size * (1 + is_complex(A)) > blocks.MAX_BLOCK
+    if is_large or is_complex(A):  # while a bad value can be named by its place
         require_finite(A)
-        return scalar_form(A)
-    return A
+    return scalar_form(real_blocks(A)) if is_large else real_blocks(A)
 
 
 def scalar_form(A: LduMatrix) -> LduMatrix:
@@ -343,6 +343,13 @@ def scalar_form(A: LduMatrix) -> LduMatrix:
     scalar = on_topology(topology, diag, upper, None if is_mirrored else lower, A._epsilon)
     scalar._parts = A._parts
     return scalar
+
+
+def size_in_words(A: LduMatrix) -> str:
+    kind = [f"{A.block_size}×{A.block_size} blocks"] * (A.block_size > 1) + [
+        "complex"
+    ] * is_complex(A)
+    return ", ".join([f"{A.n_cells:,} cells", f"{A.n_faces:,} faces", *kind])
 
 
 def parts_of(A: LduMatrix) -> int:

@@ -127,6 +127,6 @@ class _MergedHalo(Halo):
         vars(wide).update(vars(super().widened(size)), _starts=size * self._starts)
         return wide
 
-    def name(self, number: int) -> str:
+    def name(self, number: int, size: int = 1) -> str:
         place = np.searchsorted(self._starts, number, side="right") - 1
-        return f"{number - self._starts[place]} on rank {self._order[place]}"
+        return f"{(number - self._starts[place]) // size} on rank {self._order[place]}"

@@ -33,6 +33,7 @@ class Regions:
     weights: Floats | None = None  # the left null vector, unless it is constant
     rows: Floats | None = None  # their sizes, if those differ so widely that their roundings do
     least: float = 1.0  # of those sizes
+    block_size: int = 1
     unknowns: "Regions | None" = None  # that float, if they are not those of the labelled rows
 
     @property
@@ -61,7 +62,8 @@ class Regions:
 
     def first_cell(self, region: int) -> str:
         own = self.halo.numbers(np.flatnonzero(self.labels == region)[:1])
-        return self.halo.name(np.concatenate(self.halo.ranks.gather(own))[0])
+        number = np.concatenate(self.halo.ranks.gather(own))[0]
+        return self.halo.name(number, self.block_size)
 
     def sums(self, values: Floats) -> Floats:
         return _sums(self.labels, values, len(self.sizes), self.halo)
@@ -163,7 +165,9 @@ def _floating_fields(snapshot: Snapshot, survey: BlockSurvey, team: Team) -> Reg
         return None
     halo, rows, unknowns = snapshot.halo, rows.ravel(), unknowns.ravel()
     of_x = Regions(unknowns, _sums(unknowns, None, total, halo), halo)
-    return Regions(rows, _sums(rows, None, total, halo), halo, weights, unknowns=of_x)
+    return Regions(
+        rows, _sums(rows, None, total, halo), halo, weights, block_size=size, unknowns=of_x
+    )
 
 
 def _mixture(

@@ -43,6 +43,7 @@ OTHER_UNITS = 1e3  # the ratio above which units clearly differ. A zero diagonal
 
 _SAME_UNITS = 30  # times its diagonal, that a row of a high-order element or a solid may reach
 _AS_WEAK = 0.8  # of the most weak rows that any field has, from which one leads
+_STEADY = 1e-3  # of its diagonal: a smaller row sum lets a field reach some thirty cells
 _WILD = 1e12  # a range of diagonals that only units explain, unless all rows are dominant
 _WIDEST = 1e40  # the most by which units are taken to differ
 
@@ -94,6 +95,18 @@ class Snapshot:
     def is_led_by_one(self) -> bool:
         """Whether one field diffuses, and the others are only carried along, as in a reservoir."""
         return len(self.leading_fields) == 1
+
+    @property
+    def has_long_reach(self) -> bool:
+        """Whether some leading field's rows mostly sum to nearly zero, as a time step's do not.
+
+        A pressure that leads alone may do so only where its coefficients are large.
+        """
+        counts = [np.count_nonzero(abs(each.row_sums) < _STEADY) for each in self.leading_fields]
+        halo = self.topology.halo
+        return self.is_led_by_one or bool(
+            2 * halo.ranks.total(np.array(counts, float)).max() > halo.total
+        )
 
     @property
     def row_sizes(self) -> Floats:

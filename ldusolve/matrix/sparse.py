@@ -15,6 +15,7 @@ from . import blocks
 
 _LARGEST_FOUND, _FEWEST = 8, 16  # unknowns in a cell, and cells that show a pattern
 _SAMPLES, _STRIDE = 101, 1_000_003  # cells, and a prime step between them
+_SHIFTED = 0.4  # of those, that may seem to be cells where they begin a row early
 _NESTED = 0.9  # of those: the rest may lie at a front, or have their values fixed
 
 
@@ -54,10 +55,11 @@ def find_block_size(M: Any) -> int:
     if rows.dtype.kind != "c" and _is_dominant(offsets, columns, inputs.floats("A", rows.data)):
         return 1
     marks = np.empty(n // sizes[0] + 1, np.uint32)
-    is_nested = partial(_is_nested, offsets, columns, marks)
-    least = next((k for k in sizes if is_nested(k, k, 0) and not is_nested(k, k, 1)), 1)
+    nested = partial(_nested_share, offsets, columns, marks)
+    least = next((k for k in sizes if nested(k, k, 0) >= _NESTED and nested(k, k, 1) < _SHIFTED), 1)
     return max(
-        (k for k in sizes if least > 1 and k % least == 0 and is_nested(k, least, 0)), default=1
+        (k for k in sizes if least > 1 and k % least == 0 and nested(k, least, 0) >= _NESTED),
+        default=1,
     )
 
 
@@ -76,12 +78,13 @@ def _is_dominant(offsets: Indices, columns: Indices, values: Floats) -> bool:
 
 
 @kernel
-def _is_nested(
+def _nested_share(
     offsets: Indices, columns: Indices, marks: Indices, size: int, grain: int, shift: int
-) -> bool:
+) -> float:
     """Cells begin `shift` rows early, and columns count by `grain`.
 
-    Such a group's mark is one more than the last row that met it.
+    With a shift, rows must also be as long as each other, as a stencil's are. A group's mark
+    is one more than the last row that met it.
     """
     n, nested = (len(offsets) - 1) // size, 0
     for sample in range(_SAMPLES):
@@ -96,8 +99,10 @@ def _is_nested(
                 if other * grain // size != cell and marks[other] <= row:
                     met, own, marks[other] = met + (marks[other] == 0), own + 1, row + 1
             most = max(most, own)
-        nested += most == met
-    return nested >= _NESTED * _SAMPLES
+        length = offsets[top + 1] - offsets[top]
+        is_even = offsets[top + size] - offsets[top] == size * length
+        nested += most == met and (is_even or not shift)
+    return nested / _SAMPLES
 
 
 def _in_blocks(rows: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Scalars]:

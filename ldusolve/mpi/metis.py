@@ -7,6 +7,7 @@ strongly coupled cells, so the ranks find much the same aggregates as one proces
 import numpy as np
 
 from ..backends import get_backend, open_engine
+from ..matrix.blocks import as_blocks
 from ..matrix.ldu import LduMatrix, real_form
 from ..matrix.snapshot import RowScanner
 from ..multigrid.aggregation import aggregate
@@ -24,8 +25,12 @@ def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     """It also refuses a bad matrix, while its rows still have the user's numbers."""
     held = real_form(A)
     snapshot = RowScanner(held.topology, Team()).scan(held)
-    if A.block_size > 1:  # cells stay whole, and a block's largest entry stands for it
-        diag, upper, lower = (abs(each).max(axis=(1, 2)) for each in (A.diag, A.upper, A.lower))
+    if (
+        held.block_size > 1 or held is not A
+    ):  # cells stay whole, and a block's largest entry stands for it
+        diag, upper, lower = (
+            abs(as_blocks(each)).max(axis=(1, 2)) for each in (A.diag, A.upper, A.lower)
+        )
         return homes_of(A.with_coefficients(diag, -upper, -lower), n_parts)
     n_parts = min(n_parts, A.n_cells // _FEWEST)
     if n_parts < 2:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..matrix.distributed import DistributedMatrix, Interface
-from ..matrix.ldu import LduMatrix, System, as_real, epsilon_of, has_lower, on_topology
+from ..matrix.ldu import LduMatrix, System, as_given, epsilon_of, has_lower, on_topology
 from ..matrix.pattern import group
 from ..matrix.topology import Topology
 from ..runtime import inputs
-from ..runtime.inputs import Floats, Indices
+from ..runtime.inputs import Indices, Scalars
 from .metis import homes_of
 
 if TYPE_CHECKING:
@@ -41,11 +41,11 @@ class Part:
     """
 
     matrix: DistributedMatrix
-    source: Floats
-    x0: Floats
+    source: Scalars
+    x0: Scalars
     cells: NDArray[np.int32]
 
-    def gather(self, x: ArrayLike) -> Floats | None:
+    def gather(self, x: ArrayLike) -> Scalars | None:
         """Join the ranks' parts of a vector. This is collective.
 
         Args:
@@ -66,11 +66,11 @@ class Part:
         world, whole = self.matrix._ranks, None
         with world.together():
             size = self.matrix.local.block_size
-            by_cell = inputs.floats("x", x, size * len(self.cells)).reshape(-1, size)
+            by_cell = inputs.scalars("x", x, size * len(self.cells)).reshape(-1, size)
             parts = world.collect((self.cells, by_cell))
             if parts:
                 cells, values = map(np.concatenate, zip(*parts, strict=True))
-                whole = np.empty(values.size)
+                whole = np.empty(values.size, values.dtype)
                 whole.reshape(-1, size)[cells] = values
         return whole
 
@@ -101,9 +101,9 @@ def partition(system: System | None, comm: MPI.Intracomm | None = None) -> Part:
         if world.rank == 0:
             if not isinstance(system, tuple) or len(system) != 3:
                 raise ValueError(f"rank 0 must pass a System, not {type(system).__name__}")
-            A = as_real(system[0])
-            b = inputs.floats("source", system[1], A.shape[0])
-            x0 = inputs.floats("x0", np.zeros(len(b)) if system[2] is None else system[2], len(b))
+            A = as_given(system[0])
+            b = inputs.scalars("source", system[1], A.shape[0])
+            x0 = inputs.scalars("x0", np.zeros(len(b)) if system[2] is None else system[2], len(b))
             for piece in split(A, homes_of(A, world.size), world.size):
                 own = [each.reshape(-1, A.block_size)[piece[0]].ravel() for each in (b, x0)]
                 shares.append((piece, epsilon_of(A), own))

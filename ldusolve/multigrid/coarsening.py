@@ -27,15 +27,17 @@ _UNDIFFUSED = 2  # coarse levels, before aggregation has added diffusion to pure
 
 
 class PairwiseAggregation(Coarsening):
-    def __init__(self, transport: Transport) -> None:
+    def __init__(
+        self, transport: Transport, *, large: bool = False, overcorrects: bool = True
+    ) -> None:
+        """If `large`, an unsymmetric matrix gets aggregates of the size of a symmetric one's."""
+        self._large, self._overcorrects = large, overcorrects
         self._transport, self._symmetric = transport, transport is Transport.DIFFUSION
 
     def levels(self, stored: StoredMatrix, snapshot: Snapshot) -> Iterator[tuple[Transfer, Placed]]:
         engine, (graph, placed) = stored.engine, graph_of(stored, snapshot)
         size = placed.layout.block_size
-        # A sweep with blocks is strong enough for large aggregates, unless convection rules.
-        large = size > 1 and self._transport is Transport.MIXED
-        levels = coarsen(graph, engine, symmetric=self._symmetric, large=large, size=size)
+        levels = coarsen(graph, engine, symmetric=self._symmetric, large=self._large, size=size)
         del graph  # as large as the matrix, and not needed beyond the first level
         for aggregates, pattern, halo in levels:
             fine, placed = placed, (
@@ -53,6 +55,8 @@ class PairwiseAggregation(Coarsening):
 
         Against convection it does not, and only two visits are accurate enough to stay stable.
         """
+        if not self._overcorrects:
+            return 1.0
         if self._symmetric:
             return 1.5
         is_undiffused = self._transport is Transport.CONVECTION and depth <= _UNDIFFUSED

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..program.engine import Engine
 from ..program.layout import Layout
-from ..program.operations import Call, Dense, Invert, Matrix, Vector
+from ..program.operands import Matrix, Vector
+from ..program.operations import Call, Dense, Invert
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats
 from ..runtime.jit import kernel

@@ -3,7 +3,7 @@
 from copy import copy
 from enum import Enum, auto
 
-from ..program.operations import Combination, Vector
+from ..program.operands import Combination, Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder
 from .hierarchy import Hierarchy

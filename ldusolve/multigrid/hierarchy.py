@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..matrix.snapshot import Snapshot
-from ..program.operations import Matrix
+from ..program.operands import Matrix
 from ..program.recorder import Recorder
 from ..storage.stored import StoredMatrix
 from .coarsest import DirectSolver, coarsest_size

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..matrix.snapshot import Snapshot
 from ..program.engine import Engine
-from ..program.operations import Combination, Matrix, Vector
+from ..program.operands import Combination, Matrix, Vector
 from ..program.recorder import Recorder
 from ..storage.slices import Placed
 from ..storage.stored import StoredMatrix

@@ -1,7 +1,8 @@
 """The smoothers, each with as many sweeps after the coarse correction as before."""
 
 from ..matrix.skew import Transport
-from ..program.operations import Pivot, Sweep, Vector, Weigh
+from ..program.operands import Vector
+from ..program.operations import Pivot, Sweep, Weigh
 from ..program.recorder import Recorder
 from .level import Iterate, Level, Smoother, Transfer
 
@@ -47,20 +48,18 @@ class DampedJacobi(Smoother):
 
 
 class BlockSweep(Smoother):
-    """Block DILU, as Jacobi and Gauss-Seidel both diverge on coupled flows.
+    """Block DILU, as Jacobi and Gauss-Seidel both diverge on coupled flows. See `Pivot`."""
 
-    On a `definite` matrix, such as a solid's, only symmetric Gauss-Seidel is sure not to.
-    """
-
-    def __init__(self, level: Level, *, definite: bool) -> None:
-        self._level, self._definite, matrix = level, definite, level.matrix
+    def __init__(self, level: Level, *, eliminates: bool = True, inflation: float = 1.0) -> None:
+        self._level, matrix = level, level.matrix
         self._inverses = level.engine.vector(matrix.size * matrix.block_size, matrix.dtype)
+        self._pivot = Pivot(self._inverses, matrix, eliminates, inflation=inflation)
 
     def refresh(self, k: Recorder) -> None:
-        k.emit(Pivot(self._inverses, self._level.matrix, eliminates=not self._definite))
+        k.emit(self._pivot)
 
     def transposed(self, level: Level) -> Smoother:
-        return BlockSweep(level, definite=self._definite)
+        return BlockSweep(level, eliminates=self._pivot.eliminates, inflation=self._pivot.inflation)
 
     def start(self, k: Recorder, b: Vector) -> None:
         level = self._level

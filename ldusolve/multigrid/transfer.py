@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from ..program.engine import Engine
-from ..program.operations import Combination, Matrix, Vector
+from ..program.operands import Combination, Matrix, Vector
 from ..program.recorder import Recorder
 from ..storage.slices import Placed
 from ..storage.summation import Prolongation, Summation

@@ -12,7 +12,7 @@ from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix, as_real, real_form
 from ..matrix.matrix_free import is_operator
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..preconditioners import Demands, Preconditioner
-from ..program.operations import Precision
+from ..program.operands import Precision
 from ..program.operator import Operator, Product
 from ..runtime import inputs
 from ..runtime.arrays import largest_magnitude

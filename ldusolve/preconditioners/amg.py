@@ -1,18 +1,16 @@
 """Multigrid as a preconditioner. It keeps its aggregates until they have gone stale."""
 
 import math
-from functools import partial
 
 import numpy as np
 
 from ..matrix.skew import Transport
 from ..matrix.snapshot import Snapshot
-from ..multigrid.coarsening import PairwiseAggregation
 from ..multigrid.cycle import Cycle, Shape
-from ..multigrid.hierarchy import Hierarchy, Smoothing, build_hierarchy
+from ..multigrid.hierarchy import Hierarchy, build_hierarchy
 from ..multigrid.level import Level
-from ..multigrid.smoother import BlockSweep, DampedJacobi
-from ..program.operations import Vector
+from ..multigrid.recipe import recipe_for
+from ..program.operands import Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder
 from ..storage.stored import NarrowCopy, StoredMatrix
@@ -36,6 +34,7 @@ class Multigrid(Preconditioner):
         self.dtype, self.varies, self._narrow = np.float32, not demands.linear, NarrowCopy(stored)
         self._cycle: Cycle | None = None
         self._transport, self._weak_share = Transport.DIFFUSION, 0.0
+        self._shapes = Shape.V, Shape.V
         self._updates = 0  # since the aggregates were made
         self._fresh_pace: float | None = None
         self._surplus = 0.0
@@ -54,7 +53,10 @@ class Multigrid(Preconditioner):
     def refresh(self, snapshot: Snapshot) -> bool:
         self._narrow.load(snapshot)
         if is_new := self._cycle is None or self._is_outdated(snapshot):
-            self._cycle = Cycle(self._build(snapshot), *self._shapes())
+            hierarchy = self._build(snapshot)
+            self._cycle = Cycle(
+                hierarchy, *((Shape.V, Shape.V) if self.demands.linear else self._shapes)
+            )
             self._updates, self._fresh_pace, self._surplus = 0, None, 0.0
         else:
             self._updates += 1
@@ -68,23 +70,8 @@ class Multigrid(Preconditioner):
 
     def _build(self, snapshot: Snapshot) -> Hierarchy:
         self._transport, self._weak_share = snapshot.transport, snapshot.weak_share
-        coarsening = PairwiseAggregation(self._transport)
-        smoothing: Smoothing = partial(DampedJacobi, transport=self._transport)
-        if snapshot.fields:
-            is_definite = not (snapshot.asymmetry or snapshot.has_mixed_signs)
-            smoothing = partial(BlockSweep, definite=is_definite)
+        coarsening, smoothing, self._shapes = recipe_for(snapshot)
         return build_hierarchy(self.stored, snapshot, self._narrow.matrix, coarsening, smoothing)
-
-    def _shapes(self) -> tuple[Shape, Shape]:
-        """In closed streamlines, a K-cycle varies enough to throw BiCGStab off.
-
-        Its sums would also depend on the order and the units of a block's equations.
-        """
-        if self.demands.linear:
-            return Shape.V, Shape.V
-        if self._transport is Transport.DIFFUSION:
-            return Shape.K, Shape.K
-        return Shape.K if self.stored.matrix.block_size == 1 else Shape.W, Shape.W
 
     @property
     def _set_up_cost(self) -> float:
@@ -138,5 +125,6 @@ class _Transposed(Multigrid):
 
     def _build(self, snapshot: Snapshot) -> Hierarchy:
         self._followed, self._transport = self._original.cycle, self._original._transport
+        self._shapes = self._original._shapes
         finest = Level(self.engine, self._narrow.matrix)
         return self._followed.hierarchy.transposed(finest, exactly=self.demands.linear)

@@ -1,7 +1,8 @@
 """Jacobi and DILU for a matrix with blocks, which both invert one block in each cell."""
 
 from ..matrix.snapshot import Snapshot
-from ..program.operations import Pivot, Sweep, Vector
+from ..program.operands import Vector
+from ..program.operations import Pivot, Sweep
 from ..program.recorder import Recorder
 from ..storage.stored import StoredMatrix
 from .preconditioner import Demands, Preconditioner

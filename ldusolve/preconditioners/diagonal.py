@@ -1,7 +1,8 @@
 """No preconditioner, and Jacobi's."""
 
 from ..matrix.snapshot import Snapshot
-from ..program.operations import Vector, Weigh
+from ..program.operands import Vector
+from ..program.operations import Weigh
 from ..program.recorder import Recorder
 from ..storage.stored import StoredMatrix
 from .preconditioner import Demands, Preconditioner

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..matrix.gathered import MAX_GATHERED, count_entries, gathered
 from ..matrix.snapshot import Regularity, Snapshot
-from ..program.operations import Call, Share, Vector
+from ..program.operands import Vector
+from ..program.operations import Call, Share
 from ..program.operator import HostFunction, Operator, Product, Richardson
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats

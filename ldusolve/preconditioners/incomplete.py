@@ -7,7 +7,8 @@ Each rank factorises its own block, without the faces that lead to ghosts.
 import numpy as np
 
 from ..matrix.snapshot import Snapshot
-from ..program.operations import Substitute, Vector
+from ..program.operands import Vector
+from ..program.operations import Substitute
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import kernel

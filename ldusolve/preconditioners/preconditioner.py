@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from ..matrix.matrix_free import UserOperator
 from ..matrix.snapshot import Regularity, Snapshot
-from ..program.operations import Precision
+from ..program.operands import Precision
 from ..program.operator import Operator
 from ..storage.stored import StoredMatrix
 

@@ -2,7 +2,7 @@
 
 from ..matrix.penalty import Penalty
 from ..matrix.snapshot import Snapshot
-from ..program.operations import Vector
+from ..program.operands import Vector
 from ..program.operator import HostFunction
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats

@@ -7,7 +7,7 @@ null vector. So the cycle runs on `WA`, which is symmetric if `A` came from a sy
 from ..matrix.ldu import LduMatrix, epsilon_of, on_topology
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..matrix.topology import Coefficients
-from ..program.operations import Vector
+from ..program.operands import Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder
 from ..runtime.inputs import Floats

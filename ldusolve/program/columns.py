@@ -11,7 +11,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..runtime.inputs import Floats
-from .operations import Operation, Sums, Term, Vector
+from .operands import Term, Vector
+from .operations import Operation, Sums
 from .recorder import Recorder
 from .registers import Variables
 

@@ -16,7 +16,8 @@ from ..runtime.team import Team
 from .builder import Array, Builder
 from .columns import Columns
 from .layout import Layout, first_ghost
-from .operations import FIRST_TEMPORARY, ONE, Matrix, Operation, Precision, Vector, require
+from .operands import ONE, Matrix, Precision, Vector, require
+from .operations import FIRST_TEMPORARY, Operation
 from .recorder import Recorder
 from .registers import Variables
 from .surveyor import Surveyor

@@ -1,4 +1,4 @@
-"""The closed set of operations that every engine runs, and the data that they work on.
+"""The closed set of operations that every engine runs.
 
 Algorithms do not build these by hand: `Recorder` does, and fuses sums into them. Kernels check
 nothing, so an operation refuses, when it is made, any operand that one would misread.
@@ -9,18 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..runtime.inputs import Floats, Indices
-from .layout import Layout
-
-Precision: TypeAlias = type[np.float32] | type[np.float64]
+from .operands import Matrix, Plan, Term, Vector, require, require_alike
 
 REGISTERS = 8192  # scalars that an engine holds
 FIRST_TEMPORARY = 4096  # variables lie below it, and a program's own scalars from it on
-ZERO, ONE = 0, 1  # registers that never change
 WAITING = 8  # operations whose partial sums can wait to be added up
 SLOTS = 2 * WAITING  # for those sums: an operation that runs in two parts takes two
 MAX_PARTIALS = 4096  # for each slot; a partial is four sums
@@ -31,116 +28,8 @@ MAX_GROWTH = 1e5  # of a pivot's inverse, beyond which float32 keeps little of i
 NEGATED = 1 << 31  # marks an index of a `Plan` whose value is subtracted
 
 
-def require(holds: object, rule: str) -> None:
-    if not holds:
-        raise ValueError(f"an engine cannot run this operation: {rule}")
-
-
-def require_alike(size: int, dtype: Precision, *vectors: Vector | None) -> None:
-    for vector in vectors:
-        if vector and not (vector.size == size and vector.dtype is dtype):
-            require(
-                False, f"its operands differ in {'precision' if vector.size == size else 'size'}"
-            )
-
-
 def _require_terms(vectors: Sequence[Vector]) -> None:
     require(len(vectors) <= MAX_TERMS, f"a kernel adds at most {MAX_TERMS} vectors")
-
-
-@dataclass(frozen=True, eq=False)
-class Vector:
-    """Floats on an engine, padded with zeros to whole slices, and by one slice more.
-
-    One rank's part of a vector has room for its ghosts after that.
-    """
-
-    size: int
-    dtype: Precision
-    data: Any  # the engine's own
-    is_split: bool = False  # among ranks, so that its sums run over all of them
-    n_ghosts: int = 0
-
-    def require_span(self, start: int, count: int) -> None:
-        """Nothing may be written to the padding, which sums run over."""
-        is_ghosts = self.is_split and start > self.size
-        require(start + count <= self.size or is_ghosts, "the values do not fit the vector")
-
-    def __add__(self, other: Vector | Combination) -> Combination:
-        return Combination.of(self) + other
-
-    def __sub__(self, other: Vector | Combination) -> Combination:
-        return Combination.of(self) - other
-
-    def __rmul__(self, constant: float) -> Combination:
-        with np.errstate(over="ignore"):
-            require(float(np.float32(constant)) == constant, "a constant must be exact in float32")
-        return Combination((Term(self, constant),))
-
-
-class Term(NamedTuple):
-    """`constant * registers[register] * vector`."""
-
-    vector: Vector
-    constant: float = 1.0
-    register: int = ONE
-
-
-@dataclass(frozen=True)
-class Combination:
-    """A sum of scaled vectors."""
-
-    terms: tuple[Term, ...]
-
-    @staticmethod
-    def of(value: Vector | Combination) -> Combination:
-        return Combination((Term(value),)) if isinstance(value, Vector) else value
-
-    def __add__(self, other: Vector | Combination) -> Combination:
-        return Combination(self.terms + Combination.of(other).terms)
-
-    def __sub__(self, other: Vector | Combination) -> Combination:
-        negated = (term._replace(constant=-term.constant) for term in Combination.of(other).terms)
-        return Combination((*self.terms, *negated))
-
-
-@dataclass(frozen=True, eq=False)
-class Matrix:
-    """A sparse matrix on an engine. `values` holds the diagonal's places, then the slices.
-
-    A float32 matrix holds its row sums `s` in place of its diagonal, and computes
-    `(Ax)ᵢ = sᵢxᵢ + Σⱼ aᵢⱼ(xⱼ − xᵢ)`. Rounding then changes each face's weight a little,
-    where rounding a diagonal would swamp the small row sums of a pressure matrix. With blocks,
-    `s` is the sum of a row's blocks.
-    """
-
-    layout: Layout
-    pattern: Any  # `layout.pattern` on the engine
-    values: Vector
-
-    @property
-    def size(self) -> int:
-        return self.layout.n_rows * self.block_size
-
-    @property
-    def block_size(self) -> int:
-        return self.layout.block_size
-
-    @property
-    def dtype(self) -> Precision:
-        return self.values.dtype
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """Segments of indices, on an engine. Without offsets, each segment is one index.
-
-    Like a matrix's rows, segments lie in slices: the k-th index of segment i is at
-    `offsets[i // height] + k * height + i % height`. Padding points at a zero.
-    """
-
-    offsets: Any | None
-    indices: Any
 
 
 @dataclass(eq=False)
@@ -351,13 +240,14 @@ class Pivot:
 
     A sweep overshoots where it leaves the mesh's order. So if it `damps`, half of each block that
     leads to a ghost is taken from `Dᵢ`. If it eliminates too, so is half of each that leads to an
-    earlier cell with a higher number.
+    earlier cell with a higher number. Before that, `Dᵢ` is multiplied by `inflation`.
     """
 
     out: Vector
     matrix: Matrix
     eliminates: bool = True
     damps: bool = True
+    inflation: float = 1.0
 
     def __post_init__(self) -> None:
         require_alike(self.matrix.size * self.matrix.block_size, self.matrix.dtype, self.out)

@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from ..runtime.inputs import Floats
 from .engine import Engine
-from .operations import Call, Matrix, Vector
+from .operands import Matrix, Vector
+from .operations import Call
 from .recorder import Recorder
 
 

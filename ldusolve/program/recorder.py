@@ -11,27 +11,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
+from .operands import ONE, ZERO, Combination, Matrix, Term, Vector, require, require_alike
 from .operations import (
     FIRST_TEMPORARY,
     MAX_TERMS,
-    ONE,
     REGISTERS,
     WAITING,
-    ZERO,
     Apply,
     Calculate,
     Code,
-    Combination,
     Combine,
-    Matrix,
     Operation,
     Prolong,
     Sums,
-    Term,
     TrueResidual,
-    Vector,
-    require,
-    require_alike,
 )
 from .registers import BLOCK, registers_of, reuse_registers
 

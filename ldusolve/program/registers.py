@@ -7,6 +7,7 @@ The recorder numbers them from `FIRST_TEMPORARY` on, in blocks that hold an oper
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 
+from .operands import require
 from .operations import (
     FIRST_TEMPORARY,
     REGISTERS,
@@ -15,7 +16,6 @@ from .operations import (
     Operation,
     Prolong,
     TrueResidual,
-    require,
 )
 
 BLOCK = 4

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from ..matrix.survey import Summary
 from ..runtime.inputs import Floats
-from .operations import Vector
+from .operands import Vector
 
 
 class Surveyor(ABC):

@@ -39,7 +39,7 @@ def numbers(name: str, values: ArrayLike) -> NDArray[Any]:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; fill them first")
     if array.dtype.kind not in "biufc":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype.name}")
+        raise ValueError(f"{name} must hold numbers, not {array.dtype.name}")
     return array
 
 

@@ -29,6 +29,7 @@ Drive: TypeAlias = Callable[[Iterable[Task]], Iterator[Solution]]
 
 
 def has_complex_values(A: object) -> bool:
+    A = A.local if isinstance(A, DistributedMatrix) else A
     if isinstance(A, LduMatrix):
         return is_complex(A)
     return is_operator(A) and np.dtype(getattr(A, "dtype", None)).kind == "c"
@@ -52,6 +53,8 @@ def real_operands(A: Given, P: Given | None) -> Operands:
     if isinstance(P, LduMatrix) and is_complex:
         _require_shape("approximation", P.shape, A)
         P = as_complex(P)
+    if isinstance(P, DistributedMatrix) and is_complex and not has_complex_values(P):
+        raise ValueError("A is complex, so across ranks its approximation must be too")
     own: LduMatrix | UserOperator
     if isinstance(A, LduMatrix | DistributedMatrix):
         own = part_of(A)

@@ -25,13 +25,14 @@ class Hints:
         if isinstance(A, DistributedMatrix) or is_operator(A):
             return A
         if not isinstance(A, LduMatrix):
-            return LduMatrix.from_scipy(A, block_size=size or self._find(A))
+            return LduMatrix.from_scipy(A, block_size=size or self.find(A))
         if size in (None, A.block_size):
             return A
         B = LduMatrix.from_scipy(A.to_scipy(), block_size=size or 1)
         return on_topology(B.topology, B.diag, B.upper, B.lower, epsilon_of(A))
 
-    def _find(self, M: Any) -> int:
+    def find(self, M: Any) -> int:
+        """The block size of a SciPy matrix, whatever was given."""
         from ..matrix.sparse import find_block_size
 
         if getattr(M, "format", "") == "bsr" and M.blocksize[0] == M.blocksize[1] > 1:

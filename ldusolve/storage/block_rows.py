@@ -13,7 +13,7 @@ from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern, group
 from ..program.engine import Engine
 from ..program.layout import CELL, EARLIER, HEADER, LATER, OUTER, Layout, Stages, first_ghost
-from ..program.operations import Vector
+from ..program.operands import Vector
 from ..runtime.inputs import Floats, Indices, require_size
 from ..runtime.jit import Ranged, inline, kernel
 from ..runtime.lanes import Size, beside, count_of, flipped, load_block, size_of, store

@@ -16,7 +16,8 @@ from ..matrix.survey import UNUSABLE, ZERO_DIAGONAL, Summary, Survey
 from ..matrix.topology import Coefficients
 from ..program.builder import Array
 from ..program.engine import Engine, Program
-from ..program.operations import Gather, Matrix, Plan, Vector
+from ..program.operands import Matrix, Plan, Vector
+from ..program.operations import Gather
 from ..program.recorder import Recorder
 from ..program.registers import Variables
 from ..program.surveyor import Surveyor

@@ -7,7 +7,8 @@ import numpy as np
 from ..program.builder import Array
 from ..program.engine import Engine
 from ..program.layout import padded
-from ..program.operations import Combination, Gather, Plan, Precision, Share, Vector
+from ..program.operands import Combination, Plan, Precision, Vector
+from ..program.operations import Gather, Share
 from ..program.recorder import Recorder
 from ..runtime.inputs import Indices
 from ..runtime.jit import Ranged

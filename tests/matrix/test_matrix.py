@@ -62,7 +62,7 @@ def test_scipy_round_trip(symmetric):
         ({"owner": [0, 2**32 + 1]}, r"owner\[1\] = 4294967297 is out of range"),
         ({"owner": [0.5, 1]}, "owner must hold integers"),
         ({"diag": np.eye(3)}, "diag must be one-dimensional"),
-        ({"diag": ["a", "b", "c"]}, "diag must hold real numbers"),
+        ({"diag": ["a", "b", "c"]}, "diag must hold numbers"),
     ],
 )
 def test_bad_arrays_are_named(change, message):

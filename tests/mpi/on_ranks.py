@@ -376,7 +376,9 @@ def ctrl_c_on_a_waiting_rank():
 
 
 def blocks():
-    for A, b, _ in ldu.gallery.coupled_flow((9, 8)), ldu.gallery.compressible(4):
+    box, b, _ = ldu.gallery.convection_diffusion((30, 20), peclet=1)
+    waves = box.with_coefficients((1 + 0.01j) * box.diag, box.upper, box.lower), 1j * b, None
+    for A, b, _ in waves, ldu.gallery.coupled_flow((30, 20)), ldu.gallery.compressible(4):
         x0, M = np.random.default_rng(0).normal(size=len(b)), A.to_scipy()
         part = partition(ldu.System(A, b, x0) if RANK == 0 else None)
         own = part.matrix
@@ -397,7 +399,6 @@ def blocks():
     other = own.interfaces[0]
     for local, interface, complaint in [
         (own.local, other._replace(coefficients=np.ones(len(other.cells))), "must have shape"),
-        (own.local, other._replace(coefficients=1j * other.coefficients), "is complex"),
         (chain()[0], Interface(other.rank, [], []), "block sizes differ, from 1 to 5"),
     ]:
         with pytest.raises(ValueError, match=complaint):

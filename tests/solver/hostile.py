@@ -1,6 +1,7 @@
 """Random systems in every guise that can fool a residual, and a judge that solves them exactly.
 
-For a long search: `python tests/solver/hostile.py BACKEND MINUTES [FIRST_SEED]`.
+For a long search: `python tests/solver/hostile.py BACKEND MINUTES [FIRST_SEED]`. Its odd seeds have
+blocks or complex values.
 """
 
 import sys
@@ -89,6 +90,45 @@ def draw(seed, on_gpu=False):
     return Trial(A, b, x0, rows, columns, condition, imbalance, options, " ".join(traits))
 
 
+def draw_coupled(seed, on_gpu=False):
+    """A drawn system becomes the first field of two or three, or the real part of a complex one.
+
+    The other fields are tame, and the equations may be mixed, out of order and in other units.
+    """
+    trial, rng = draw(seed, on_gpu), np.random.default_rng([seed, 1])
+    n, links, floats = len(trial.b), trial.A != 0, trial.imbalance is not None
+    links &= ~np.eye(n, dtype=bool)
+    tame = np.diag(links.sum(axis=1) + 1.0) - links
+    if not floats and rng.random() < 0.35:
+        A = np.kron(trial.A, np.eye(2)) + np.kron(rng.uniform(0, 0.5) * tame, [[0, -1], [1, 0]])
+        b, x0 = (np.kron(each, [1, 0.5]) for each in (trial.b, trial.x0))
+        rows, columns = np.repeat(trial.rows, 2), np.repeat(trial.columns, 2)
+        condition, traits = trial.condition + tame.max(), f"{trial.traits} complex"
+        return Trial(A, b, x0, rows, columns, condition, None, trial.options, traits)
+
+    size = int(rng.integers(2, 4))
+    first, feeds = np.diag(np.arange(size) == 0), np.tri(size, k=-1).T * rng.uniform(-1, 1, size)
+    feeds[0] *= not floats
+    A = np.kron(trial.A, first) + np.kron(tame, np.eye(size) - first + 0.3 * feeds)
+    b, x0 = rng.standard_normal((2, n, size)) * [[[1]], [[abs(trial.x0).max()]]]
+    rows, columns = np.ones((2, n, size))
+    b[:, 0], x0[:, 0], rows[:, 0], columns[:, 0] = trial.b, trial.x0, trial.rows, trial.columns
+    traits = f"{trial.traits} fields"
+    if rng.random() < 0.5:
+        rows, columns = (each * 2.0 ** rng.integers(-20, 20, size) for each in (rows, columns))
+        traits += " units"
+    order = np.arange(n * size).reshape(n, size)
+    if not floats and rng.random() < 0.4:
+        order, traits = np.roll(order, 1, axis=1), f"{traits} reordered"
+    order, options = order.ravel(), trial.options | {"block_size": size}
+    if options.get("preconditioner") == "dilu" or (
+        on_gpu and rng.random() < 0.1 and "named" in traits
+    ):
+        options["preconditioner"] = "dilu" if trial.A.diagonal().all() else "lu"
+    arrays = A[order], b.ravel()[order], x0.ravel(), rows.ravel()[order], columns.ravel()
+    return Trial(*arrays, trial.condition + tame.max(), trial.imbalance, options, traits)
+
+
 def exact_inverse(A):
     """Gauss-Jordan elimination with 250 digits."""
     work = np.vectorize(Decimal)(np.hstack([A, np.eye(len(A))]))
@@ -118,7 +158,7 @@ def errors(trial, x):
     return is_wrong, np.all(error <= rounding + options["rtol"] * abs(exact).max())
 
 
-def judge(seed, backend, on_gpu=False):
+def judge(seed, backend, on_gpu=False, draw=draw):
     """A word for the outcome: a status, or one of `FAULTS`.
 
     A failure is false if every unknown is within the tolerance, or within the rounding of the data.
@@ -128,8 +168,10 @@ def judge(seed, backend, on_gpu=False):
     if condition > 1e5:
         return "skipped"
     given = sp.csr_array(rows[:, None] * A * columns), rows * b, x0 / columns
+    if "complex" in traits:
+        given = given[0][::2, ::2] + 1j * given[0][1::2, ::2], *(v.view(complex) for v in given[1:])
     solution = ldu.solve(*given, backend=backend, check=False, **options)
-    x, rtol = solution.x * columns, options["rtol"]
+    x, rtol = solution.x.view(float) * columns, options["rtol"]
     assert np.isfinite([*x, *solution.history]).all()
     if solution.status in ("stagnated", "breakdown"):
         assert solution.final_residual <= solution.initial_residual * (1 + 1e-9)
@@ -153,12 +195,13 @@ if __name__ == "__main__":
     name, end = sys.argv[1], time.monotonic() + 60 * float(sys.argv[2])
     seed, outcomes = int([*sys.argv, 0][3]), Counter()
     while time.monotonic() < end:
+        drawn = draw_coupled if seed % 2 else draw
         try:
-            outcome = judge(seed, name, name.startswith("gpu"))
+            outcome = judge(seed, name, name.startswith("gpu"), drawn)
         except Exception as error:
             outcome = f"raised {error!r:.80}"
         outcomes[outcome] += 1
         if outcome.startswith((*FAULTS, "raised")):
-            print(seed, outcome, *draw(seed, name.startswith("gpu"))[-2:], flush=True)
+            print(seed, outcome, *drawn(seed, name.startswith("gpu"))[-2:], flush=True)
         seed += 1
     print(dict(outcomes))

@@ -8,7 +8,8 @@ import numpy as np
 
 from ...program import operations as ops
 from ...program.layout import Stages, padded
-from ...program.operations import MAX_PARTIALS, ONE, REGISTERS, SLOTS, Precision, Sums, Term, Vector
+from ...program.operands import ONE, Precision, Term, Vector
+from ...program.operations import MAX_PARTIALS, REGISTERS, SLOTS, Sums
 from ...runtime.inputs import Floats
 from ...runtime.jit import Ranged
 from ...runtime.lanes import LANES, size_of
@@ -58,8 +59,8 @@ class Binder:
         if not isinstance(op, ops.Pivot | ops.Sweep):
             return [self._bind(op)]
         if isinstance(op, ops.Pivot):
-            mirrors = op.matrix.layout.mirrors_at
-            return self._staged(block_kernels.pivot, op, mirrors, int(op.damps), op.out.data)
+            options = op.matrix.layout.mirrors_at, int(op.damps), np.array([op.inflation])
+            return self._staged(block_kernels.pivot, op, *options, op.out.data)
         inverses, work, base = op.inverses.data, op.work.data, _data(op.base, op.work.dtype)
         forward = self._staged(block_kernels.forward, op, inverses, op.b.data, work)
         results = base, op.out.data

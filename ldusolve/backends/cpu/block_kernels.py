@@ -126,7 +126,7 @@ def _sum_blocks(size: Size, words: Indices, at: int, values: Floats, sums: Any) 
 @Ranged
 def pivot(
     first: int, last: int, size: Size, start: int, runs: Indices, columns: int, words: Indices,
-    eliminates: int, values: Floats, mirrors: int, damps: int, out: Floats,
+    eliminates: int, values: Floats, mirrors: int, damps: int, inflation: Floats, out: Floats,
 ) -> None:  # fmt: skip
     k, work = count_of(size), np.empty(count_of(size) * (count_of(size) + 1), values.dtype)
     scales = work[k * k :]
@@ -139,7 +139,7 @@ def pivot(
             if values.itemsize == 4:
                 others = _sum_blocks(size, words, at + EARLIER, values, outer)
                 diagonal -= _sum_blocks(size, words, at + LATER, values, others)
-            diagonal -= beside(outer, damps / 2) * outer
+            diagonal = beside(outer, inflation[0]) * diagonal - beside(outer, damps / 2) * outer
             if eliminates:
                 for block in range(words[at + EARLIER], words[at + HEADER + EARLIER]):
                     if damps and k * words[columns + block] > own:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...program import operations as ops
 from ...program.columns import WIDTH, Columns
-from ...program.operations import Vector
+from ...program.operands import Vector
 from ...program.registers import Variables
 from ...runtime.arrays import aligned_zeros
 from ...runtime.inputs import Floats

@@ -11,6 +11,7 @@ import numpy as np
 from ...matrix.halo import Halo
 from ...program import operations as ops
 from ...program.layout import first_ghost
+from ...program.operands import Vector
 from ...program.operations import Sums
 from ...program.split import is_split, sums_of
 from ...runtime import messages
@@ -57,7 +58,7 @@ class DistributedCpuEngine(CpuEngine):
                 case _:
                     yield from self._binder.bind(op)
 
-    def _fill_ghosts(self, x: ops.Vector, halo: Halo) -> Iterator[Call]:
+    def _fill_ghosts(self, x: Vector, halo: Halo) -> Iterator[Call]:
         border, ghosts = (
             np.empty(len(halo.border), x.dtype),
             x.data[first_ghost(x.size, self.height) :],

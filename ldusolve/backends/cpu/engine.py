@@ -9,7 +9,7 @@ import numpy as np
 from ...program import operations as ops
 from ...program.columns import Columns
 from ...program.engine import Engine, Producer
-from ...program.operations import Precision, Vector
+from ...program.operands import Precision, Vector
 from ...program.registers import Variables
 from ...runtime.arrays import aligned_zeros, copy_scaled
 from ...runtime.inputs import Floats, Indices

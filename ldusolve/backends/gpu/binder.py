@@ -8,17 +8,8 @@ import numpy as np
 
 from ...program import operations as ops
 from ...program.columns import WIDTH
-from ...program.operations import (
-    MAX_PARTIALS,
-    ONE,
-    REGISTERS,
-    SLOTS,
-    Matrix,
-    Precision,
-    Sums,
-    Term,
-    Vector,
-)
+from ...program.operands import ONE, Matrix, Precision, Term, Vector
+from ...program.operations import MAX_PARTIALS, REGISTERS, SLOTS, Sums
 from ...runtime.errors import BackendError
 from .blocks import pack
 from .device import GROUP, MAX_TURNS, RESIDENT, Device, groups_for, summing_groups
@@ -227,7 +218,7 @@ class Binder:
         return self._on_blocks("apply", op.matrix, op.slices, flags, types, **arrays)
 
     def _pivot(self, op: ops.Pivot) -> list[Dispatch]:
-        words = op.eliminates, op.damps, op.matrix.layout.mirrors_at
+        words = op.eliminates, op.damps, op.matrix.layout.mirrors_at, float(op.inflation)
         return [
             self._on_blocks(
                 "pivot", op.matrix, each, words, None, groups_for(len(each)), out=op.out.data

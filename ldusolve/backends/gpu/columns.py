@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...program.columns import WIDTH, Columns
-from ...program.operations import REGISTERS, Operation, Precision, Vector
+from ...program.operands import Precision, Vector
+from ...program.operations import REGISTERS, Operation
 from ...program.registers import Variables
 from ...runtime.inputs import Floats
 from .binder import Binder

@@ -10,17 +10,8 @@ from ...program.builder import Array, Builder
 from ...program.columns import WIDTH, Columns
 from ...program.engine import Engine
 from ...program.layout import first_ghost
-from ...program.operations import (
-    MAX_PARTIALS,
-    SLOTS,
-    Calculate,
-    Call,
-    Code,
-    Matrix,
-    Operation,
-    Precision,
-    Vector,
-)
+from ...program.operands import Matrix, Precision, Vector
+from ...program.operations import MAX_PARTIALS, SLOTS, Calculate, Call, Code, Operation
 from ...program.registers import Variables
 from ...program.surveyor import Surveyor
 from ...runtime.arrays import copy_scaled

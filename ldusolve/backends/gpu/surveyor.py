@@ -6,7 +6,7 @@ import numpy as np
 
 from ...matrix.survey import Summary
 from ...program.engine import Engine
-from ...program.operations import Matrix, Vector
+from ...program.operands import Matrix, Vector
 from ...program.surveyor import Surveyor
 from ...runtime.arrays import copy_measured
 from ...runtime.inputs import Floats

@@ -8,7 +8,7 @@ from ...matrix.regions import floating_regions
 from ...matrix.snapshot import Regularity, Snapshot
 from ...matrix.survey import NOT_DOMINANT
 from ...program.engine import Engine
-from ...program.operations import Vector
+from ...program.operands import Vector
 from ...program.operator import Operator, Product
 from ...program.recorder import Recorder
 from .equation import Equation

@@ -11,7 +11,7 @@ from ...matrix.regions import Regions
 from ...matrix.snapshot import OTHER_UNITS, Regularity
 from ...matrix.stiffness import STIFF
 from ...program.engine import Engine, Program
-from ...program.operations import Vector
+from ...program.operands import Vector
 from ...program.operator import Operator
 from ...program.recorder import Recorder
 from ...runtime import inputs

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...matrix.matrix_free import Probed, UserOperator
 from ...program.engine import Engine
-from ...program.operations import Vector
+from ...program.operands import Vector
 from ...program.operator import HostFunction, Operator
 from ...program.recorder import Recorder
 from ...runtime.inputs import Floats

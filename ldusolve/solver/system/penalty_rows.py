@@ -4,7 +4,7 @@ import numpy as np
 
 from ...matrix.penalty import RELAXATIONS
 from ...matrix.snapshot import Snapshot
-from ...program.operations import Vector
+from ...program.operands import Vector
 from ...program.recorder import Recorder
 from ...storage.stored import StoredMatrix
 

@@ -5,7 +5,7 @@ import numpy as np
 from ...matrix.pattern import group
 from ...matrix.regions import Regions
 from ...program.engine import Engine
-from ...program.operations import Vector
+from ...program.operands import Vector
 from ...program.recorder import Recorder
 from ...storage.summation import Prolongation, Segments, Summation
 
