@@ -118,7 +118,11 @@ def _constraints(snapshot: Snapshot, source: Floats | None) -> Iterator[Fact]:
     regions = floating_regions(snapshot, Team())
     yield "Floating regions", f"{len(regions.sizes):,}" if regions else "none"
     if regions:
-        sums = None if source is None else regions.means(source) * regions.sizes
+        sums = (
+            None
+            if source is None or not regions.has_balance
+            else regions.means(source) * regions.sizes
+        )
         for region in np.argsort(-regions.sizes, kind="stable")[:_LISTED_REGIONS]:
             place = f"{regions.sizes[region]:,.0f} cells around cell {regions.first_cell(region)}"
             yield "", place if sums is None else f"{place}; the source sums to {sums[region]:.3g}"

@@ -34,6 +34,7 @@ class Regions:
     rows: Floats | None = None  # their sizes, if those differ so widely that their roundings do
     least: float = 1.0  # of those sizes
     block_size: int = 1
+    has_balance: bool = True  # or else it is not known which sources can be solved
     unknowns: "Regions | None" = None  # that float, if they are not those of the labelled rows
 
     @property
@@ -41,7 +42,10 @@ class Regions:
         return self.unknowns or self
 
     def matches(self, other: "Regions | None") -> bool:
-        is_alike = other is not None and self.is_even == other.is_even
+        is_alike = other is not None and (self.is_even, self.has_balance) == (
+            other.is_even,
+            other.has_balance,
+        )
         return self.halo.ranks.all(
             other
             and is_alike
@@ -162,7 +166,10 @@ def _floating_fields(snapshot: Snapshot, survey: BlockSurvey, team: Team) -> Reg
         )
         total += count
     if not total:
-        return None
+        field, (cells, total) = next(iter(modes.items()))
+        unknowns[:, slice(None) if field == size else slice(field, field + 1)] = cells[:, None]
+        sizes = _sums(unknowns.ravel(), None, total, snapshot.halo)
+        return Regions(unknowns.ravel(), sizes, snapshot.halo, block_size=size, has_balance=False)
     halo, rows, unknowns = snapshot.halo, rows.ravel(), unknowns.ravel()
     of_x = Regions(unknowns, _sums(unknowns, None, total, halo), halo)
     return Regions(

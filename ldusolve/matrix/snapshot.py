@@ -283,12 +283,13 @@ class RowScanner:
         for diag, upper, lower in field_operators(topology, coefficients, survey, team):
             topology.unfold(upper, lower)
             fields.append(self.scan(on_topology(topology, diag, upper, lower), invertible=False))
+        spread = usual.max() / usual.min() if usual.min() > 0 else 1.0  # where fields do not meet
         least, most = float(lows.min()), float(highs.max())
         magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         return Snapshot(
             A, topology, coefficients, survey, flags, min(max(magnitude, 1e-300), 1e300),
-            max(field.weak_share for field in fields), penalty, 1.0, 0.0, float(reach.max()),
-            most, least or most or 1.0, team, fields=tuple(fields),
+            max(field.weak_share for field in fields), penalty, 1.0, 0.0,
+            float(max(reach.max(), spread)), most, least or most or 1.0, team, fields=tuple(fields),
         )  # fmt: skip
 
 

@@ -27,8 +27,8 @@ def recipe_for(snapshot: Snapshot) -> Recipe:
     transport = snapshot.transport
     shapes = Shape.K, Shape.K if transport is Transport.DIFFUSION else Shape.W
     if not snapshot.fields:
-        smoothing = partial(DampedJacobi, transport=transport)
-        return Recipe(PairwiseAggregation(transport), smoothing, shapes)
+        jacobi = partial(DampedJacobi, transport=transport)
+        return Recipe(PairwiseAggregation(transport), jacobi, shapes)
     if not (snapshot.asymmetry or snapshot.has_mixed_signs):
         # On a solid, only symmetric Gauss-Seidel is sure not to diverge.
         return Recipe(PairwiseAggregation(transport), partial(BlockSweep, eliminates=False), shapes)

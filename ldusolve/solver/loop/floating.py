@@ -19,8 +19,11 @@ def solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passe
     imbalance = test.norm(Norms.of(regions.sums(scaled**2).sum(), sums.sum()))
     # Uneven rows would gather it in the largest of them.
     leftover = imbalance * (1 if regions.rows is None else regions.sizes.max() ** 0.5)
+    # Among fields in other units, only a solve can show what an imbalance weighs.
+    is_weighed = not (regions.unknowns and equation.matrix.unit_ratio > 1 and imbalance)
     if test.at_roundoff(refinement.true) or (
-        leftover <= test.tolerance
+        is_weighed
+        and leftover <= test.tolerance
         and test.shortfall(_of_imbalance(refinement, regions, scaled)) <= 0.5
     ):
         return (yield from refinement.run(max(0.0, test.tolerance - leftover)))

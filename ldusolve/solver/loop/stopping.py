@@ -50,6 +50,7 @@ class StoppingTest:
         self.tolerance = max(atol, rtol * self.norm(first.norms))
         # `atol` is in the units of the largest rows, so it counts as a share of their terms.
         share, start = _ratio(atol, first.plain.terms), first.equilibrated
+        self._share = _LEEWAY * max(rtol, share)
         self._equilibrated_tolerance = _LEEWAY * max(rtol * start.residual, share * start.terms)
 
     def norm(self, norms: Norms) -> float:
@@ -91,6 +92,14 @@ class StoppingTest:
         most = max(residual, true.excess / weakest if weakest else math.inf)
         if most > tolerance and residual:
             most = min(most, residual * self._equation.matrix.contrast(tolerance / residual))
+        if (
+            self._equation.matrix.stored.matrix.block_size > 1
+            and self._equation.matrix.unit_ratio > 1
+        ):
+            # From a wild guess, the fields that have come right would hide one that has not.
+            return max(
+                _ratio(most, tolerance), _ratio(true.equilibrated.backward_error, self._share)
+            )
         return _ratio(most, tolerance)
 
     def equilibrated(self, true: TrueResidual) -> float:

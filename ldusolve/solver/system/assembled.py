@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from ...matrix.null_vector import Solve, left_null_vector
-from ...matrix.regions import floating_regions
+from ...matrix.regions import Regions, floating_regions
 from ...matrix.snapshot import Regularity, Snapshot
 from ...matrix.survey import NOT_DOMINANT
 from ...program.engine import Engine
@@ -30,6 +30,7 @@ class AssembledEquation(Equation):
         self._mean, self._unit_weight = engine.variables(1), engine.variables(1)
         self._sums = engine.variables(10)
         self._recorded: object = None
+        self._found: Regions | None = None  # which keep their means, even with no known balance
 
     def operator(self, engine: Engine) -> Operator:
         return Product(engine, self.matrix.on(engine).matrix)
@@ -58,11 +59,11 @@ class AssembledEquation(Equation):
             regions = replace(regions, least=max(snapshot.least * snapshot.scale, 1e-300))
         if regions and snapshot.magnitude > _UNEVEN * snapshot.least:
             regions = replace(regions, rows=snapshot.scale * snapshot.row_sizes)
-        if regions is None or not regions.matches(self.regions):
+        if regions is None or not regions.matches(self._found):
             self._projector = Projector(self.engine, regions) if regions else None
         if regions and self._projector:
             self._projector.follow(regions)
-        self.regions = regions
+        self._found, self.regions = regions, regions if regions and regions.has_balance else None
         return accounts
 
     def twin(self) -> "AssembledEquation":
@@ -104,7 +105,7 @@ class AssembledEquation(Equation):
             k.load(self._unit_weight[0]) / k.norm_l1(x) if self.matrix.unit_ratio > 1 else k.zero
         )
         sums = k.true_residual(r, A, x, self.b, keep, k.load(self._mean[0]), weight)
-        if self._projector:
+        if self._projector and self.regions:
             self._projector.remove_imbalance(k, r)
             sums += [k.dot(r, r), k.norm_l1(r)]
         for index, each in enumerate(sums):
@@ -113,7 +114,7 @@ class AssembledEquation(Equation):
     def _read_residual(self) -> TrueResidual:
         factor, terms, *sums = self.engine.get(self._sums).tolist()
         norms = Norms.of(*sums[:2])
-        reducible = Norms.of(*sums[6:]) if self._projector else norms
+        reducible = Norms.of(*sums[6:]) if self.regions else norms
         *equilibrated, source, excess = map(math.sqrt, sums[2:6])
         sizes = Sizes(norms.l2, math.sqrt(terms)), Sizes(*equilibrated)
         return TrueResidual(norms, reducible, factor, *sizes, source, excess)
