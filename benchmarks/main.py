@@ -18,6 +18,7 @@ from ldusolve.runtime.errors import BackendError
 from .agreement import agreement
 from .bandwidth import bandwidth
 from .columns import columns
+from .coupled import coupled
 from .graph_speed import graph_kernels
 from .hosts import fipy, openfoam
 from .krylov_peers import krylov_peers
@@ -69,6 +70,7 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "columns": columns,
     "krylov-peers": krylov_peers,
     "multigrid-peers": multigrid_peers,
+    "coupled": coupled,
     "iterations": iterations,
     "auto": auto,
     "updates": updates,

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import gallery
 from ..io import load
-from ..matrix.ldu import LduMatrix
+from ..matrix.ldu import LduMatrix, real_form, scalar_form
 
 EDGE_SIZES = 0, 1, 7, 8, 9, 31, 32, 33, 255, 256, 257  # around a slice and a workgroup
 THREADED_SIZE = 70_001  # enough rows for eight threads
@@ -66,7 +66,7 @@ def uneven(n_cells: int) -> LduMatrix:
 def matrices(files: Iterable[Path]) -> dict[str, LduMatrix]:
     samples = {f"tangled({size})": tangled(size) for size in (*EDGE_SIZES, THREADED_SIZE)}
     samples["box(43, 9, 7)"] = boxed((43, 9, 7))
-    return samples | {file.stem: load(file).matrix for file in files}
+    return samples | {file.stem: scalar_form(real_form(load(file).matrix)) for file in files}
 
 
 def meshes() -> dict[str, LduMatrix]:

@@ -27,6 +27,12 @@ def test_it_writes_json_and_a_self_contained_page(report, tmp_path):
     assert not any(link in page for link in (" src=", 'href="http', "<link"))
 
 
+def test_it_times_coupled_steps(report, tmp_path):
+    assert report("--sections", "coupled", "--sizes", "9", "--backends", "serial") == 0
+    tables = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
+    assert [0 < row["iterations"] < 30 for row in tables["Coupled steps"]["rows"]] == [True] * 3
+
+
 def test_it_exits_1_if_a_gate_fails(report, monkeypatch, capsys):
     monkeypatch.setattr(parity, "FLOAT64_LIMIT", 1e-20)
     assert report("--sections", "parity") == 1
