@@ -15,7 +15,7 @@ import numpy as np
 
 from ..matrix.halo import Halo
 from ..program import operations as ops
-from ..program.engine import Engine
+from ..program.engine import Engine, Producer
 from ..program.layout import first_ghost
 from ..program.operands import ONE, Plan, Precision, Vector
 from ..program.operations import REGISTERS, SLOTS, WAITING, Sums
@@ -62,6 +62,9 @@ class DistributedEngine(Engine):
 
     def write(self, vector: Vector, array: Floats, *, start: int = 0, scale: float = 1.0) -> None:
         self.local.write(vector, array, start=start, scale=scale)
+
+    def fill(self, vector: Vector, count: int, width: int, produce: Producer) -> None:
+        self.local.fill(vector, count, width, produce)
 
     def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:
         self.local.read_into(array, vector, scale=scale)

@@ -8,8 +8,16 @@ import numpy as np
 
 from ..backends import open_engine, resolve
 from ..io import as_system, load_vector, read
-from ..matrix.ldu import System, as_complex, real_form, scalar_form, size_in_words
-from ..matrix.regions import floating_regions
+from ..matrix.floating import floating_regions
+from ..matrix.ldu import (
+    LduMatrix,
+    System,
+    as_complex,
+    is_complex,
+    real_form,
+    scalar_form,
+    size_in_words,
+)
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..runtime.team import Team
@@ -42,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     engine = open_engine(backend)
     scanner = RowScanner(A.topology, engine.team)
     if A.n_cells:
-        _show(_rows(scanner.scan(A, invertible=False)))
+        _show(_rows(scanner.scan(A, invertible=False), given))
     # This refuses an empty row, now that the rest has been said.
     snapshot = RowScanner(held.topology, engine.team).scan(held)
     if snapshot.fields:
@@ -64,7 +72,7 @@ def _show(facts: Iterator[Fact]) -> None:
         print(f"{name:<18}{fact}")
 
 
-def _rows(snapshot: Snapshot) -> Iterator[Fact]:
+def _rows(snapshot: Snapshot, given: LduMatrix) -> Iterator[Fact]:
     pattern, sides, _, _ = snapshot.topology.rows
     diag, upper, lower = snapshot.coefficients
     n, lengths = pattern.n_rows, np.diff(pattern.offsets)
@@ -73,7 +81,10 @@ def _rows(snapshot: Snapshot) -> Iterator[Fact]:
         np.where(sides & 1, lower[sides >> 1], upper[sides >> 1]),
     )
 
-    if asymmetry := snapshot.asymmetry:
+    if is_complex(given):
+        kinds = ["Hermitian"] * (not snapshot.asymmetry) + ["symmetric"] * given.is_symmetric
+        yield "Symmetry", " and ".join(kinds) or "unsymmetric"
+    elif asymmetry := snapshot.asymmetry:
         yield "Symmetry", f"unsymmetric, first at row {asymmetry[0]}, column {asymmetry[1]}"
     else:
         yield "Symmetry", "symmetric"

@@ -89,7 +89,7 @@ def _galerkin(engine: Engine, A: LduMatrix) -> Iterator[Outcome]:
     stored, snapshot = store(engine, A), RowScanner(A.topology, engine.team).scan(A)
     stored.load(snapshot, snapshot.scale)
     (narrow := NarrowCopy(stored)).load(snapshot)
-    graph, placed = graph_of(stored, snapshot)
+    graph, placed = graph_of(stored)
     M: Any = A.to_scipy() * snapshot.scale
     matrix, terms, largest = narrow.matrix, abs(M), 0.0
     for aggregates, pattern, halo in coarsen(graph, engine, symmetric=True):

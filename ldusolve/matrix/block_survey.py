@@ -37,6 +37,7 @@ from .survey import NEGATIVE, POSITIVE, UNUSABLE, ZERO_DIAGONAL
 from .topology import Coefficients, Topology
 
 _SPAN = 256  # cells
+_SAMPLES, _STRIDE = 128, 1_000_003  # cells, and a prime step between them
 _SINGULAR = 1 / (64 * EPSILON)  # a block's condition, in its best scaling, at which it is noise
 _LEAST, _MOST, _MOST_HUGE, _REACH = range(4)
 
@@ -71,6 +72,16 @@ def survey_blocks(
     )  # fmt: skip
     least = spans[:, _LEAST].min(axis=0, initial=np.inf)
     return BlockSurvey._make([*arrays, least, *spans[:, _MOST:].max(axis=0, initial=0)])
+
+
+def slowest_rates(survey: BlockSurvey) -> Floats:
+    """For a sample of cells, the least eigenvalue in size of `D⁻¹ ΣA`: their row sum, in effect.
+
+    It sees a mixture of fields that is weak where each alone is dominant, as with a fast reaction.
+    """
+    cells = np.arange(min(len(survey.flags), _SAMPLES)) * _STRIDE % max(len(survey.flags), 1)
+    sums = np.nan_to_num(survey.inverses[cells].swapaxes(1, 2) @ survey.row_sums[cells])
+    return np.asarray(abs(np.linalg.eigvals(sums)).min(axis=1))
 
 
 def field_operators(

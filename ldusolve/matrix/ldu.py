@@ -346,9 +346,8 @@ def scalar_form(A: LduMatrix) -> LduMatrix:
 
 
 def size_in_words(A: LduMatrix) -> str:
-    kind = [f"{A.block_size}×{A.block_size} blocks"] * (A.block_size > 1) + [
-        "complex"
-    ] * is_complex(A)
+    size = A.block_size
+    kind = [f"{size}×{size} blocks"] * (size > 1) + ["complex"] * is_complex(A)
     return ", ".join([f"{A.n_cells:,} cells", f"{A.n_faces:,} faces", *kind])
 
 

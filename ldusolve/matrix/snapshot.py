@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..runtime.inputs import EPSILON, Floats, frozen
 from ..runtime.team import Team
-from .block_survey import BlockSurvey, field_operators, survey_blocks
+from .block_survey import BlockSurvey, field_operators, slowest_rates, survey_blocks
 from .halo import Halo
 from .ldu import (
     LduMatrix,
@@ -31,6 +31,7 @@ from .survey import (
     NOT_DOMINANT,
     POSITIVE,
     UNUSABLE,
+    WEAK_DOMINANCE,
     ZERO_DIAGONAL,
     HostSurvey,
     Survey,
@@ -80,6 +81,8 @@ class Snapshot:
     team: Team  # for what is found later
     row_weights: Floats | None = None  # that make the columns of floating regions sum to zero
     fields: tuple["Snapshot", ...] = ()  # with blocks, of each field's own operator
+    is_steady: bool = False  # most of those cells' row sums all but vanish, as a time step's do not
+    spread: float = 1.0  # of the usual sizes of a cell's equations
 
     @property
     def halo(self) -> Halo:
@@ -89,24 +92,13 @@ class Snapshot:
     @property
     def leading_fields(self) -> list["Snapshot"]:
         """The least dominant: a reservoir's pressure, and velocities too where convection rules."""
-        return [each for each in self.fields if each.weak_share >= _AS_WEAK * self.weak_share]
+        most = max((each.weak_share for each in self.fields), default=0)
+        return [each for each in self.fields if each.weak_share >= _AS_WEAK * most]
 
     @property
     def is_led_by_one(self) -> bool:
         """Whether one field diffuses, and the others are only carried along, as in a reservoir."""
         return len(self.leading_fields) == 1
-
-    @property
-    def has_long_reach(self) -> bool:
-        """Whether some leading field's rows mostly sum to nearly zero, as a time step's do not.
-
-        A pressure that leads alone may do so only where its coefficients are large.
-        """
-        counts = [np.count_nonzero(abs(each.row_sums) < _STEADY) for each in self.leading_fields]
-        halo = self.topology.halo
-        return self.is_led_by_one or bool(
-            2 * halo.ranks.total(np.array(counts, float)).max() > halo.total
-        )
 
     @property
     def row_sizes(self) -> Floats:
@@ -284,12 +276,16 @@ class RowScanner:
             topology.unfold(upper, lower)
             fields.append(self.scan(on_topology(topology, diag, upper, lower), invertible=False))
         spread = usual.max() / usual.min() if usual.min() > 0 else 1.0  # where fields do not meet
+        rates = slowest_rates(survey)
+        counts = [np.sum(rates < limit) for limit in (1 - WEAK_DOMINANCE, _STEADY, np.inf)]
+        weak, steady, sampled = ranks.total(np.array(counts, float)).tolist()
+        weak_share = max(weak / max(sampled, 1), *(field.weak_share for field in fields))
         least, most = float(lows.min()), float(highs.max())
         magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         return Snapshot(
             A, topology, coefficients, survey, flags, min(max(magnitude, 1e-300), 1e300),
-            max(field.weak_share for field in fields), penalty, 1.0, 0.0,
-            float(max(reach.max(), spread)), most, least or most or 1.0, team, fields=tuple(fields),
+            weak_share, penalty, 1.0, 0.0, float(max(reach.max(), spread)), most,
+            least or most or 1.0, team, None, tuple(fields), 2 * steady > sampled, spread,
         )  # fmt: skip
 
 

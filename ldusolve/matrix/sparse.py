@@ -1,7 +1,6 @@
 """Turns a SciPy sparse matrix into faces."""
 
 import copy
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,7 @@ from ..runtime.jit import kernel
 from ..runtime.lanes import Size, count_of, size_of
 from . import blocks
 
-_LARGEST_FOUND, _FEWEST = 8, 16  # unknowns in a cell, and cells that show a pattern
-_SAMPLES, _STRIDE = 101, 1_000_003  # cells, and a prime step between them
-_SHIFTED = 0.4  # of those, that may seem to be cells where they begin a row early
-_NESTED = 0.9  # of those: the rest may lie at a front, or have their values fixed
+_GLANCE = 101  # faces between those that are compared first
 
 
 def to_faces(M: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Scalars | None, float]:
@@ -25,90 +21,21 @@ def to_faces(M: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Sca
     Each cell has `size` rows.
     """
     inputs.require_count("block_size", size, least=1)
-    rows = _canonical(M) if size == 1 else _checked(M)
+    rows = _canonical(M) if size == 1 else checked_rows(M)
     if rows.shape[0] % size:
         raise ValueError(f"block_size is {size}, which does not divide {rows.shape[0]:,} unknowns")
     is_plain = size == 1 and blocks.are_plain(rows.data)
     owner, neighbour, diag, upper, lower = _paired(rows) if is_plain else _in_blocks(rows, size)
     mirrors = blocks.transposed(upper)
-    is_mirrored = all(np.array_equal(mirrors[::step], lower[::step]) for step in (_SAMPLES, 1))
+    is_mirrored = all(np.array_equal(mirrors[::step], lower[::step]) for step in (_GLANCE, 1))
     epsilon = EPSILON_32 if M.dtype in (np.float32, np.complex64) else EPSILON
     return owner, neighbour, diag, upper, None if is_mirrored else lower, epsilon
-
-
-def find_block_size(M: Any) -> int:
-    """The least for which, in nearly all cells, one row meets every cell that the others do.
-
-    A scalar matrix's next row meets a further cell, or else its stencil is so wide that this holds
-    wherever cells begin. And where rows are dominant with
-    opposite off-diagonals, the scalar methods need no blocks. A multiple is taken if
-    its rows still meet the same small cells.
-    """
-    n = M.shape[0]
-    sizes = [size for size in range(2, _LARGEST_FOUND + 1) if n % size == 0 and n >= _FEWEST * size]
-    if not sizes or len(M.shape) != 2 or M.shape[1] != n:
-        return 1
-    rows = M if M.format == "csr" and M.dtype == np.float64 else _checked(M)
-    offsets, columns = _indices_of(rows)
-    if len(offsets) != n + 1 or offsets.max() > min(len(columns), len(rows.data)):
-        return 1  # it is damaged, and will be refused
-    if rows.dtype.kind != "c" and _is_dominant(offsets, columns, inputs.floats("A", rows.data)):
-        return 1
-    marks = np.empty(n // sizes[0] + 1, np.uint32)
-    nested = partial(_nested_share, offsets, columns, marks)
-    least = next((k for k in sizes if nested(k, k, 0) >= _NESTED and nested(k, k, 1) < _SHIFTED), 1)
-    return max(
-        (k for k in sizes if least > 1 and k % least == 0 and nested(k, least, 0) >= _NESTED),
-        default=1,
-    )
-
-
-@kernel
-def _is_dominant(offsets: Indices, columns: Indices, values: Floats) -> bool:
-    for sample in range(_SAMPLES):
-        row, diagonal, others, reach = sample * _STRIDE % (len(offsets) - 1), 0.0, 0.0, 0.0
-        for k in range(offsets[row], offsets[row + 1]):
-            if columns[k] == row:
-                diagonal += values[k]
-            else:
-                others, reach = others + values[k], reach + abs(values[k])
-        if not (np.sign(diagonal) * others <= -0.999 * reach and reach <= 1.001 * abs(diagonal)):
-            return False
-    return True
-
-
-@kernel
-def _nested_share(
-    offsets: Indices, columns: Indices, marks: Indices, size: int, grain: int, shift: int
-) -> float:
-    """Cells begin `shift` rows early, and columns count by `grain`.
-
-    With a shift, rows must also be as long as each other, as a stencil's are. A group's mark
-    is one more than the last row that met it.
-    """
-    n, nested = (len(offsets) - 1) // size, 0
-    for sample in range(_SAMPLES):
-        cell = 1 + sample * _STRIDE % (n - 1)
-        top, met, most = size * cell - shift, 0, 0
-        for k in range(offsets[top], offsets[top + size]):
-            marks[min((columns[k] + shift) // grain, len(marks) - 1)] = 0
-        for row in range(top, top + size):
-            own = 0
-            for k in range(offsets[row], offsets[row + 1]):
-                other = min((columns[k] + shift) // grain, len(marks) - 1)
-                if other * grain // size != cell and marks[other] <= row:
-                    met, own, marks[other] = met + (marks[other] == 0), own + 1, row + 1
-            most = max(most, own)
-        length = offsets[top + 1] - offsets[top]
-        is_even = offsets[top + size] - offsets[top] == size * length
-        nested += most == met and (is_even or not shift)
-    return nested / _SAMPLES
 
 
 def _in_blocks(rows: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Scalars]:
     """The cells' faces are paired with a number for each block, which then finds its place."""
     inputs.require_size(size * rows.shape[0])
-    n, (offsets, columns) = rows.shape[0] // size, _indices_of(rows)
+    n, (offsets, columns) = rows.shape[0] // size, indices_of(rows)
     starts, cells = np.zeros(n + 1, np.uint32), np.empty(len(columns), np.uint32)
     count = _list_blocks(size_of(size), offsets, columns, starts, cells)
     numbered = np.arange(1.0, count + 1), cells[:count].astype(np.int32), starts.view(np.int32)
@@ -154,7 +81,7 @@ def _scatter(
                 values[(place_of[column // k] * k + i) * k + column % k] += entries[entry]
 
 
-def _indices_of(rows: Any) -> tuple[Indices, Indices]:
+def indices_of(rows: Any) -> tuple[Indices, Indices]:
     offsets, columns = (
         frozen(np.require(a, np.int32, ["C"]).view(np.uint32)) for a in (rows.indptr, rows.indices)
     )
@@ -165,7 +92,7 @@ def _paired(rows: Any) -> tuple[Indices, Indices, Floats, Floats, Floats]:
     while True:
         owner, neighbour = (np.empty(rows.nnz // 2, np.uint32) for _ in range(2))
         diag, upper, lower = np.zeros(rows.shape[0]), np.empty(len(owner)), np.empty(len(owner))
-        offsets, columns = _indices_of(rows)
+        offsets, columns = indices_of(rows)
         values = inputs.floats("A", rows.data)
         count = _pair_up(
             offsets, columns, values, offsets.copy(), owner, neighbour, diag, upper, lower
@@ -175,7 +102,7 @@ def _paired(rows: Any) -> tuple[Indices, Indices, Floats, Floats, Floats]:
         rows = _mirrored(rows)
 
 
-def _checked(M: Any) -> Any:
+def checked_rows(M: Any) -> Any:
     """`M` as CSR in double precision. `M` is left as it is."""
     if not scipy.sparse.issparse(M):
         advice = " For a dense array, pass scipy.sparse.csr_array(A)"
@@ -203,7 +130,7 @@ def _checked(M: Any) -> Any:
 
 def _canonical(M: Any) -> Any:
     """The same, with sorted, distinct columns."""
-    if not (rows := _checked(M)).has_canonical_format:
+    if not (rows := checked_rows(M)).has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
     return rows

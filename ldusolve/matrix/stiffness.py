@@ -31,12 +31,14 @@ def stiffness(A: LduMatrix, unit_ratio: float, team: Team) -> float:
     faces = topology.owner, topology.neighbour, sizes, upper, lower
     team.run(_mark_joins, len(joins), *faces, joins, rows=len(joins) // 2 + 1)
     labels, count = components_of(topology, team, Coefficients(diag, frozen(joins), frozen(joins)))
+    if count == 1 and n > 2 and not halo.is_split:  # no face leaves it
+        return 1.0
     labels = np.append(labels, np.full(halo.n_ghosts, count, np.uint32))
     cells = np.bincount(labels[:n], minlength=count + 1)
     (pattern, sides, _, _), found = topology.rows, np.empty((4, n))
     rows = pattern.offsets, pattern.columns, sides, sizes, upper, lower
     team.run(_measure_rows, n, *rows, labels, cells, unit_ratio, found)
-    _gather_largest.compiled(0, n, labels, found, largest := np.zeros((4, count + 1)))
+    team.run(_gather_largest, 4, labels, found, largest := np.zeros((4, count + 1)), rows=n + 1)
     inner, outer, reach, pairs = largest[:, cells > 1]
     with np.errstate(all="ignore"):
         contrasts = np.fmax(np.where(inner > 0, outer / inner, 1), pairs)
@@ -91,7 +93,7 @@ def _measure_rows(
 
 @Ranged
 def _gather_largest(first: int, last: int, labels: Indices, found: Floats, largest: Floats) -> None:
-    for kind in range(len(found)):
-        for row in range(np.uint64(first), np.uint64(last)):
+    for kind in range(first, last):
+        for row in range(found.shape[1]):
             if found[kind, row] > largest[kind, labels[row]]:
                 largest[kind, labels[row]] = found[kind, row]

@@ -25,9 +25,8 @@ def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     """It also refuses a bad matrix, while its rows still have the user's numbers."""
     held = real_form(A)
     snapshot = RowScanner(held.topology, Team()).scan(held)
-    if (
-        held.block_size > 1 or held is not A
-    ):  # cells stay whole, and a block's largest entry stands for it
+    if A.block_size > 1 or held is not A:
+        # Cells stay whole, and a block's largest entry stands for it.
         diag, upper, lower = (
             abs(as_blocks(each)).max(axis=(1, 2)) for each in (A.diag, A.upper, A.lower)
         )

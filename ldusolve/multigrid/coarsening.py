@@ -7,14 +7,15 @@ from ..matrix.pattern import Pattern, group
 from ..matrix.skew import Transport
 from ..matrix.snapshot import Snapshot
 from ..program.engine import Engine
-from ..runtime.inputs import NOWHERE
+from ..program.operands import Matrix
+from ..runtime.inputs import NOWHERE, Floats
 from ..storage.block_rows import lay_out_blocks
 from ..storage.slices import Placed, lay_out
 from ..storage.stored import StoredMatrix
 from ..storage.summation import Segments
 from .aggregation import Aggregates, aggregate
 from .coarsest import coarsest_size
-from .graph import Graph, graph_of
+from .graph import Graph, graph_of, stand_in
 from .level import Coarsening, Level, Transfer
 from .schedule import doubled_depths
 from .transfer import PiecewiseConstant
@@ -35,16 +36,30 @@ class PairwiseAggregation(Coarsening):
         self._transport, self._symmetric = transport, transport is Transport.DIFFUSION
 
     def levels(self, stored: StoredMatrix, snapshot: Snapshot) -> Iterator[tuple[Transfer, Placed]]:
-        engine, (graph, placed) = stored.engine, graph_of(stored, snapshot)
-        size = placed.layout.block_size
-        levels = coarsen(graph, engine, symmetric=self._symmetric, large=self._large, size=size)
+        engine, size = stored.engine, stored.matrix.block_size
+        graph, placed = graph_of(stored, self._stand_in(snapshot) if size > 1 else None)
+        enough = self.coarsest_size(stored.matrix, engine)
+        levels = coarsen(graph, engine, enough, symmetric=self._symmetric, large=self._large)
         del graph  # as large as the matrix, and not needed beyond the first level
         for aggregates, pattern, halo in levels:
             fine, placed = placed, (
                 lay_out(pattern, halo, engine) if size == 1
                 else lay_out_blocks(pattern, halo.widened(size), size, engine)
             )  # fmt: skip
-            yield PiecewiseConstant(engine, fine, placed, aggregates), placed
+            yield self._transfer(engine, fine, placed, aggregates), placed
+
+    def _stand_in(self, snapshot: Snapshot) -> Floats:
+        return stand_in(snapshot)
+
+    def _transfer(
+        self, engine: Engine, fine: Placed, coarse: Placed, aggregates: Aggregates
+    ) -> PiecewiseConstant:
+        return PiecewiseConstant(engine, fine, coarse, aggregates)
+
+    def coarsest_size(self, finest: Matrix, engine: Engine) -> int:
+        return coarsest_size(
+            finest.layout.halo.total // finest.block_size, engine, finest.block_size
+        )
 
     def doubled_depths(self, levels: list[Level]) -> list[int]:
         sizes = [(level.n_cells, level.n_entries) for level in levels]
@@ -64,17 +79,14 @@ class PairwiseAggregation(Coarsening):
 
 
 def coarsen(
-    graph: Graph, engine: Engine, *, symmetric: bool, large: bool = False, size: int = 1
+    graph: Graph, engine: Engine, enough: int = 0, *, symmetric: bool, large: bool = False
 ) -> Iterator[tuple[Aggregates, Pattern, Halo]]:
-    """For each coarse level, the aggregates that are its cells, its pattern and its halo.
-
-    `size` is that of its blocks.
-    """
-    enough = coarsest_size(graph.halo.total, engine, size)
+    """For each coarse level, the aggregates that are its cells, its pattern and its halo."""
+    enough = enough or coarsest_size(graph.halo.total, engine)
     while True:
         aggregates, coarse = aggregate(graph, enough, engine, symmetric=symmetric, large=large)
         stalls = coarse.halo.total > _STALLED * graph.halo.total
-        gathers = _should_gather(coarse.halo, stalls=stalls)
+        gathers = _should_gather(coarse.halo, enough, stalls=stalls)
         if not coarse.halo.total or (stalls and not gathers):
             return
         if gathers:
@@ -94,7 +106,7 @@ def _renumbered(aggregates: Aggregates, n_cells: int, halo: Halo) -> Aggregates:
     return Aggregates(parents, Segments.of(*group(parents[:n_cells], halo.total)))
 
 
-def _should_gather(halo: Halo, *, stalls: bool) -> bool:
+def _should_gather(halo: Halo, enough: int, *, stalls: bool) -> bool:
     """Whether each rank should hold the whole of this level, and of those below."""
-    few = max(_GATHERED, _GATHERED_PER_RANK * halo.ranks.size)
+    few = max(_GATHERED, enough, _GATHERED_PER_RANK * halo.ranks.size)
     return halo.is_split and halo.total <= (max(few, _GATHERED_IF_STALLED) if stalls else few)

@@ -1,15 +1,17 @@
-"""The coarsest level: how large it may be, and its dense inverse."""
+"""The coarsest level: how large it may be, and its direct solve."""
 
 from functools import partial
 
 import numpy as np
 
+from ..matrix.pattern import group
+from ..matrix.superlu import SuperLU
 from ..program.engine import Engine
 from ..program.layout import Layout
 from ..program.operands import Matrix, Vector
 from ..program.operations import Call, Dense, Invert
 from ..program.recorder import Recorder
-from ..runtime.inputs import Floats
+from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import kernel
 from ..storage.block_rows import ends_of_blocks
 
@@ -29,11 +31,46 @@ def coarsest_size(n_cells: int, engine: Engine, block_size: int = 1) -> int:
     return max(usual, min(_MAX_ON_A_CARD, int(_SHARE_ON_A_CARD * n_cells)) * engine.is_discrete_gpu)
 
 
-class DirectSolver:
+def direct_solver(engine: Engine, matrix: Matrix) -> "DenseSolver | SparseSolver":
+    is_large = matrix.block_size > 1 and matrix.size > MAX_COARSEST
+    return (SparseSolver if is_large else DenseSolver)(engine, matrix)
+
+
+class SparseSolver:
+    """SuperLU's factors of a level with blocks, which the host makes and applies."""
+
+    def __init__(self, engine: Engine, matrix: Matrix) -> None:
+        self._matrix, self._unused = matrix, engine.vector(0)
+        self._held: list[SuperLU] = []  # recorded programs hold this, and not the solver
+
+    def refresh(self, k: Recorder) -> None:
+        layout, held = self._matrix.layout, self._held
+
+        def factorise(values: Floats) -> Floats:
+            from scipy.sparse import bsr_array
+
+            rows, columns, blocks = _blocks_of(layout, values)
+            offsets, order = group(rows, layout.n_rows)
+            arrays = (
+                blocks[order].swapaxes(1, 2),
+                columns[order].astype(np.int32),
+                offsets.astype(np.int32),
+            )
+            held[:] = [SuperLU(bsr_array(arrays).tocsc(), None, incomplete=False)]
+            return np.empty(0)
+
+        k.emit(Call(self._unused, self._matrix.values, factorise))
+
+    def apply(self, k: Recorder, out: Vector, b: Vector) -> None:
+        held = self._held
+        k.emit(Call(out, b, lambda r: held[0].solve(r.astype(np.float64), transpose=False)))
+
+
+class DenseSolver:
     def __init__(self, engine: Engine, matrix: Matrix) -> None:
         self._engine, self._matrix, self._inverse = engine, matrix, engine.vector(matrix.size**2)
 
-    def transpose(self, other: "DirectSolver") -> None:
+    def transpose(self, other: "DenseSolver") -> None:
         """Take the transpose of another's inverse, which holds the same cells at zero."""
         inverse = other._engine.read(other._inverse).reshape(self._matrix.size, -1)
         self._engine.write(self._inverse, inverse.T.ravel())
@@ -49,11 +86,17 @@ class DirectSolver:
         k.emit(Dense(out, self._inverse, b))
 
 
-def _invert_blocks(layout: Layout, values: Floats) -> Floats:
-    """By columns. Blocks need pivoting, and a field that floats leaves a direction out."""
+def _blocks_of(layout: Layout, values: Floats) -> tuple[Indices, Indices, Floats]:
+    """Their cells, and the blocks in float64, by columns."""
     (rows, columns), n, size = ends_of_blocks(layout), layout.n_rows, layout.block_size
     blocks = values.astype(np.float64).reshape(-1, size, size)
     np.subtract.at(blocks, rows[n:], blocks[n:])  # from the row sums
+    return rows, columns, blocks
+
+
+def _invert_blocks(layout: Layout, values: Floats) -> Floats:
+    """By columns. Blocks need pivoting, and a field that floats leaves a direction out."""
+    (rows, columns, blocks), n, size = _blocks_of(layout, values), layout.n_rows, layout.block_size
     dense = np.zeros((n, size, n, size))
     dense[columns, :, rows] = blocks
     matrix = dense.reshape(n * size, -1)
@@ -68,17 +111,21 @@ def _invert_blocks(layout: Layout, values: Floats) -> Floats:
 
 @kernel
 def _eliminate(a: Floats) -> None:
-    """Gauss-Jordan inversion in place. A column with only rounding left holds its unknown at 0."""
+    """Gauss-Jordan inversion in place. Complete pivoting leaves what is singular for last."""
     n = len(a)
-    swaps, row = np.empty(n, np.int64), np.empty(n)
+    swaps, row = np.empty((n, 2), np.int64), np.empty(n)
     for k in range(n):
-        best = k
-        for i in range(k + 1, n):
-            best = i if abs(a[i, k]) > abs(a[best, k]) else best
-        swaps[k], pivot, a[best, k] = best, a[best, k], 1
-        inverse = 1 / pivot if abs(pivot) > _NEGLIGIBLE else 0.0
+        top, left, most = k, k, 0.0
+        for i in range(k, n):
+            for j in range(k, n):
+                if abs(a[i, j]) > most:
+                    top, left, most = i, j, abs(a[i, j])
+        swaps[k, 0], swaps[k, 1] = top, left
+        for i in range(n):
+            a[i, k], a[i, left] = a[i, left], a[i, k]
+        inverse, a[top, k] = 1 / a[top, k] if most > _NEGLIGIBLE else 0.0, 1
         for j in range(n):
-            row[j], a[best, j] = inverse * a[best, j], a[k, j]
+            row[j], a[top, j] = inverse * a[top, j], a[k, j]
         for i in range(n):
             factor, a[i, k] = a[i, k], 0
             for j in range(n if factor else 0):
@@ -86,5 +133,8 @@ def _eliminate(a: Floats) -> None:
         for j in range(n):
             a[k, j] = row[j]
     for k in range(n - 1, -1, -1):
+        top, left = swaps[k, 0], swaps[k, 1]
         for i in range(n):
-            a[i, k], a[i, swaps[k]] = a[i, swaps[k]], a[i, k]
+            a[i, k], a[i, top] = a[i, top], a[i, k]
+        for j in range(n):
+            a[k, j], a[left, j] = a[left, j], a[k, j]

@@ -66,8 +66,8 @@ def table_size(longest: int) -> int:
     return max(1024, 2 << longest.bit_length())
 
 
-def graph_of(stored: StoredMatrix, snapshot: Snapshot) -> tuple[Graph, Placed]:
-    """The graph of the snapshot, which was last loaded, and where its coefficients lie."""
+def graph_of(stored: StoredMatrix, blocks_stand_in: Floats | None = None) -> tuple[Graph, Placed]:
+    """The graph of the coefficients that were last loaded, and where those lie."""
     engine, topology = stored.engine, stored.topology
     if isinstance(stored, StoredFaces):
         (placed, sides), gap = stored.take_arrangement(), stored.lower_gap
@@ -75,12 +75,12 @@ def graph_of(stored: StoredMatrix, snapshot: Snapshot) -> tuple[Graph, Placed]:
     else:
         assert isinstance(stored, StoredBlocks)
         placed, sides, gap = stored.placed, topology.rows.sides, topology.n_faces
-        faces, holds_sums = _stand_in(snapshot), False
+        faces, holds_sums = blocks_stand_in, False
     arrays = placed.pattern, sides, faces, gap
     return symmetric_part(*arrays, topology.halo, engine, holds_sums=holds_sums), placed
 
 
-def _stand_in(snapshot: Snapshot) -> Floats:
+def stand_in(snapshot: Snapshot) -> Floats:
     """For blocks, the faces of one scalar matrix: the mean operator of the leading fields.
 
     A cell's row is weighed with `|det D|^(1/k)`, so that stiff cells stay stiff.

@@ -10,7 +10,7 @@ from ..matrix.snapshot import Snapshot
 from ..program.operands import Matrix
 from ..program.recorder import Recorder
 from ..storage.stored import StoredMatrix
-from .coarsest import DirectSolver, coarsest_size
+from .coarsest import DenseSolver, direct_solver
 from .level import CoarseLevel, Coarsening, Level, Smoother
 
 Smoothing = Callable[[Level], Smoother]
@@ -28,9 +28,7 @@ def build_hierarchy(
     for transfer, placed in coarsening.levels(stored, snapshot):
         coarse.append(CoarseLevel(engine, engine.matrix(placed.layout, np.float32), transfer))
     finest = Level(engine, narrow)
-    is_small = bool(coarse) and coarse[-1].n_cells <= coarsest_size(
-        finest.n_cells, engine, narrow.block_size
-    )
+    is_small = bool(coarse) and coarse[-1].n_cells <= coarsening.coarsest_size(narrow, engine)
     return Hierarchy(finest, coarse, is_small, coarsening, smoothing)
 
 
@@ -46,7 +44,7 @@ class Hierarchy:
             transposes.smoothers[depth].transposed(level) if transposes else smoothing(level)
             for depth, level in enumerate(self.levels)
         ]
-        self.direct = DirectSolver(self.engine, coarse[-1].matrix) if inverts else None
+        self.direct = direct_solver(self.engine, coarse[-1].matrix) if inverts else None
         self._original = transposes
 
         def follow(k: Recorder) -> None:
@@ -54,7 +52,7 @@ class Hierarchy:
                 level.transfer.project(k, level.matrix, above.matrix)
             for smoother in self.smoothers:
                 smoother.refresh(k)
-            if self.direct and not transposes:
+            if self.direct and not (transposes and isinstance(self.direct, DenseSolver)):
                 self.direct.refresh(k)
 
         self._refresh = self.engine.record(follow)
@@ -72,8 +70,9 @@ class Hierarchy:
     def refresh(self) -> None:
         """Follow the finest level's coefficients, with the transfers as they are."""
         self.engine.run(self._refresh)
-        if self.direct and self._original and self._original.direct:
-            self.direct.transpose(self._original.direct)
+        lent = self._original and self._original.direct
+        if isinstance(self.direct, DenseSolver) and isinstance(lent, DenseSolver):
+            self.direct.transpose(lent)
 
     def describe(self) -> list[str]:
         entries = [level.n_entries for level in self.levels]

@@ -74,6 +74,10 @@ class Coarsening(ABC):
         """From the top down, each coarse level's transfer and pattern."""
 
     @abstractmethod
+    def coarsest_size(self, finest: Matrix, engine: Engine) -> int:
+        """The cells up to which a level is solved directly."""
+
+    @abstractmethod
     def doubled_depths(self, levels: list[Level]) -> list[int]:
         """The levels that a cycle visits twice."""
 

@@ -10,6 +10,7 @@ from .cycle import Shape
 from .hierarchy import Smoothing
 from .level import Coarsening
 from .smoother import BlockSweep, DampedJacobi
+from .waves import for_waves
 
 _INFLATION = (
     1.125  # of DILU's diagonal, without which it diverges in a vortex with little viscosity
@@ -29,12 +30,14 @@ def recipe_for(snapshot: Snapshot) -> Recipe:
     if not snapshot.fields:
         jacobi = partial(DampedJacobi, transport=transport)
         return Recipe(PairwiseAggregation(transport), jacobi, shapes)
+    if waves := for_waves(snapshot):
+        return Recipe(waves, BlockSweep, (Shape.W, Shape.W))
     if not (snapshot.asymmetry or snapshot.has_mixed_signs):
         # On a solid, only symmetric Gauss-Seidel is sure not to diverge.
         return Recipe(PairwiseAggregation(transport), partial(BlockSweep, eliminates=False), shapes)
 
     # A K-cycle's sums would depend on the order and the units of a cell's equations.
-    shape = Shape.W if snapshot.has_long_reach else Shape.V
+    shape = Shape.W if snapshot.is_steady or snapshot.is_led_by_one else Shape.V
     # The sweep is strong enough for large aggregates, unless steady convection rules.
     convects = transport is Transport.CONVECTION
     large = shape is Shape.V or not convects

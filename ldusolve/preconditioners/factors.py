@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..matrix.gathered import MAX_GATHERED, count_entries, gathered
+from ..matrix.ordering import Ordering, pivoted_entries, separator, symmetric_ordering
 from ..matrix.snapshot import Regularity, Snapshot
+from ..matrix.superlu import ILU_FILL
 from ..program.operands import Vector
 from ..program.operations import Call, Share
 from ..program.operator import HostFunction, Operator, Product, Richardson
@@ -19,9 +21,7 @@ from ..runtime.inputs import Floats
 from ..runtime.log import logger
 from ..storage.stored import StoredMatrix
 from .inverse import Inverse
-from .ordering import Ordering, pivoted_entries, separator, symmetric_ordering
 from .preconditioner import Demands, Preconditioner
-from .superlu import ILU_FILL
 
 MAX_BYTES = 2 * 10**9  # of the factors that `auto` makes
 

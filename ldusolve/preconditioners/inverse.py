@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ..matrix.ordering import Ordering
 from ..matrix.snapshot import Regularity
+from ..matrix.superlu import SuperLU
 from ..runtime.inputs import Floats, Indices
-from .ordering import Ordering
-from .superlu import SuperLU
 
 _SMALL_PIVOT = 1e-8  # about √ε, which makes its error as large as the growth of rounding
 _NOISE = 1e-14  # of its row: a diagonal below this counts as zero

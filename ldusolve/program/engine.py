@@ -27,8 +27,6 @@ Producer: TypeAlias = Callable[
     [Floats, int], None
 ]  # fills an array with the items from that one on
 
-_FILLED = 2**21  # values, which stay in the host's cache on their way to the bus
-
 
 class Engine(ABC):
     """One solver's memory and kernels on one backend. It serves one thread at a time."""
@@ -56,6 +54,10 @@ class Engine(ABC):
         """`vector[start:start + len(array)] = scale * array`."""
 
     @abstractmethod
+    def fill(self, vector: Vector, count: int, width: int, produce: Producer) -> None:
+        """Write `count` items of `width` values, which `produce` makes a run at a time."""
+
+    @abstractmethod
     def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:
         """`array[:] = scale * vector`."""
 
@@ -78,14 +80,6 @@ class Engine(ABC):
     @abstractmethod
     def run(self, program: Program, times: int = 1) -> None:
         """Run the program `times` times, or until it halts."""
-
-    def fill(self, vector: Vector, count: int, width: int, produce: Producer) -> None:
-        """Write `count` items of `width` values, which `produce` makes a run at a time."""
-        step = max(1, _FILLED // width)
-        piece = np.empty(min(count, step) * width, vector.dtype)
-        for first in range(0, count, step):
-            produce(own := piece[: (count - first) * width], first)
-            self.write(vector, own, start=first * width)
 
     def start(self) -> None:  # noqa: B027
         """Begin on all that is queued, as the host has other work to do."""

@@ -9,22 +9,32 @@ from ..runtime import inputs
 
 
 class Hints:
-    """What it has found serves every later matrix of that shape."""
+    """It applies them to each matrix of one solver."""
 
     def __init__(self, block_size: int | None, preconditioner: str) -> None:
         if block_size is not None:
             inputs.require_count("block_size", block_size, least=1)
         self._block_size = block_size
-        # A scalar Jacobi or DILU that was asked for stays one, and factors need no blocks.
-        self._searches = preconditioner in ("auto", "amg")
-        self._found: dict[tuple[int, ...], int] = {}
+        # A scalar Jacobi or DILU that was asked for stays one.
+        self._searches = preconditioner in ("auto", "amg", "ilu", "lu")
+        self._found: dict[tuple[int, ...], int] = {}  # by shape, as a front may hide it later
 
     def apply(self, A: Any) -> Any:
         """SciPy's matrices become ours. An operator, or a matrix across ranks, stays as it is."""
         size = self._block_size
+        if isinstance(A, DistributedMatrix) and size not in (None, A.local.block_size):
+            raise ValueError(
+                f"block_size is {size}, but across ranks it is the local matrix's own, which is"
+                f" {A.local.block_size}. LduMatrix.from_scipy makes one with blocks"
+            )
         if isinstance(A, DistributedMatrix) or is_operator(A):
             return A
         if not isinstance(A, LduMatrix):
+            is_searched = not size and self._searches and getattr(A, "shape", 0) not in self._found
+            if is_searched and getattr(A, "format", "") in ("coo", "csc") and A.dtype == float:
+                from ..matrix.sparse import checked_rows
+
+                A = checked_rows(A)  # once, for both
             return LduMatrix.from_scipy(A, block_size=size or self.find(A))
         if size in (None, A.block_size):
             return A
@@ -32,13 +42,11 @@ class Hints:
         return on_topology(B.topology, B.diag, B.upper, B.lower, epsilon_of(A))
 
     def find(self, M: Any) -> int:
-        """The block size of a SciPy matrix, whatever was given."""
-        from ..matrix.sparse import find_block_size
+        """The block size that a SciPy matrix gets where none is given."""
+        from ..matrix.block_size import find_block_size
 
-        if getattr(M, "format", "") == "bsr" and M.blocksize[0] == M.blocksize[1] > 1:
-            return int(M.blocksize[0])
-        if not self._searches or not hasattr(M, "tocsr"):
+        if not hasattr(M, "tocsr") or not (self._searches or M.format == "bsr"):
             return 1
-        if M.shape not in self._found:
+        if M.format == "bsr" or M.shape not in self._found:
             self._found[M.shape] = find_block_size(M)
         return self._found[M.shape]

@@ -164,7 +164,8 @@ class Workspace:
     def describe(self) -> str:
         method, source = self.strategy.ladder.rung.method, " of the approximation"
         size = self.equation.matrix.stored.matrix.block_size
-        blocks = f" with {size}×{size} blocks" * (size > 1)
+        own = size // (1 + (is_complex := self.equation.matrix.is_complex))
+        blocks = f" with {own}×{own} blocks" * (own > 1) + ", complex" * is_complex
         title = (
             f"Solver for {self.equation.halo.total // size:,} cells{blocks}: {method} with"
             f" {self.set_up.name}{source * self.has_approximation} on {self.backend}"

@@ -37,6 +37,7 @@ def grouped(numbers):
         on_ranks.recycling("gpu")
         on_ranks.columns_and_transposes("gpu")
         on_ranks.the_ladder("gpu")
+        on_ranks.blocks("gpu")
         on_ranks.a_change_on_one_rank_is_seen("gpu")
 
 

@@ -375,7 +375,7 @@ def ctrl_c_on_a_waiting_rank():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def blocks():
+def blocks(backend="auto"):
     box, b, _ = ldu.gallery.convection_diffusion((30, 20), peclet=1)
     waves = box.with_coefficients((1 + 0.01j) * box.diag, box.upper, box.lower), 1j * b, None
     for A, b, _ in waves, ldu.gallery.coupled_flow((30, 20)), ldu.gallery.compressible(4):
@@ -384,7 +384,7 @@ def blocks():
         own = part.matrix
         assert own.local.block_size == A.block_size
         assert f"of {A.n_cells} cells" in repr(own)
-        product, solver = part.gather(own @ part.x0), ldu.Solver(own)
+        product, solver = part.gather(own @ part.x0), ldu.Solver(own, backend=backend)
         x = part.gather(solver.solve(part.source, rtol=1e-11).x)
         local = own.local
         doubled = local.with_coefficients(2 * local.diag, 2 * local.upper, 2 * local.lower)

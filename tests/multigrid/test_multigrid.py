@@ -236,8 +236,8 @@ def test_a_cell_joined_to_all_others_keeps_its_coarse_rows_sorted():
     faces = np.r_[A.owner, np.full(n, n)], np.r_[A.neighbour, cells]
     A = ldu.LduMatrix(*faces, np.r_[A.diag + 0.01, 0.01 * n], np.r_[A.upper, np.full(n, -0.01)])
     stored = store(open_engine(ldu.get_backend("serial")), A)
-    stored.load(snapshot := RowScanner(A.topology, Team()).scan(A), 1.0)
-    _, pattern, _ = next(coarsen(graph_of(stored, snapshot)[0], stored.engine, symmetric=True))
+    stored.load(RowScanner(A.topology, Team()).scan(A), 1.0)
+    _, pattern, _ = next(coarsen(graph_of(stored)[0], stored.engine, symmetric=True))
     longest = max(np.split(pattern.columns, pattern.offsets[1:-1]), key=len)
     assert len(longest) > 500
     assert np.all(longest[1:] > longest[:-1])

@@ -11,7 +11,8 @@ from support import run_python
 from test_hard_systems import assert_solves, convection, diffusion, noise
 
 import ldusolve as ldu
-from ldusolve.preconditioners import factors, ordering, superlu
+from ldusolve.matrix import ordering, superlu
+from ldusolve.preconditioners import factors
 
 
 @pytest.fixture
@@ -133,7 +134,7 @@ def test_a_lack_of_memory_is_explained(monkeypatch):
 def test_blas_has_its_buffer_when_memory_runs_out():
     script = """
 import resource, signal, numpy as np, scipy.sparse as sp, scipy.sparse.linalg as linalg
-from ldusolve.preconditioners.superlu import SuperLU
+from ldusolve.matrix.superlu import SuperLU
 
 def in_little_memory(*arguments, splu=linalg.splu, **options):
     taken = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

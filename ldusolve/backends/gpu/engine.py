@@ -8,7 +8,7 @@ import numpy as np
 
 from ...program.builder import Array, Builder
 from ...program.columns import WIDTH, Columns
-from ...program.engine import Engine
+from ...program.engine import Engine, Producer
 from ...program.layout import first_ghost
 from ...program.operands import Matrix, Precision, Vector
 from ...program.operations import MAX_PARTIALS, SLOTS, Calculate, Call, Code, Operation
@@ -88,6 +88,19 @@ class GpuEngine(Engine):
 
         vector.require_span(start, len(array))
         self.device.upload(vector.data, start, len(array), vector.dtype, fill)
+
+    def fill(self, vector: Vector, count: int, width: int, produce: Producer) -> None:
+        def move(piece: Floats, part: slice) -> None:
+            head, tail = -part.start % width, part.stop % width  # of items that it cuts
+            produce(piece[head : len(piece) - tail], (part.start + head) // width)
+            if head:
+                produce(item := np.empty(width, vector.dtype), part.start // width)
+                piece[:head] = item[-head:]
+            if tail:
+                produce(item := np.empty(width, vector.dtype), part.stop // width)
+                piece[-tail:] = item[:tail]
+
+        self.device.upload(vector.data, 0, count * width, vector.dtype, move)
 
     def read_into(self, array: Floats, vector: Vector, *, scale: float = 1.0) -> None:
         def drain(piece: Floats, part: slice) -> None:

@@ -91,15 +91,14 @@ def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
     share = _MOST if is_cg or traits.is_large else _HALF
     rungs = []
     for name in first.preconditioner, other:
-        if traits.has_blocks and name == "amg" and method == "bicgstab" != robust:
+        if traits.has_blocks and name == "amg" and (method, robust) == ("bicgstab", "gmres"):
             rungs += [Rung(method, name, _AT_ONCE), Rung(robust, name, _HALF)]
             continue
         rungs.append(Rung(method, name, share, is_cg))
         if name == "dic":
             rungs.append(Rung(method, "jacobi", share, is_cg, only_after=Finding.BAD_PIVOTS))
-    if robust != method and (
-        is_cg or not traits.has_blocks
-    ):  # on a definite matrix, GMRES would only be a slower CG
+    # On a definite matrix, GMRES would only be a slower CG. With blocks it has had its turn.
+    if robust != method and (is_cg or not traits.has_blocks):
         after = Finding.INDEFINITE if is_cg else Finding.NOTHING
         rungs.append(Rung(robust, "amg", _HALF, only_after=after))
     # Incomplete factors seldom work where CG has not.

@@ -117,8 +117,13 @@ class StoppingTest:
         is_closed = equation.regions and equation.regions.weights is None
         if is_closed and true.equilibrated.terms <= 2 * self._first.equilibrated.terms:
             return True  # its size is the offset of the caller's `x0`
-        growth = _ratio(true.plain.terms, self._first.plain.terms)
-        is_suspect = self.criteria.norm == "l2" and regularity in _MAYBE_SINGULAR and growth > 2
+        # An equation in large units may have no source, and so no terms at first.
+        growth = _ratio(true.plain.terms, self._first.plain.terms) / equation.matrix.spread
+        is_suspect = (
+            self.criteria.norm == "l2"
+            and regularity in _MAYBE_SINGULAR
+            and growth * equation.matrix.spread > 2
+        )
         if is_suspect and rounding > _STRICTEST and equation.is_badly_scaled:
             return False
         is_measurable = _MEASURABLE * EPSILON * true.plain.terms <= met

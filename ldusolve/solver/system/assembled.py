@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
+from ...matrix.floating import floating_regions
 from ...matrix.null_vector import Solve, left_null_vector
-from ...matrix.regions import Regions, floating_regions
+from ...matrix.regions import Regions
 from ...matrix.snapshot import Regularity, Snapshot
 from ...matrix.survey import NOT_DOMINANT
 from ...program.engine import Engine

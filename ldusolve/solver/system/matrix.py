@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...matrix.changes import Changes
-from ...matrix.ldu import LduMatrix, epsilon_of
+from ...matrix.ldu import LduMatrix, epsilon_of, parts_of
 from ...matrix.penalty import Penalty
 from ...matrix.snapshot import RowScanner, Snapshot
 from ...matrix.stiffness import STIFF, stiffness
@@ -26,7 +26,8 @@ class HeldMatrix:
         self.precise = self.stored if float64 is engine else store(float64, A)
         self.scaling, self.epsilon = Scaling(), EPSILON  # of the type in which it was given
         self.penalty: Penalty | None = None
-        self.unit_ratio = self._contrast_bound = 1.0
+        self.unit_ratio = self.spread = self._contrast_bound = 1.0
+        self.is_complex = False
         self._contrast: float | None = None
         self._fields: list[tuple[LduMatrix, float]] = []  # of blocks, that are yet to be searched
 
@@ -38,7 +39,8 @@ class HeldMatrix:
     def load(self, snapshot: Snapshot, changes: Changes = Changes.ALL) -> None:
         self.scaling, self.penalty = Scaling.for_matrix(snapshot.magnitude), snapshot.penalty
         self.epsilon = epsilon_of(snapshot.matrix)
-        self.unit_ratio, self._contrast = snapshot.unit_ratio, None
+        self.unit_ratio, self.spread, self._contrast = snapshot.unit_ratio, snapshot.spread, None
+        self.is_complex = parts_of(snapshot.matrix) > 1
         self._contrast_bound = snapshot.contrast_bound
         self._fields = [
             (each.matrix, each.unit_ratio) for each in snapshot.fields if each.contrast_bound > 1

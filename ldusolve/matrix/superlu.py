@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..matrix.gathered import arrays_of
 from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import kernel
+from .gathered import arrays_of
 from .ordering import SYMMETRIC
 
 ILU_FILL = 10  # times the matrix's entries

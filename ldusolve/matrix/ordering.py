@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..matrix.gathered import arrays_of
 from ..runtime.inputs import NOWHERE, Indices
 from ..runtime.jit import kernel
+from .gathered import arrays_of
 
 SYMMETRIC: dict[str, Any] = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
 
