@@ -163,7 +163,7 @@ class Workspace:
 
     def describe(self) -> str:
         method, source = self.strategy.ladder.rung.method, " of the approximation"
-        size = self.equation.matrix.stored.matrix.block_size
+        size = self.equation.matrix.block_size
         own = size // (1 + (is_complex := self.equation.matrix.is_complex))
         blocks = f" with {own}×{own} blocks" * (own > 1) + ", complex" * is_complex
         title = (

@@ -27,7 +27,7 @@ def verdict(true, *, first=None, contrast=1.0, is_refined=False, options=(), **f
     """With a tolerance of 1e-8, unless the options have another."""
     facts = {"regularity": Regularity.DOMINANT, "regions": None, "weakest_face": 0} | facts
     facts["is_badly_scaled"] = contrast > 1
-    matrix = SimpleNamespace(contrast=lambda enough: contrast)
+    matrix = SimpleNamespace(block_size=1, spread=1.0, contrast=lambda enough: contrast)
     equation = SimpleNamespace(scaling=Scaling(), matrix=matrix, **facts)
     usual = {"rtol": 1e-8, "atol": 0, "norm": "l2", "min_iter": 0, "max_iter": 9, "callback": None}
     test = StoppingTest(Criteria(**usual | dict(options)), equation, first or residual(1.0))

@@ -37,7 +37,7 @@ class Batch:
         strategy, tasks, size = driver.strategy, iter(tasks), driver.strategy.equation.x.size
         driver.prepare()
         held = strategy.equation.matrix, strategy.set_up.matrix
-        is_scalar = all(each.stored.matrix.block_size == 1 for each in held)
+        is_scalar = all(each.block_size == 1 for each in held)
         if not self._columns and size <= MOST_CELLS and is_scalar:
             self._columns = strategy.set_up.matrix.stored.engine.columns(size)
         if _may_climb(strategy):  # one column finds the rung for all

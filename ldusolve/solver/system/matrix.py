@@ -27,7 +27,7 @@ class HeldMatrix:
         self.scaling, self.epsilon = Scaling(), EPSILON  # of the type in which it was given
         self.penalty: Penalty | None = None
         self.unit_ratio = self.spread = self._contrast_bound = 1.0
-        self.is_complex = False
+        self.block_size, self.is_complex = A.block_size, False
         self._contrast: float | None = None
         self._fields: list[tuple[LduMatrix, float]] = []  # of blocks, that are yet to be searched
 
@@ -63,7 +63,7 @@ class HeldMatrix:
     def _search(self) -> float:
         """Within a field, entries that merely pass through zero can look like a mild contrast."""
         team, fields = self.stored.engine.team, self._fields
-        if self.stored.matrix.block_size == 1:
+        if self.block_size == 1:
             return stiffness(self.read(), self.unit_ratio, team)
         found = max(stiffness(*field, team) for field in fields)
         self._fields = []
