@@ -95,7 +95,7 @@ def _against_petsc(run: Run) -> Table:
     table = Table(
         "Coupled systems against PETSc",
         "Set-up and solve on one thread. We start from CSR, with no hint. PETSc has the block size,"
-        f" BSR for its block ILU, and at most 500 iterations. {METHOD}",
+        f" whole blocks, and at most 500 iterations. {METHOD}",
     )
     for name, A, b in _problems(run, run.peer_sizes):
         (M := A.to_scipy()).eliminate_zeros()
@@ -103,7 +103,7 @@ def _against_petsc(run: Run) -> Table:
         solves: dict[str, Callable[[], tuple[int, Floats]]] = {
             "ldusolve": partial(_ours, M, b),
             "block ILU": partial(_petsc, "block ILU", B, b, A.block_size),
-            "GAMG": partial(_petsc, "GAMG", M, b, A.block_size),
+            "GAMG": partial(_petsc, "GAMG", B.tocsr(), b, A.block_size),
         }
         found = {who: solve() for who, solve in solves.items()}
         misses = {

@@ -7,17 +7,17 @@ strongly coupled cells, so the ranks find much the same aggregates as one proces
 import numpy as np
 
 from ..backends import get_backend, open_engine
-from ..matrix.blocks import as_blocks
 from ..matrix.ldu import LduMatrix, real_form
 from ..matrix.snapshot import RowScanner
 from ..multigrid.aggregation import aggregate
-from ..multigrid.graph import Graph, symmetric_part
+from ..multigrid.graph import Graph, stand_in, symmetric_part
 from ..program.engine import Engine
 from ..runtime.errors import BackendError
 from ..runtime.inputs import NOWHERE, Indices
 from ..runtime.team import Team
 
 _FEWEST = 8  # vertices for each part, below which METIS complains
+_STRONGEST = 100  # what it costs to cut a face that is all of its rows, beside 1 for any
 _PLENTY = 4000  # vertices for each part, which may be coarsened and still balance well
 
 
@@ -25,11 +25,8 @@ def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     """It also refuses a bad matrix, while its rows still have the user's numbers."""
     held = real_form(A)
     snapshot = RowScanner(held.topology, Team()).scan(held)
-    if A.block_size > 1 or held is not A:
-        # Cells stay whole, and a block's largest entry stands for it.
-        diag, upper, lower = (
-            abs(as_blocks(each)).max(axis=(1, 2)) for each in (A.diag, A.upper, A.lower)
-        )
+    if held.topology is not A.topology:  # a block is too large, so its largest entry stands for it
+        diag, upper, lower = (abs(each).max(axis=(1, 2)) for each in (A.diag, A.upper, A.lower))
         return homes_of(A.with_coefficients(diag, -upper, -lower), n_parts)
     n_parts = min(n_parts, A.n_cells // _FEWEST)
     if n_parts < 2:
@@ -42,14 +39,22 @@ def homes_of(A: LduMatrix, n_parts: int) -> Indices:
     from scipy.sparse import csr_array
 
     engine, (pattern, sides, _, _) = open_engine(get_backend("serial")), A.topology.rows
-    faces = snapshot.scale * np.concatenate(snapshot.coefficients)
+    faces = (
+        stand_in(snapshot)
+        if snapshot.fields
+        else snapshot.scale * np.concatenate(snapshot.coefficients)
+    )
     fine = symmetric_part(pattern, sides, faces, A.n_faces, A.topology.halo, engine)
     vertices, count = _coarsen(fine, _PLENTY * n_parts, engine)
     ends = np.repeat(vertices, fine.lengths), vertices[pattern.columns]
     crosses = ends[0] != ends[1]
-    coarse = csr_array(
-        (np.ones(crosses.sum()), (ends[0][crosses], ends[1][crosses])), (count, count)
-    )
+    costs = np.ones(pattern.n_entries)
+    if snapshot.fields:  # a sweep suffers most where a border cuts the strongest faces
+        masses = np.sqrt(
+            np.repeat(faces[: A.n_cells], fine.lengths).astype(float) * faces[pattern.columns]
+        )
+        costs += np.round(_STRONGEST * np.minimum(abs(fine.strengths) / masses, 1))
+    coarse = csr_array((costs[crosses], (ends[0][crosses], ends[1][crosses])), (count, count))
     offsets, columns, cells, links = (
         array.astype(pymetis.zero_copy_dtype())
         for array in (coarse.indptr, coarse.indices, np.bincount(vertices), coarse.data)
