@@ -18,7 +18,7 @@ from .coarsest import coarsest_size
 from .graph import Graph, graph_of, stand_in
 from .level import Coarsening, Level, Transfer
 from .schedule import doubled_depths
-from .transfer import PiecewiseConstant
+from .transfer import OneField, PiecewiseConstant
 
 _STALLED = 0.8  # coarsening ends where a level would keep this share of the cells
 _GATHERED = 4096  # cells, on which a sweep takes about as long as a level's messages
@@ -29,9 +29,18 @@ _UNDIFFUSED = 2  # coarse levels, before aggregation has added diffusion to pure
 
 class PairwiseAggregation(Coarsening):
     def __init__(
-        self, transport: Transport, *, large: bool = False, overcorrects: bool = True
+        self,
+        transport: Transport,
+        *,
+        large: bool = False,
+        overcorrects: bool = True,
+        field: int | None = None,
     ) -> None:
-        """If `large`, an unsymmetric matrix gets aggregates of the size of a symmetric one's."""
+        """If `large`, an unsymmetric matrix gets aggregates of the size of a symmetric one's.
+
+        With a `field`, coarse levels correct no other.
+        """
+        self._field = field
         self._large, self._overcorrects = large, overcorrects
         self._transport, self._symmetric = transport, transport is Transport.DIFFUSION
 
@@ -54,7 +63,9 @@ class PairwiseAggregation(Coarsening):
     def _transfer(
         self, engine: Engine, fine: Placed, coarse: Placed, aggregates: Aggregates
     ) -> PiecewiseConstant:
-        return PiecewiseConstant(engine, fine, coarse, aggregates)
+        if self._field is None:
+            return PiecewiseConstant(engine, fine, coarse, aggregates)
+        return OneField(engine, fine, coarse, aggregates, self._field)
 
     def coarsest_size(self, finest: Matrix, engine: Engine) -> int:
         return coarsest_size(

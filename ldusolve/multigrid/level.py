@@ -38,13 +38,17 @@ class CoarseLevel(Level):
         self.transfer, self.b, self.correction = transfer, self.vector(), self.vector()
 
     def twin(self, engine: Engine) -> CoarseLevel:
-        """A level with this pattern and transfer, and values of its own."""
+        """A level for the transposed matrix, with this pattern and values of its own."""
         matrix = engine.matrix(self.matrix.layout, np.float32, self.matrix.pattern)
-        return CoarseLevel(engine, matrix, self.transfer)
+        return CoarseLevel(engine, matrix, self.transfer.transposed())
 
 
 class Transfer(ABC):
     """A rectangular matrix `P`, from a coarse level to the one above."""
+
+    def transposed(self) -> Transfer:
+        """That for the transposed matrix."""
+        return self
 
     @abstractmethod
     def restrict(

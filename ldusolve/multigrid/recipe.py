@@ -41,7 +41,8 @@ def recipe_for(snapshot: Snapshot) -> Recipe:
     # The sweep is strong enough for large aggregates, unless steady convection rules.
     convects = transport is Transport.CONVECTION
     large = shape is Shape.V or not convects
-    coarsening = PairwiseAggregation(transport, large=large, overcorrects=not convects)
+    field = snapshot.fields.index(snapshot.leading_fields[0]) if snapshot.is_led_by_one else None
+    coarsening = PairwiseAggregation(transport, large=large, overcorrects=not convects, field=field)
     # A time step keeps DILU stable. And fields that are only carried along need it exact.
     inflates = shape is Shape.W and not snapshot.is_led_by_one
     smoothing = partial(BlockSweep, inflation=_INFLATION if inflates else 1.0)

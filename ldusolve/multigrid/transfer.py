@@ -1,5 +1,6 @@
 """The sums that lead from one level to the next, and back."""
 
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -43,3 +44,36 @@ class PiecewiseConstant(Transfer):
 
     def project(self, k: Recorder, coarse: Matrix, fine: Matrix) -> None:
         self.product.apply(k, coarse.values, fine.values)
+
+
+class OneField(PiecewiseConstant):
+    """It corrects that field alone, as a constrained pressure residual method does.
+
+    The coarse level still solves for all, but what it finds for a carried field is far off.
+    """
+
+    def __init__(
+        self, engine: Engine, fine: Placed, coarse: Placed, aggregates: Aggregates, field: int
+    ) -> None:
+        super().__init__(engine, fine, coarse, aggregates)
+        n, size = coarse.layout.n_rows, coarse.layout.block_size
+        self._mask, self._is_transposed = engine.vector(n * size, np.float32), False
+        engine.write(self._mask, np.tile(np.eye(size)[field], n))
+
+    def transposed(self) -> Transfer:
+        twin = copy(self)
+        twin._is_transposed = not self._is_transposed
+        return twin
+
+    def restrict(
+        self, k: Recorder, out: Vector, fine: Vector, weight: Vector | None = None,
+        weighted: Vector | None = None,
+    ) -> None:  # fmt: skip
+        super().restrict(k, out, fine, weight, weighted)
+        if self._is_transposed:
+            k.assign(out, out, weight=self._mask)
+
+    def prolong(self, k: Recorder, fine: Vector, coarse: Combination) -> None:
+        for term in () if self._is_transposed else coarse.terms:
+            k.assign(term.vector, term.vector, weight=self._mask)
+        super().prolong(k, fine, coarse)

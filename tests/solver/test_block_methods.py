@@ -115,6 +115,16 @@ def test_a_wrong_hint_costs_only_time():
         assert_fields_agree(solution.x, M, b, 1)
 
 
+def test_a_reservoir_at_a_very_long_time_step():
+    """Coarse levels would throw its saturations far off, so they correct only the pressure."""
+    A, b, _ = reservoir(28)
+    pores = np.array([1, -1]) * 40 / (30 * 86400)
+    diag = A.diag.copy()
+    diag[:, :, 1] -= 0.999 * pores
+    solver = ldu.Solver(A.with_coefficients(diag, A.upper, A.lower), preconditioner="amg")
+    assert solver.solve(b).iterations < 25
+
+
 def test_a_vortex_with_little_viscosity():
     solution = ldu.solve(*coupled_flow((96, 96), reynolds=2e4))
     assert (solution.preconditioner, solution.iterations < 30) == ("amg", True)
