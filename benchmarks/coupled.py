@@ -136,4 +136,7 @@ def _petsc(method: str, M: Any, b: Floats, size: int) -> tuple[int, Floats]:
     krylov.setOperators(matrix)
     krylov.setFromOptions()
     krylov.solve(PETSc.Vec().createWithArray(b), x)
-    return krylov.getIterationNumber(), x.array.copy()
+    result = krylov.getIterationNumber(), x.array.copy()
+    for each in krylov, matrix, x:
+        each.destroy()
+    return result

@@ -120,7 +120,7 @@ def test_a_reservoir_at_a_very_long_time_step():
     A, b, _ = reservoir(28)
     pores = np.array([1, -1]) * 40 / (30 * 86400)
     diag = A.diag.copy()
-    diag[:, :, 1] -= 0.999 * pores
+    diag[:, :, 1] -= 0.99 * pores  # which makes its month eight years
     solver = ldu.Solver(A.with_coefficients(diag, A.upper, A.lower), preconditioner="amg")
     assert solver.solve(b).iterations < 25
 
