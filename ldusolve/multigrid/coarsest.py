@@ -101,6 +101,8 @@ def _invert_blocks(layout: Layout, values: Floats) -> Floats:
     dense[columns, :, rows] = blocks
     matrix = dense.reshape(n * size, -1)
     left, right = np.ones((2, n * size))
+    if not np.isfinite(matrix).all():  # beyond float32, which leaves it to the next rung
+        return np.zeros(matrix.size)
     for _ in range(_BALANCING_SWEEPS):
         left = 1 / (abs(matrix) * right).sum(axis=1).clip(1e-100)
         right = 1 / (abs(matrix).T * left).sum(axis=1).clip(1e-100)

@@ -247,7 +247,7 @@ def test_the_command_line_finds_blocks_or_is_told(tmp_path, capsys):
 
 def test_hostile_systems(backend):
     on_gpu = backend.name in GPU_BACKENDS
-    deceptive = 311, 513, 100289, 100485, 100699
+    deceptive = 311, 507, 513, 100185, 100289, 100485, 100699, 200274, 200383, 200699, 300199
     seeds = (
         range(6)
         if on_gpu

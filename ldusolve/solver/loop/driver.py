@@ -10,13 +10,14 @@ from ...krylov.recycling import Recycler
 from ...runtime.inputs import Floats
 from ..auto.ladder import Standing
 from ..auto.strategy import Strategy
-from ..solution import Solution, Status
+from ..solution import SUCCESSES, Solution, Status
 from ..system.equation import Equation
 from ..system.residual import UNDERFLOW
 from .advice import advice
 from .criteria import Criteria
 from .floating import solve_floating
 from .refinement import Passes, Pause, Refinement
+from .runaway import runaway_field
 from .stopping import StoppingTest
 
 INTERRUPTED = "the last update was interrupted; call update again"
@@ -108,6 +109,12 @@ class Driver:
         else:
             status = yield from refinement.run(test.tolerance)
 
+        if status in SUCCESSES and (field := runaway_field(refinement, status, x0)) is not None:
+            status = Status.STAGNATED
+            refinement.remarks.append(
+                f"Field {field} has grown along a null vector, so its source has no solution."
+                " Balance that, or fix a value of the field."
+            )
         equation.read_x(out)
         solution = self._solution(refinement, status, out)
         if not solution.iterations:

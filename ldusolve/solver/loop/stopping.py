@@ -27,7 +27,7 @@ _MEASURABLE = 100  # times the rounding: a residual that meets such a tolerance 
 # The share of `b` that the rounding of `x` may reach. Any `x` that is large enough has a residual
 # of mere rounding, so that is no proof unless the matrix is known to be regular.
 _STRICTEST = 1e-10  # also where a badly scaled `b` overstates most rows' sources
-_HIDDEN_SHARE = {
+HIDDEN_SHARE = {
     Regularity.REGULAR: math.inf,
     Regularity.DOMINANT: 1e-3,
     Regularity.UNKNOWN: 1e-7,
@@ -124,7 +124,7 @@ class StoppingTest:
         if is_suspect and rounding > _STRICTEST and equation.is_badly_scaled:
             return False
         is_measurable = _MEASURABLE * EPSILON * true.plain.terms <= met
-        return is_measurable or max(rounding, EPSILON * growth) <= _HIDDEN_SHARE[regularity]
+        return is_measurable or max(rounding, EPSILON * growth) <= HIDDEN_SHARE[regularity]
 
 
 def backward_error(true: TrueResidual) -> float:
