@@ -38,19 +38,15 @@ class Regions:
         return self.unknowns or self
 
     def matches(self, other: "Regions | None") -> bool:
-        is_alike = other is not None and (self.is_even, self.has_balance) == (
-            other.is_even,
-            other.has_balance,
-        )
         return self.halo.ranks.all(
             other
-            and is_alike
-            and (other.labels is self.labels or np.array_equal(self.labels, other.labels))
-            and (
-                other.of_x.labels is self.of_x.labels
-                or np.array_equal(self.of_x.labels, other.of_x.labels)
-            )
+            and (self.is_even, self.has_balance) == (other.is_even, other.has_balance)
+            and self._has_labels_of(other)
+            and self.of_x._has_labels_of(other.of_x)
         )
+
+    def _has_labels_of(self, other: "Regions") -> bool:
+        return other.labels is self.labels or np.array_equal(self.labels, other.labels)
 
     @property
     def is_even(self) -> bool:

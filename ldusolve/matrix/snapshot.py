@@ -227,7 +227,6 @@ class RowScanner:
         weak = halo.ranks.total(np.array([own.weak]))
         if most == 0:  # every diagonal is huge
             least = most = least_huge
-        magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         penalty = None
         if invertible and self.caps and most_huge / PENALTY_RATIO > least:
             dominant = (survey.flags & HUGE_DIAGONAL) != 0
@@ -240,7 +239,7 @@ class RowScanner:
             coefficients = coefficients._replace(diag=frozen(diag))
         return Snapshot(
             A, self.topology, coefficients, survey, int(sum(found[7:])),
-            min(max(magnitude, 1e-300), 1e300), weak[0] / max(halo.total, 1), penalty,
+            _magnitude(least, most), weak[0] / max(halo.total, 1), penalty,
             max(contrast, 1.0), weakest, reach, most, least, self._team,
         )  # fmt: skip
 
@@ -281,12 +280,17 @@ class RowScanner:
         weak, steady, sampled = ranks.total(np.array(counts, float)).tolist()
         weak_share = max(weak / max(sampled, 1), *(field.weak_share for field in fields))
         least, most = float(lows.min()), float(highs.max())
-        magnitude = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
         return Snapshot(
-            A, topology, coefficients, survey, flags, min(max(magnitude, 1e-300), 1e300),
+            A, topology, coefficients, survey, flags, _magnitude(least, most),
             weak_share, penalty, 1.0, 0.0, float(max(reach.max(), spread)), most,
             least or most or 1.0, team, None, tuple(fields), 2 * steady > sampled, spread,
         )  # fmt: skip
+
+
+def _magnitude(least: float, most: float) -> float:
+    """Their geometric mean, with an inverse that is finite too."""
+    mean = math.sqrt(least) * math.sqrt(most) if 0 < least < np.inf else 1.0
+    return min(max(mean, 1e-300), 1e300)
 
 
 def _refuse_blocks(A: LduMatrix, survey: BlockSurvey, refused: int) -> None:

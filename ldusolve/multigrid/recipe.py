@@ -12,9 +12,8 @@ from .level import Coarsening
 from .smoother import BlockSweep, DampedJacobi
 from .waves import for_waves
 
-_INFLATION = (
-    1.125  # of DILU's diagonal, without which it diverges in a vortex with little viscosity
-)
+# Of DILU's diagonal, without which it diverges in a vortex with little viscosity.
+_INFLATION = 1.125
 
 
 class Recipe(NamedTuple):
