@@ -11,6 +11,7 @@ from . import gallery, mpi
 from .backends import Backend, get_backend
 from .io import load, save
 from .matrix.ldu import LduMatrix, System
+from .matrix.unknowns import rigid_body_modes
 from .operators.functions import aslinearoperator, aspreconditioner
 from .runtime.errors import BackendError
 from .solver.once import solve
@@ -49,6 +50,7 @@ __all__ = [
     "graph",
     "load",
     "mpi",
+    "rigid_body_modes",
     "save",
     "solve",
 ]

@@ -1,6 +1,7 @@
 """A solver for hosts that bring a matrix to every solve."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,14 +30,13 @@ class KeptSolver:
         *,
         recycle: int = 0,
         adaptive: bool = False,
-        approximation: MatrixLike | None = None,
-        block_size: int | None = None,
+        **hints: Any,
     ) -> None:
         """If `adaptive`, it recycles only while that pays."""
         self._set_up = partial(
             _AdaptiveSolver if adaptive else Solver,
             method=method, preconditioner=preconditioner, backend=backend, recycle=recycle,
-            approximation=approximation, block_size=block_size,
+            **hints,
         )  # fmt: skip
         self._solver: Solver | None = None
 

@@ -22,6 +22,8 @@ def solver(
     backend: BackendName | Backend = "auto",
     approximation: MatrixLike | None = None,
     block_size: int | None = None,
+    fields: ArrayLike | None = None,
+    near_null: ArrayLike | None = None,
     rtol: float = 1e-10,
     **options: Any,
 ) -> Callable[..., Floats]:
@@ -33,6 +35,8 @@ def solver(
         backend: As in `Solver`.
         approximation: As in `Solver`. It is set up once, and serves every call.
         block_size: As in `Solver`.
+        fields: As in `Solver`.
+        near_null: As in `Solver`.
         rtol: The tolerance, relative to the initial residual.
         options: Others of `Solver.solve`.
 
@@ -47,7 +51,13 @@ def solver(
     array([1., 1.])
     """
     kept = KeptSolver(
-        method, preconditioner, backend, approximation=approximation, block_size=block_size
+        method,
+        preconditioner,
+        backend,
+        approximation=approximation,
+        block_size=block_size,
+        fields=fields,
+        near_null=near_null,
     )
 
     def solve(A: MatrixLike, b: ArrayLike, **overrides: Any) -> Floats:

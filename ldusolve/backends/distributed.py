@@ -116,6 +116,11 @@ class DistributedEngine(Engine):
                         segment.append(interior)
                     then(partial(exchange.finish, op.x))
                     segment.append(op)
+                case ops.Exchange(vector, halo):
+                    if halo.links:
+                        exchange = self._exchange(halo, vector.dtype)
+                        segment.append(ops.Gather(exchange.border, exchange.plan, vector))
+                        then(exchange.start, partial(exchange.finish, vector))
                 case ops.Share(vector):
                     then(partial(self._share, vector, np.zeros(vector.size + 1)))
                 case ops.Calculate(totals):

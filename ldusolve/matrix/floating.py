@@ -12,6 +12,7 @@ from ..runtime.team import Team
 from .block_survey import BlockSurvey, survey_blocks
 from .components import components_of
 from .ldu import epsilon_of
+from .modes import floating_modes
 from .null_vector import SLACK
 from .regions import Regions, floating_cells, label_cells, region_sums
 from .snapshot import Snapshot
@@ -22,6 +23,14 @@ Mode = tuple[slice, Indices, int]  # the fields that float together, each cell's
 
 
 def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
+    """Where constants are all that floats, their own search knows more of the rows."""
+    modes = floating_modes(snapshot) if snapshot.unknowns else None
+    if modes and len(modes.basis) > 1:
+        return modes
+    return _floating_constants(snapshot, team) or modes
+
+
+def _floating_constants(snapshot: Snapshot, team: Team) -> Regions | None:
     """With blocks, a region's rows are an equation that it conserves, or a fixed mixture."""
     survey, topology, size = snapshot.survey, snapshot.topology, snapshot.coefficients.block_size
     if not isinstance(survey, BlockSurvey):

@@ -22,7 +22,7 @@ class Link(NamedTuple):
 
 
 class Halo:
-    """Making one is collective, as are `extend` and `coarsened`."""
+    """Making one is collective, as are `extend`, `coarsened` and `swap`."""
 
     def __init__(
         self, n_cells: int, ranks: Ranks = ALONE, links: Mapping[int, Link] | None = None
@@ -31,8 +31,8 @@ class Halo:
         self.links = dict(sorted((links or {}).items()))
         self.border = _joined([link.ours for link in self.links.values()])  # the cells to send
         self.n_ghosts = sum(len(link.theirs) for link in self.links.values())
-        self._firsts = np.cumsum([0, *ranks.gather(n_cells)])
-        self.total = int(self._firsts[-1])  # cells on all ranks
+        self.firsts = np.cumsum([0, *ranks.gather(n_cells)])
+        self.total = int(self.firsts[-1])  # cells on all ranks
 
     @property
     def is_split(self) -> bool:
@@ -41,7 +41,7 @@ class Halo:
     def matches(self, other: "Halo") -> bool:
         return (
             self.ranks is other.ranks
-            and np.array_equal(self._firsts, other._firsts)
+            and np.array_equal(self.firsts, other.firsts)
             and self.links.keys() == other.links.keys()
             and all(
                 np.array_equal(*pair)
@@ -87,17 +87,38 @@ class Halo:
 
     def numbers(self, cells: NDArray[np.integer]) -> NDArray[np.int64]:
         """The numbers of cells and ghosts among all ranks' cells, which count rank by rank."""
-        numbers = cells.astype(np.int64) + int(self._firsts[self.ranks.rank])
+        numbers = cells.astype(np.int64) + int(self.firsts[self.ranks.rank])
         if self.links:
-            remote = [self._firsts[rank] + link.theirs for rank, link in self.links.items()]
+            remote = [self.firsts[rank] + link.theirs for rank, link in self.links.items()]
             ghostly = cells >= self.n_cells
             numbers[ghostly] = np.concatenate(remote)[cells[ghostly] - self.n_cells]
         return numbers
 
+    def locate(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The cells or ghosts that have those `numbers`."""
+        cells = numbers - int(self.firsts[self.ranks.rank])
+        ghosts = self.numbers(self.n_cells + np.arange(self.n_ghosts))
+        is_own = (cells >= 0) & (cells < self.n_cells)
+        return np.where(is_own, cells, self.n_cells + np.searchsorted(ghosts, numbers))
+
+    def rank_of(self, numbers: Any) -> Any:
+        return np.searchsorted(self.firsts, numbers, side="right") - 1
+
+    def swap(self, ours: Parcels) -> dict[int, NDArray[Any]]:
+        """For an array of any length for each neighbour, that neighbour's for this rank."""
+        lengths = {rank: np.empty(1, np.int64) for rank in ours}
+        self.ranks.exchange({rank: np.array([len(each)]) for rank, each in ours.items()}, lengths)
+        theirs = {
+            rank: np.empty((lengths[rank][0], *each.shape[1:]), each.dtype)
+            for rank, each in ours.items()
+        }
+        self.ranks.exchange(ours, theirs)
+        return theirs
+
     def name(self, number: int, size: int = 1) -> str:
         """How to tell a user of the cell with that number, or of its group of that size."""
-        rank = np.searchsorted(self._firsts, number, side="right") - 1
-        return str((number - self._firsts[rank]) // size) + f" on rank {rank}" * self.is_split
+        rank = self.rank_of(number)
+        return str((number - self.firsts[rank]) // size) + f" on rank {rank}" * self.is_split
 
 
 def number_ghosts(ours: Parcels, theirs: Parcels, n_cells: int) -> dict[int, Link]:

@@ -4,8 +4,10 @@ Cells and faces follow each other rank by rank. A face between two members becom
 and a face to another group leads to a ghost among the leaders.
 """
 
+import math
 from collections.abc import Mapping
 from copy import copy
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from .distributed import Unjoined
 from .halo import Halo, Link, number_ghosts
 from .ldu import LduMatrix, on_topology, real_form
 from .topology import Topology
+from .unknowns import Unknowns
 
 
 class MergedMatrix:
@@ -82,6 +85,21 @@ class MergedMatrix:
             in_inner = _copy(shared[inner], own)
             changed.append(_copy(shared[outer], across[self._outer]) or in_inner)
         return Changes.of(*self._group.world.largest(*changed))
+
+    def join(self, own: Unknowns) -> Unknowns:
+        """The hints for the group's matrix."""
+
+        def joined(part: Any) -> Any:
+            if part is None:
+                return None
+            shape = *part.shape[:-1], self.block_size * self.n_cells
+            whole = self._group.array(math.prod(shape), part.dtype).reshape(shape)
+            whole[..., self.unknowns] = part
+            return whole
+
+        unknowns = Unknowns(joined(own.fields), joined(own.near_null))
+        self._group.world.largest()
+        return unknowns
 
     def whole(self, epsilon: float) -> LduMatrix:
         """The group's matrix, for its leader. The first call is collective among the leaders."""

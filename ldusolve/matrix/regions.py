@@ -40,6 +40,7 @@ class Regions:
     def matches(self, other: "Regions | None") -> bool:
         return self.halo.ranks.all(
             other
+            and (type(self), len(self.directions)) == (type(other), len(other.directions))
             and (self.is_even, self.has_balance) == (other.is_even, other.has_balance)
             and self._has_labels_of(other)
             and self.of_x._has_labels_of(other.of_x)
@@ -73,6 +74,22 @@ class Regions:
             return self.spread(self.means(source))
         shares = self.sums(np.multiply(self.weights, source)) / self.sums(self.weights**2)
         return np.multiply(self.weights, self.spread(shares))
+
+    @property
+    def directions(self) -> list[Floats]:
+        """The left null vectors."""
+        return [np.ones(1) if self.weights is None else self.weights]
+
+    def free_part(self, x: Floats) -> Floats:
+        """What the matrix cannot see of `x`."""
+        return self.of_x.spread(self.of_x.means(x))
+
+    def describe(self, surplus: Floats, region: int) -> str:
+        total, size = self.sums(surplus)[region], self.sizes[region]
+        return (
+            f"The source has an imbalance of {total:.6g} ({total / size:.6g} a cell) in the floating"
+            f" region of {size:,.0f} cells around cell {self.first_cell(region)}."
+        )
 
     def has_unbalanced_columns(self, snapshot: Snapshot) -> bool:
         if not snapshot.any_flags & COLUMN_UNBALANCED:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..runtime.inputs import EPSILON, Floats, frozen
 from ..runtime.team import Team
 from .block_survey import BlockSurvey, field_operators, slowest_rates, survey_blocks
+from .elements import ElementSigns, sample_faces
 from .halo import Halo
 from .ldu import (
     LduMatrix,
@@ -39,6 +40,7 @@ from .survey import (
 )
 from .symmetry import first_asymmetry
 from .topology import Coefficients, Topology
+from .unknowns import Unknowns
 
 OTHER_UNITS = 1e3  # the ratio above which units clearly differ. A zero diagonal counts as that much
 
@@ -83,6 +85,7 @@ class Snapshot:
     fields: tuple["Snapshot", ...] = ()  # with blocks, of each field's own operator
     is_steady: bool = False  # most of those cells' row sums all but vanish, as a time step's do not
     spread: float = 1.0  # of the usual sizes of a cell's equations
+    unknowns: Unknowns = field(default_factory=Unknowns)
 
     @property
     def halo(self) -> Halo:
@@ -139,6 +142,13 @@ class Snapshot:
         return has_little_skew(self.topology, self.coefficients, self.team)
 
     @cached_property
+    def elements(self) -> ElementSigns:
+        """It is collective."""
+        if self.any_flags & NOT_DOMINANT and not self.has_mixed_signs:
+            return sample_faces(self.topology, self.coefficients)
+        return ElementSigns()
+
+    @cached_property
     def transport(self) -> Transport:
         if self.is_nearly_symmetric:
             return Transport.DIFFUSION
@@ -160,7 +170,7 @@ class Snapshot:
     def contrast_bound(self) -> float:
         """The most that `stiffness` can find. With blocks, it looks within each field."""
         if self.fields:
-            return max(field.contrast_bound for field in self.fields)
+            return max(each.contrast_bound for each in self.fields)
         return self.contrast if self.unit_ratio == 1 else 1 / EPSILON
 
     @property
@@ -198,6 +208,7 @@ class RowScanner:
     def __init__(self, topology: Topology, team: Team, *, needs_diagonal: bool = False) -> None:
         self.topology, self._team, self._needs_diagonal = topology, team, needs_diagonal
         self.caps = True  # the diagonals of penalty rows
+        self.unknowns = Unknowns()
         self._row_sums = np.empty(topology.n_cells)
         self._flags = np.empty(topology.n_cells, np.uint8)
 
@@ -240,7 +251,7 @@ class RowScanner:
         return Snapshot(
             A, self.topology, coefficients, survey, int(sum(found[7:])),
             _magnitude(least, most), weak[0] / max(halo.total, 1), penalty,
-            max(contrast, 1.0), weakest, reach, most, least, self._team,
+            max(contrast, 1.0), weakest, reach, most, least, self._team, unknowns=self.unknowns,
         )  # fmt: skip
 
     def _scan_blocks(
@@ -278,12 +289,13 @@ class RowScanner:
         rates = slowest_rates(survey)
         counts = [np.sum(rates < limit) for limit in (1 - WEAK_DOMINANCE, _STEADY, np.inf)]
         weak, steady, sampled = ranks.total(np.array(counts, float)).tolist()
-        weak_share = max(weak / max(sampled, 1), *(field.weak_share for field in fields))
+        weak_share = max(weak / max(sampled, 1), *(each.weak_share for each in fields))
         least, most = float(lows.min()), float(highs.max())
         return Snapshot(
             A, topology, coefficients, survey, flags, _magnitude(least, most),
             weak_share, penalty, 1.0, 0.0, float(max(reach.max(), spread)), most,
             least or most or 1.0, team, None, tuple(fields), 2 * steady > sampled, spread,
+            self.unknowns,
         )  # fmt: skip
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ..matrix.halo import Halo
 from ..matrix.pattern import Pattern, group
 from ..matrix.skew import Transport
@@ -14,9 +16,9 @@ from ..storage.slices import Placed, lay_out
 from ..storage.stored import StoredMatrix
 from ..storage.summation import Segments
 from .aggregation import Aggregates, aggregate
-from .coarsest import coarsest_size
+from .coarsest import DirectSolver, coarsest_size, direct_solver
 from .graph import Graph, graph_of, stand_in
-from .level import Coarsening, Level, Transfer
+from .level import CoarseLevel, Coarsening, Level
 from .schedule import doubled_depths
 from .transfer import OneField, PiecewiseConstant
 
@@ -44,7 +46,9 @@ class PairwiseAggregation(Coarsening):
         self._large, self._overcorrects = large, overcorrects
         self._transport, self._symmetric = transport, transport is Transport.DIFFUSION
 
-    def levels(self, stored: StoredMatrix, snapshot: Snapshot) -> Iterator[tuple[Transfer, Placed]]:
+    def levels(
+        self, finest: Level, stored: StoredMatrix, snapshot: Snapshot
+    ) -> Iterator[CoarseLevel]:
         engine, size = stored.engine, stored.matrix.block_size
         graph, placed = graph_of(stored, self._stand_in(snapshot) if size > 1 else None)
         enough = self.coarsest_size(stored.matrix, engine)
@@ -55,7 +59,12 @@ class PairwiseAggregation(Coarsening):
                 lay_out(pattern, halo, engine) if size == 1
                 else lay_out_blocks(pattern, halo.widened(size), size, engine)
             )  # fmt: skip
-            yield self._transfer(engine, fine, placed, aggregates), placed
+            transfer = self._transfer(engine, fine, placed, aggregates)
+            yield CoarseLevel(engine, engine.matrix(placed.layout, np.float32), transfer)
+
+    def direct_solver(self, finest: Level, last: CoarseLevel) -> DirectSolver | None:
+        is_small = last.n_cells <= self.coarsest_size(finest.matrix, finest.engine)
+        return direct_solver(last.engine, last.matrix) if is_small else None
 
     def _stand_in(self, snapshot: Snapshot) -> Floats:
         return stand_in(snapshot)
@@ -68,6 +77,7 @@ class PairwiseAggregation(Coarsening):
         return OneField(engine, fine, coarse, aggregates, self._field)
 
     def coarsest_size(self, finest: Matrix, engine: Engine) -> int:
+        """The cells up to which a level is solved directly."""
         return coarsest_size(
             finest.layout.halo.total // finest.block_size, engine, finest.block_size
         )

@@ -1,6 +1,8 @@
 """The coarsest level: how large it may be, and its direct solve."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -31,7 +33,7 @@ def coarsest_size(n_cells: int, engine: Engine, block_size: int = 1) -> int:
     return max(usual, min(_MAX_ON_A_CARD, int(_SHARE_ON_A_CARD * n_cells)) * engine.is_discrete_gpu)
 
 
-def direct_solver(engine: Engine, matrix: Matrix) -> "DenseSolver | SparseSolver":
+def direct_solver(engine: Engine, matrix: Matrix) -> "DirectSolver":
     is_large = matrix.block_size > 1 and matrix.size > MAX_COARSEST
     return (SparseSolver if is_large else DenseSolver)(engine, matrix)
 
@@ -67,8 +69,14 @@ class SparseSolver:
 
 
 class DenseSolver:
-    def __init__(self, engine: Engine, matrix: Matrix) -> None:
+    def __init__(
+        self, engine: Engine, matrix: Matrix, invert: Callable[[Floats], Floats] | None = None
+    ) -> None:
+        """`invert` turns the matrix's values into its inverse on the host."""
         self._engine, self._matrix, self._inverse = engine, matrix, engine.vector(matrix.size**2)
+        self._invert = invert or (
+            partial(_invert_blocks, matrix.layout) if matrix.block_size > 1 else None
+        )
 
     def transpose(self, other: "DenseSolver") -> None:
         """Take the transpose of another's inverse, which holds the same cells at zero."""
@@ -76,14 +84,16 @@ class DenseSolver:
         self._engine.write(self._inverse, inverse.T.ravel())
 
     def refresh(self, k: Recorder) -> None:
-        matrix = self._matrix
-        if matrix.block_size == 1:
-            k.emit(Invert(self._inverse, matrix))
-        else:
-            k.emit(Call(self._inverse, matrix.values, partial(_invert_blocks, matrix.layout)))
+        matrix, inverse = self._matrix, self._inverse
+        k.emit(
+            Call(inverse, matrix.values, self._invert) if self._invert else Invert(inverse, matrix)
+        )
 
     def apply(self, k: Recorder, out: Vector, b: Vector) -> None:
         k.emit(Dense(out, self._inverse, b))
+
+
+DirectSolver: TypeAlias = DenseSolver | SparseSolver
 
 
 def _blocks_of(layout: Layout, values: Floats) -> tuple[Indices, Indices, Floats]:
@@ -95,37 +105,55 @@ def _blocks_of(layout: Layout, values: Floats) -> tuple[Indices, Indices, Floats
 
 
 def _invert_blocks(layout: Layout, values: Floats) -> Floats:
-    """By columns. Blocks need pivoting, and a field that floats leaves a direction out."""
-    (rows, columns, blocks), n, size = _blocks_of(layout, values), layout.n_rows, layout.block_size
+    """Blocks need pivoting, and a field that floats leaves a direction out."""
+    return inverse_of(*_blocks_of(layout, values), layout.n_rows)
+
+
+def inverse_of(
+    rows: Indices,
+    columns: Indices,
+    blocks: Floats,
+    n: int,
+    negligible: float = _NEGLIGIBLE,
+    *,
+    definite: bool = False,
+) -> Floats:
+    """That of the matrix with those blocks among `n` cells. All lie by columns."""
+    size = blocks.shape[1]
     dense = np.zeros((n, size, n, size))
     dense[columns, :, rows] = blocks
     matrix = dense.reshape(n * size, -1)
     left, right = np.ones((2, n * size))
     if not np.isfinite(matrix).all():  # beyond float32, which leaves it to the next rung
         return np.zeros(matrix.size)
-    for _ in range(_BALANCING_SWEEPS):
+    if definite:
+        left = right = abs(matrix.diagonal()).clip(1e-100) ** -0.5
+    for _ in range(0 if definite else _BALANCING_SWEEPS):
         left = 1 / (abs(matrix) * right).sum(axis=1).clip(1e-100)
         right = 1 / (abs(matrix).T * left).sum(axis=1).clip(1e-100)
     matrix *= left[:, None] * right
-    _eliminate(matrix)
+    _eliminate(matrix, negligible, definite)
     return (right[:, None] * matrix * left).ravel()
 
 
 @kernel
-def _eliminate(a: Floats) -> None:
-    """Gauss-Jordan inversion in place. Complete pivoting leaves what is singular for last."""
+def _eliminate(a: Floats, negligible: float, definite: bool) -> None:
+    """Gauss-Jordan inversion in place. Complete pivoting leaves what is singular for last.
+
+    A `definite` matrix has its largest entry on the diagonal.
+    """
     n = len(a)
     swaps, row = np.empty((n, 2), np.int64), np.empty(n)
     for k in range(n):
         top, left, most = k, k, 0.0
         for i in range(k, n):
-            for j in range(k, n):
+            for j in range(i if definite else k, i + 1 if definite else n):
                 if abs(a[i, j]) > most:
                     top, left, most = i, j, abs(a[i, j])
         swaps[k, 0], swaps[k, 1] = top, left
         for i in range(n):
             a[i, k], a[i, left] = a[i, left], a[i, k]
-        inverse, a[top, k] = 1 / a[top, k] if most > _NEGLIGIBLE else 0.0, 1
+        inverse, a[top, k] = 1 / a[top, k] if most > negligible else 0.0, 1
         for j in range(n):
             row[j], a[top, j] = inverse * a[top, j], a[k, j]
         for i in range(n):

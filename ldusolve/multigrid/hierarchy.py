@@ -4,58 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from ..matrix.snapshot import Snapshot
-from ..program.operands import Matrix
+from ..program.engine import Program
 from ..program.recorder import Recorder
-from ..storage.stored import StoredMatrix
-from .coarsest import DenseSolver, direct_solver
+from .coarsest import DenseSolver
 from .level import CoarseLevel, Coarsening, Level, Smoother
 
 Smoothing = Callable[[Level], Smoother]
 
 
-def build_hierarchy(
-    stored: StoredMatrix,
-    snapshot: Snapshot,
-    narrow: Matrix,
-    coarsening: Coarsening,
-    smoothing: Smoothing,
-) -> Hierarchy:
-    """`narrow` is the stored matrix in float32, as it was loaded from the snapshot."""
-    engine, coarse = stored.engine, []
-    for transfer, placed in coarsening.levels(stored, snapshot):
-        coarse.append(CoarseLevel(engine, engine.matrix(placed.layout, np.float32), transfer))
-    finest = Level(engine, narrow)
-    is_small = bool(coarse) and coarse[-1].n_cells <= coarsening.coarsest_size(narrow, engine)
-    return Hierarchy(finest, coarse, is_small, coarsening, smoothing)
-
-
 class Hierarchy:
     def __init__(
-        self, finest: Level, coarse: Sequence[CoarseLevel], inverts: bool,
-        coarsening: Coarsening, smoothing: Smoothing, transposes: Hierarchy | None = None,
+        self, finest: Level, coarse: Sequence[CoarseLevel], coarsening: Coarsening,
+        smoothing: Smoothing, transposes: Hierarchy | None = None,
     ) -> None:  # fmt: skip
-        """If it `inverts`, the last level is solved directly."""
         self.engine, self.coarse, self.levels = finest.engine, coarse, [finest, *coarse]
         self.coarsening, self._smoothing = coarsening, smoothing
         self.smoothers: list[Smoother] = [
             transposes.smoothers[depth].transposed(level) if transposes else smoothing(level)
             for depth, level in enumerate(self.levels)
         ]
-        self.direct = direct_solver(self.engine, coarse[-1].matrix) if inverts else None
-        self._original = transposes
+        self.direct = coarsening.direct_solver(finest, coarse[-1]) if coarse else None
+        self._original, self._programs = transposes, dict[bool, Program]()
 
-        def follow(k: Recorder) -> None:
-            for above, level in zip(self.levels, coarse, strict=False):
-                level.transfer.project(k, level.matrix, above.matrix)
-            for smoother in self.smoothers:
-                smoother.refresh(k)
-            if self.direct and not (transposes and isinstance(self.direct, DenseSolver)):
-                self.direct.refresh(k)
-
-        self._refresh = self.engine.record(follow)
+    def _follow(self, k: Recorder, is_filled: bool) -> None:
+        for above, level in () if is_filled else zip(self.levels, self.coarse, strict=False):
+            level.transfer.project(k, level.matrix, above)
+        for smoother in () if is_filled else self.smoothers:
+            smoother.refresh(k)
+        if self.direct and not (self._original and isinstance(self.direct, DenseSolver)):
+            self.direct.refresh(k)
 
     def transposed(self, finest: Level, *, exactly: bool) -> Hierarchy:
         """Levels for the transposed matrix, with these transfers.
@@ -64,21 +41,29 @@ class Hierarchy:
         V-cycle is the transpose of the other.
         """
         coarse = [level.twin(finest.engine) for level in self.coarse]
-        parts = self.direct is not None, self.coarsening, self._smoothing
-        return Hierarchy(finest, coarse, *parts, self if exactly else None)
+        return Hierarchy(
+            finest, coarse, self.coarsening, self._smoothing, self if exactly else None
+        )
 
-    def refresh(self) -> None:
-        """Follow the finest level's coefficients, with the transfers as they are."""
-        self.engine.run(self._refresh)
+    def refresh(self, *, is_filled: bool = False) -> None:
+        """Follow the finest level's coefficients, with the transfers as they are.
+
+        If it `is_filled`, only the direct solver has yet to.
+        """
+        if is_filled not in self._programs:
+            self._programs[is_filled] = self.engine.record(lambda k: self._follow(k, is_filled))
+        self.engine.run(self._programs[is_filled])
         lent = self._original and self._original.direct
         if isinstance(self.direct, DenseSolver) and isinstance(lent, DenseSolver):
             self.direct.transpose(lent)
 
     def describe(self) -> list[str]:
-        entries = [level.n_entries for level in self.levels]
+        entries = [level.n_entries * level.matrix.block_size**2 for level in self.levels]
         is_split = [level.matrix.layout.halo.is_split for level in self.levels]
+        has_blocks = len({level.matrix.block_size for level in self.levels}) > 1
         rows = [
             f"{depth:>7} {level.n_cells:>13,} {level.n_entries:>14,}"
+            + f"  {level.matrix.block_size}×{level.matrix.block_size}" * has_blocks
             + "  gathered" * (is_split[0] and not is_split[depth])
             for depth, level in enumerate(self.levels)
         ]

@@ -1,18 +1,17 @@
-"""One level of multigrid, in float32, and the three parts that a hierarchy is made of."""
+"""One level of multigrid, and the three parts that a hierarchy is made of."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-
-import numpy as np
+from dataclasses import replace
 
 from ..matrix.snapshot import Snapshot
 from ..program.engine import Engine
 from ..program.operands import Combination, Matrix, Vector
 from ..program.recorder import Recorder
-from ..storage.slices import Placed
 from ..storage.stored import StoredMatrix
+from .coarsest import DirectSolver
 
 Iterate = tuple[Vector, Vector]  # a level's present x, and its vector that is spare
 
@@ -20,14 +19,16 @@ Iterate = tuple[Vector, Vector]  # a level's present x, and its vector that is s
 class Level:
     """A matrix, with two vectors for the smoother's iterates."""
 
-    def __init__(self, engine: Engine, matrix: Matrix) -> None:
+    def __init__(self, engine: Engine, matrix: Matrix, precise: Matrix | None = None) -> None:
+        """`matrix` may have been rounded from a `precise` one."""
         self.engine, self.matrix, halo = engine, matrix, matrix.layout.halo
+        self.precise = precise or matrix
         self.x, self.spare = self.vector(), self.vector()
         self.n_cells = halo.total // matrix.block_size  # on all ranks, like the entries
         self.n_entries = self.n_cells + sum(halo.ranks.gather(matrix.layout.n_entries))
 
     def vector(self) -> Vector:
-        return self.engine.vector_for(self.matrix, np.float32)
+        return self.engine.vector_for(self.matrix, self.matrix.dtype)
 
 
 class CoarseLevel(Level):
@@ -39,7 +40,8 @@ class CoarseLevel(Level):
 
     def twin(self, engine: Engine) -> CoarseLevel:
         """A level for the transposed matrix, with this pattern and values of its own."""
-        matrix = engine.matrix(self.matrix.layout, np.float32, self.matrix.pattern)
+        values = engine.vector(self.matrix.values.size, self.matrix.dtype)
+        matrix = replace(self.matrix, values=values)
         return CoarseLevel(engine, matrix, self.transfer.transposed())
 
 
@@ -66,20 +68,25 @@ class Transfer(ABC):
         """Record `fine += P coarse`."""
 
     @abstractmethod
-    def project(self, k: Recorder, coarse: Matrix, fine: Matrix) -> None:
+    def project(self, k: Recorder, coarse: Matrix, fine: Level) -> None:
         """Record the Galerkin product `coarse = Pᵀ fine P`."""
 
 
 class Coarsening(ABC):
     """Chooses the coarse levels, and how a cycle uses them."""
 
-    @abstractmethod
-    def levels(self, stored: StoredMatrix, snapshot: Snapshot) -> Iterator[tuple[Transfer, Placed]]:
-        """From the top down, each coarse level's transfer and pattern."""
+    has_columns = True  # as an `Operator` may
+    fills_levels = False  # it leaves their matrices and their smoothers up to date
 
     @abstractmethod
-    def coarsest_size(self, finest: Matrix, engine: Engine) -> int:
-        """The cells up to which a level is solved directly."""
+    def levels(
+        self, finest: Level, stored: StoredMatrix, snapshot: Snapshot
+    ) -> Iterator[CoarseLevel]:
+        """From the top down."""
+
+    @abstractmethod
+    def direct_solver(self, finest: Level, last: CoarseLevel) -> DirectSolver | None:
+        """None, if the last level is too large for one."""
 
     @abstractmethod
     def doubled_depths(self, levels: list[Level]) -> list[int]:

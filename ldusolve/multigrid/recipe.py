@@ -3,36 +3,71 @@
 from functools import partial
 from typing import NamedTuple
 
+from ..matrix.near_null import near_null_vectors
 from ..matrix.skew import Transport
 from ..matrix.snapshot import Snapshot
+from ..matrix.survey import NOT_DOMINANT
 from .coarsening import PairwiseAggregation
 from .cycle import Shape
 from .hierarchy import Smoothing
 from .level import Coarsening
+from .smoothed.coarsening import SmoothedAggregation
 from .smoother import BlockSweep, DampedJacobi
 from .waves import for_waves
 
 # Of DILU's diagonal, without which it diverges in a vortex with little viscosity.
 _INFLATION = 1.125
+# Shares of the off-diagonals, as `ElementSigns` has them.
+_POSITIVE, _CROSSING = 0.04, 0.1  # from which pairing takes several times the iterations
+_LITTLE_SKEW, _FIXED = 0.05, 0.3  # up to which a matrix is as good as symmetric
 
 
 class Recipe(NamedTuple):
     coarsening: Coarsening
     smoothing: Smoothing
     shapes: tuple[Shape, Shape]  # for a flexible method, and for another
+    summary: str = "Plain aggregation, as its faces are like those of finite volumes"
+
+
+def why_smoothed(snapshot: Snapshot) -> str:
+    """Why the matrix needs smoothed aggregation from the start, if it does. It is collective."""
+    signs = snapshot.elements
+    if snapshot.has_mixed_signs or signs.skew > _LITTLE_SKEW or signs.one_sided > _FIXED:
+        return ""
+    if snapshot.fields and for_waves(snapshot):
+        return ""
+    is_even = snapshot.any_flags & NOT_DOMINANT or snapshot.is_nearly_symmetric
+    if (
+        is_even
+        and snapshot.unknowns.near_null is not None
+        and near_null_vectors(snapshot).shape[1] > 1
+    ):
+        return "it has several near-null vectors"
+    if signs.crossing > _CROSSING:
+        return "its faces couple the fields, as a solid's do"
+    return "it has off-diagonals with the diagonal's sign, as finite elements do" * (
+        signs.positive > _POSITIVE
+    )
+
+
+def smoothed_recipe(reason: str) -> Recipe:
+    coarsening, summary = SmoothedAggregation(), f"Smoothed aggregation, as {reason}"
+    return Recipe(coarsening, coarsening.smoother, (Shape.K, Shape.K), summary)
 
 
 def recipe_for(snapshot: Snapshot) -> Recipe:
     """In closed streamlines, a K-cycle varies enough to throw BiCGStab off. It is collective."""
+    if reason := why_smoothed(snapshot):
+        return smoothed_recipe(reason)
     transport = snapshot.transport
     shapes = Shape.K, Shape.K if transport is Transport.DIFFUSION else Shape.W
     if not snapshot.fields:
         jacobi = partial(DampedJacobi, transport=transport)
         return Recipe(PairwiseAggregation(transport), jacobi, shapes)
     if waves := for_waves(snapshot):
-        return Recipe(waves, BlockSweep, (Shape.W, Shape.W))
+        return Recipe(waves, BlockSweep, (Shape.W, Shape.W), "Compact aggregates, as for waves")
     if not (snapshot.asymmetry or snapshot.has_mixed_signs):
-        # On a solid, only symmetric Gauss-Seidel is sure not to diverge.
+        # Only symmetric Gauss-Seidel is sure not to diverge.
         return Recipe(PairwiseAggregation(transport), partial(BlockSweep, eliminates=False), shapes)
 
     # A K-cycle's sums would depend on the order and the units of a cell's equations.

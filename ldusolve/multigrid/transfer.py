@@ -12,7 +12,7 @@ from ..storage.slices import Placed
 from ..storage.summation import Prolongation, Summation
 from .aggregation import Aggregates
 from .galerkin import plan_product
-from .level import Transfer
+from .level import Level, Transfer
 
 
 class PiecewiseConstant(Transfer):
@@ -42,8 +42,8 @@ class PiecewiseConstant(Transfer):
     def prolong(self, k: Recorder, fine: Vector, coarse: Combination) -> None:
         self.prolongation.apply(k, fine, coarse)
 
-    def project(self, k: Recorder, coarse: Matrix, fine: Matrix) -> None:
-        self.product.apply(k, coarse.values, fine.values)
+    def project(self, k: Recorder, coarse: Matrix, fine: Level) -> None:
+        self.product.apply(k, coarse.values, fine.matrix.values)
 
 
 class OneField(PiecewiseConstant):

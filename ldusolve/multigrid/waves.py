@@ -16,6 +16,7 @@ from ..runtime.inputs import Floats
 from ..storage.slices import Placed
 from .aggregation import Aggregates
 from .coarsening import PairwiseAggregation
+from .level import Level
 from .transfer import PiecewiseConstant
 
 _NEGATIVE = -1e-5  # of its diagonal: a row sum that rounding does not explain
@@ -74,6 +75,6 @@ class _Softened(PiecewiseConstant):
         self._factors = engine.vector(int(counts.sum()), np.float32)
         engine.write(self._factors, np.repeat([1, factor], counts))
 
-    def project(self, k: Recorder, coarse: Matrix, fine: Matrix) -> None:
+    def project(self, k: Recorder, coarse: Matrix, fine: Level) -> None:
         super().project(k, coarse, fine)
         k.assign(coarse.values, coarse.values, weight=self._factors)

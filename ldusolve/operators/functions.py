@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from numpy.typing import ArrayLike
+
 from ..backends import Backend
 from ..matrix.ldu import MatrixLike
 from ..matrix.matrix_free import LinearOperator
+from ..matrix.unknowns import Unknowns
 from ..runtime.names import BackendName, PreconditionerName
 
 if TYPE_CHECKING:  # SciPy's solvers take long to import, so they wait until they are needed
@@ -44,6 +47,8 @@ def aspreconditioner(
     backend: BackendName | Backend = "auto",
     approximation: MatrixLike | None = None,
     block_size: int | None = None,
+    fields: ArrayLike | None = None,
+    near_null: ArrayLike | None = None,
 ) -> PreconditionerOperator:
     """An approximate inverse of a matrix, for the `M` of SciPy's solvers.
 
@@ -54,6 +59,8 @@ def aspreconditioner(
         backend: Where to compute: a name, or a backend from `get_backend`.
         approximation: A matrix to build it from, in the place of `A`.
         block_size: As in `Solver`.
+        fields: As in `Solver`.
+        near_null: As in `Solver`.
 
     Returns:
         A SciPy `LinearOperator`, with its transpose. Its `update(A)` takes the next matrix.
@@ -71,4 +78,5 @@ def aspreconditioner(
     """
     from .linear import PreconditionerOperator
 
-    return PreconditionerOperator(A, preconditioner, backend, approximation, block_size)
+    unknowns = Unknowns.of(fields, near_null).real_form(is_complex=False)
+    return PreconditionerOperator(A, preconditioner, backend, approximation, block_size, unknowns)

@@ -11,6 +11,7 @@ from ..backends import Backend, open_engine, resolve
 from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix, as_real, real_form
 from ..matrix.matrix_free import is_operator
 from ..matrix.snapshot import RowScanner, Snapshot
+from ..matrix.unknowns import Unknowns
 from ..preconditioners import Demands, Preconditioner
 from ..program.operands import Precision
 from ..program.operator import Operator, Product
@@ -93,9 +94,10 @@ class PreconditionerOperator(LinearOperator):
         preconditioner: str,
         backend: str | Backend,
         approximation: MatrixLike | None,
-        block_size: int | None = None,
+        block_size: int | None,
+        unknowns: Unknowns,
     ) -> None:
-        self._hints = Hints(block_size, preconditioner)
+        self._hints, self._unknowns = Hints(block_size, preconditioner, unknowns.fields), unknowns
         self._needs_diagonal = Options(preconditioner=preconditioner).needs_diagonal
         self._wanted, self._backend = preconditioner, backend
         self._set_up: SetUp | None = None
@@ -139,7 +141,10 @@ class PreconditionerOperator(LinearOperator):
         if not (set_up and set_up.matrix.stored.fits(A)):
             engine = open_engine(resolve(self._backend, A.topology.halo))
             require_available(self._wanted, A, engine)
-            held = HeldMatrix(A, engine, engine, needs_diagonal=self._needs_diagonal)
+            self._unknowns.require_count(A.shape[0])
+            held = HeldMatrix(
+                A, engine, engine, self._unknowns, needs_diagonal=self._needs_diagonal
+            )
             set_up = SetUp(held, self._wanted, Demands(linear=True))
         snapshot = set_up.matrix.scan(A)
         set_up.matrix.load(snapshot)

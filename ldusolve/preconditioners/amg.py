@@ -7,9 +7,9 @@ import numpy as np
 from ..matrix.skew import Transport
 from ..matrix.snapshot import Snapshot
 from ..multigrid.cycle import Cycle, Shape
-from ..multigrid.hierarchy import Hierarchy, build_hierarchy
+from ..multigrid.hierarchy import Hierarchy
 from ..multigrid.level import Level
-from ..multigrid.recipe import recipe_for
+from ..multigrid.recipe import Recipe, recipe_for, smoothed_recipe
 from ..program.operands import Vector
 from ..program.operator import Operator
 from ..program.recorder import Recorder
@@ -34,7 +34,7 @@ class Multigrid(Preconditioner):
         self.dtype, self.varies, self._narrow = np.float32, not demands.linear, NarrowCopy(stored)
         self._cycle: Cycle | None = None
         self._transport, self._weak_share = Transport.DIFFUSION, 0.0
-        self._shapes = Shape.V, Shape.V
+        self._shapes, self._summary = (Shape.V, Shape.V), ""
         self._updates = 0  # since the aggregates were made
         self._fresh_pace: float | None = None
         self._surplus = 0.0
@@ -58,9 +58,10 @@ class Multigrid(Preconditioner):
                 hierarchy, *((Shape.V, Shape.V) if self.demands.linear else self._shapes)
             )
             self._updates, self._fresh_pace, self._surplus = 0, None, 0.0
+            self.has_columns = hierarchy.coarsening.has_columns
         else:
             self._updates += 1
-        self.cycle.hierarchy.refresh()
+            self.cycle.hierarchy.refresh()
         return is_new
 
     def _is_outdated(self, snapshot: Snapshot) -> bool:
@@ -70,8 +71,17 @@ class Multigrid(Preconditioner):
 
     def _build(self, snapshot: Snapshot) -> Hierarchy:
         self._transport, self._weak_share = snapshot.transport, snapshot.weak_share
-        coarsening, smoothing, self._shapes = recipe_for(snapshot)
-        return build_hierarchy(self.stored, snapshot, self._narrow.matrix, coarsening, smoothing)
+        coarsening, smoothing, self._shapes, self._summary = self._recipe(snapshot)
+        coarse = list(coarsening.levels(finest := self._finest(), self.stored, snapshot))
+        hierarchy = Hierarchy(finest, coarse, coarsening, smoothing)
+        hierarchy.refresh(is_filled=coarsening.fills_levels)
+        return hierarchy
+
+    def _recipe(self, snapshot: Snapshot) -> Recipe:
+        return recipe_for(snapshot)
+
+    def _finest(self) -> Level:
+        return Level(self.engine, self._narrow.matrix, self.stored.matrix)
 
     @property
     def _set_up_cost(self) -> float:
@@ -100,7 +110,12 @@ class Multigrid(Preconditioner):
         return _Transposed(stored, self)
 
     def describe(self) -> list[str]:
-        return self.cycle.hierarchy.describe()
+        return [self._summary, *self.cycle.hierarchy.describe()]
+
+
+class SmoothedMultigrid(Multigrid):
+    def _recipe(self, snapshot: Snapshot) -> Recipe:
+        return smoothed_recipe("plain aggregation was too slow")
 
 
 class _Transposed(Multigrid):
@@ -126,5 +141,6 @@ class _Transposed(Multigrid):
     def _build(self, snapshot: Snapshot) -> Hierarchy:
         self._followed, self._transport = self._original.cycle, self._original._transport
         self._shapes = self._original._shapes
-        finest = Level(self.engine, self._narrow.matrix)
-        return self._followed.hierarchy.transposed(finest, exactly=self.demands.linear)
+        hierarchy = self._followed.hierarchy.transposed(self._finest(), exactly=self.demands.linear)
+        hierarchy.refresh()
+        return hierarchy

@@ -10,13 +10,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..matrix.compressed import Compressed
+from ..matrix.halo import Halo
 from ..runtime.inputs import Floats
 from ..runtime.ranks import ALONE, Ranks
 from ..runtime.team import Team
 from .builder import Array, Builder
 from .columns import Columns
 from .layout import Layout, first_ghost
-from .operands import ONE, Matrix, Precision, Vector, require
+from .operands import ONE, Matrix, Precision, Rectangular, Vector, require
 from .operations import FIRST_TEMPORARY, Operation
 from .recorder import Recorder
 from .registers import Variables
@@ -111,8 +113,10 @@ class Engine(ABC):
 
     def vector_for(self, matrix: Matrix, dtype: Precision | None = None) -> Vector:
         """A vector that the matrix can multiply."""
-        halo = matrix.layout.halo
-        return self._vector(matrix.size, dtype or self.dtype, halo.n_ghosts, halo.is_split)
+        return self.vector_on(matrix.layout.halo, dtype)
+
+    def vector_on(self, halo: Halo, dtype: Precision | None = None) -> Vector:
+        return self._vector(halo.n_cells, dtype or self.dtype, halo.n_ghosts, halo.is_split)
 
     def vector_like(self, other: Vector) -> Vector:
         """One with the same room for ghosts, in this engine's type."""
@@ -126,6 +130,12 @@ class Engine(ABC):
         """A matrix of zeros. `pattern` is the layout's, if the engine already holds it."""
         values = self.vector(layout.n_values * layout.block_size**2, dtype)
         return Matrix(layout, self.constant(layout.pattern) if pattern is None else pattern, values)
+
+    def rectangular(self, rows: Compressed, values: Floats) -> Rectangular:
+        """With those blocks, in float32."""
+        _, width, height = values.shape
+        self.write(vector := self.vector(values.size, np.float32), values.ravel())
+        return Rectangular(rows, self.constant(rows.words), vector, height, width)
 
     def read(self, vector: Vector) -> Floats:
         array = np.empty(vector.size)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..matrix.compressed import Compressed
 from .layout import Layout
 
 Precision: TypeAlias = type[np.float32] | type[np.float64]
@@ -96,6 +97,11 @@ class Matrix:
     layout: Layout
     pattern: Any  # `layout.pattern` on the engine
     values: Vector
+    is_plain: bool = False  # it holds its diagonal even in float32, which only a GPU allows
+
+    @property
+    def holds_sums(self) -> bool:
+        return self.dtype is np.float32 and not self.is_plain
 
     @property
     def size(self) -> int:
@@ -108,6 +114,19 @@ class Matrix:
     @property
     def dtype(self) -> Precision:
         return self.values.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Rectangular:
+    """A matrix in compressed rows on an engine, with blocks of any shape that lie by columns."""
+
+    rows: Compressed
+    pattern: Any  # `rows.words` on the engine
+    values: Vector
+    height: int = 1
+    width: int = 1
+    first_block: int = 0  # that `values` holds, if they are those of some rows only
+    holds_sums: bool = False  # as a `Matrix` may
 
 
 @dataclass(frozen=True, eq=False)

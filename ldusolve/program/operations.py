@@ -13,8 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..matrix.halo import Halo
 from ..runtime.inputs import Floats, Indices
-from .operands import Matrix, Plan, Term, Vector, require, require_alike
+from .operands import Matrix, Plan, Rectangular, Term, Vector, require, require_alike
 
 REGISTERS = 8192  # scalars that an engine holds
 FIRST_TEMPORARY = 4096  # variables lie below it, and a program's own scalars from it on
@@ -149,6 +150,49 @@ class Prolong:
 
 
 @dataclass(eq=False)
+class Multiply:
+    """`out = matrix x`, added to `out` if it `adds`. All three may differ in their precision.
+
+    Columns past the end of `x` are its ghosts, and rows past that of `out` are left out.
+    """
+
+    out: Vector
+    matrix: Rectangular
+    x: Vector
+    adds: bool = False
+
+    def __post_init__(self) -> None:
+        matrix, rows, x = self.matrix, self.matrix.rows, self.x
+        fits = matrix.width * rows.n_columns <= x.size + x.n_ghosts
+        require(
+            fits and self.out.size <= matrix.height * rows.n_rows, "its operands differ in size"
+        )
+        require(self.out is not x, "a product cannot be made in place")
+        require(not len(rows.places), "its blocks must lie in order")
+
+
+@dataclass(eq=False)
+class Compose:
+    """These `rows` of `out = left right`, whose pattern holds all of that product.
+
+    The columns of `right` ascend, after its diagonal if it has places. `left` has none.
+    """
+
+    out: Rectangular
+    left: Rectangular
+    right: Rectangular
+    rows: range
+
+    def __post_init__(self) -> None:
+        out, left, right = self.out, self.left, self.right
+        shapes = (out.height, left.width, out.width), (left.height, right.height, right.width)
+        fits = left.rows.n_columns <= right.rows.n_rows and self.rows.stop <= out.rows.n_rows
+        require(fits and shapes[0] == shapes[1], "its operands differ in size")
+        require(out.values not in (left.values, right.values), "out is also an operand")
+        require(not len(left.rows.places), "its blocks must lie in order")
+
+
+@dataclass(eq=False)
 class Dense:
     """`out = matrix b`, for a small matrix in the engine's widest type, stored by columns."""
 
@@ -176,7 +220,7 @@ class Invert:
 
     def __post_init__(self) -> None:
         require(self.out.size == self.matrix.size**2, "its operands differ in size")
-        require(self.matrix.dtype is np.float32, "only a float32 matrix holds its row sums")
+        require(self.matrix.holds_sums, "only a float32 matrix holds its row sums")
         require(not self.matrix.layout.halo.is_split, "the matrix lies on several ranks")
 
 
@@ -293,6 +337,14 @@ class Share:
     vector: Vector
 
 
+@dataclass(eq=False)
+class Exchange:
+    """Fills a vector's ghosts, as `Apply` does by itself. Only the ranks' engine runs it."""
+
+    vector: Vector
+    halo: Halo
+
+
 class Code(IntEnum):
     """Scalar instructions `(code, target, a, b)`, on registers. calculate.wgsl repeats these."""
 
@@ -315,4 +367,4 @@ class Calculate:
 
 Operation: TypeAlias = (
     Apply | Combine | Gather | Prolong | Dense | Invert | Weigh | TrueResidual | Substitute
-) | (Pivot | Sweep | Call | Share | Calculate)
+) | (Pivot | Sweep | Multiply | Compose | Call | Share | Exchange | Calculate)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
+from ..matrix.halo import Halo
 from .operands import ONE, ZERO, Combination, Matrix, Term, Vector, require, require_alike
 from .operations import (
     FIRST_TEMPORARY,
@@ -21,6 +22,7 @@ from .operations import (
     Calculate,
     Code,
     Combine,
+    Exchange,
     Operation,
     Prolong,
     Sums,
@@ -112,9 +114,13 @@ class Recorder:
 
     def passes_on(self) -> None:
         """Promise that the last product or prolongation is for the next operation alone."""
-        last = self._operations[-1]
-        assert isinstance(last, Apply | Prolong)
-        last.passes_on = True
+        if isinstance(last := self._operations[-1], Apply | Prolong):
+            last.passes_on = True
+
+    def exchange(self, vector: Vector, halo: Halo) -> None:
+        """Fill its ghosts, if it lies on several ranks."""
+        if halo.is_split:
+            self.emit(Exchange(vector, halo))
 
     def true_residual(
         self, out: Vector, A: Matrix, x: Vector, b: Vector, keep: Vector | None, mean: Scalar,

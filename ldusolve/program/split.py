@@ -1,6 +1,6 @@
 """What an operation needs from other ranks."""
 
-from .operations import Apply, Combine, Operation, Share, Sums, TrueResidual
+from .operations import Apply, Combine, Exchange, Operation, Share, Sums, TrueResidual
 
 
 def is_split(op: Operation) -> bool:
@@ -10,7 +10,7 @@ def is_split(op: Operation) -> bool:
             return op.matrix.layout.halo.is_split
         case Combine():
             return op.sums is not None and op.result.is_split
-    return isinstance(op, Share)
+    return isinstance(op, Share | Exchange)
 
 
 def sums_of(op: Operation) -> list[Sums]:

@@ -293,18 +293,33 @@ def times(_: Any, array: Any, start: Any, x: Any) -> Any:
     result = _Lanes(array.dtype, x.width)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, terms = _address(context, builder, array, args[0], args[1]), []
-        factors = _convert(context, builder, args[2], x, result)
-        for j in range(x.width):
-            address = builder.gep(first, [_INT32(j * x.width)])
-            column = builder.load(builder.bitcast(address, factors.type.as_pointer()), align=4)
-            factor = _splat(builder, builder.extract_element(factors, _INT32(j)), x.width)
-            terms.append(builder.fmul(column, factor))
-        while len(terms) > 1:  # as a tree, since a sweep's next cell waits for it
-            terms = [*terms[2:], builder.fadd(*terms[:2])]
-        return terms[0]
+        return _times(context, builder, array, x, result, *args)
 
     return result(array, types.uint64, x), emit
+
+
+@intrinsic
+def plus_times(_: Any, sums: Any, array: Any, start: Any, x: Any) -> Any:
+    """`sums` plus such a product in their precision, for a block with as many rows."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], _times(context, builder, array, x, sums, *args[1:]))
+
+    return sums(sums, array, types.uint64, x), emit
+
+
+def _times(context: Any, builder: Any, array: Any, x: Any, result: Any, *args: Any) -> Any:
+    first, terms, height = _address(context, builder, array, args[0], args[1]), [], result.width
+    factors = _convert(context, builder, args[2], x, _Lanes(result.dtype, x.width))
+    element, stored = context.get_value_type(array.dtype), _Lanes(array.dtype, height)
+    for j in range(x.width):
+        address = _vector_at(builder, builder.gep(first, [_INT32(j * height)]), element, height)
+        column = _convert(context, builder, builder.load(address, align=4), stored, result)
+        factor = _splat(builder, builder.extract_element(factors, _INT32(j)), height)
+        terms.append(builder.fmul(column, factor))
+    while len(terms) > 1:  # as a tree, since a sweep's next cell waits for it
+        terms = [*terms[2:], builder.fadd(*terms[:2])]
+    return terms[0]
 
 
 def _call(builder: Any, name: str, result: Any, operands: Any) -> Any:

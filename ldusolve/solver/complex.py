@@ -64,7 +64,10 @@ def real_operands(A: Given, P: Given | None) -> Operands:
 
 
 def real_options(options: Options, A: Given) -> Options:
-    if not (options.operator and has_complex_values(A)):
+    is_complex, local = has_complex_values(A), A.local if isinstance(A, DistributedMatrix) else A
+    options.unknowns.require_count(local.shape[0])
+    options = replace(options, unknowns=options.unknowns.real_form(is_complex=is_complex))
+    if not (options.operator and is_complex):
         return options
     _require_shape(options.operator.name, options.operator.given.shape, A)
     return replace(options, operator=_real_operator(options.operator))

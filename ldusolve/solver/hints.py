@@ -2,19 +2,24 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..matrix.distributed import DistributedMatrix
 from ..matrix.ldu import LduMatrix, epsilon_of, on_topology
 from ..matrix.matrix_free import is_operator
 from ..runtime import inputs
+from ..runtime.inputs import Words
 
 
 class Hints:
     """It applies them to each matrix of one solver."""
 
-    def __init__(self, block_size: int | None, preconditioner: str) -> None:
+    def __init__(
+        self, block_size: int | None, preconditioner: str, fields: Words | None = None
+    ) -> None:
         if block_size is not None:
             inputs.require_count("block_size", block_size, least=1)
-        self._block_size = block_size
+        self._block_size, self._fields = block_size, fields
         # A scalar Jacobi or DILU that was asked for stays one.
         self._searches = preconditioner in ("auto", "amg", "ilu", "lu")
         self._found: dict[tuple[int, ...], int] = {}  # by shape, as a front may hide it later
@@ -48,5 +53,7 @@ class Hints:
         if not hasattr(M, "tocsr") or not (self._searches or M.format == "bsr"):
             return 1
         if M.format == "bsr" or M.shape not in self._found:
-            self._found[M.shape] = find_block_size(M)
+            size, fields = find_block_size(M), self._fields
+            repeats = fields is None or np.array_equal(fields[size:], fields[:-size])
+            self._found[M.shape] = size if repeats else 1
         return self._found[M.shape]

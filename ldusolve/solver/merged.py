@@ -92,6 +92,7 @@ class Merged:
         self._matrix = matrix = MergedMatrix(part, group)
         self._b, self._x = (group.array(matrix.block_size * matrix.n_cells) for _ in range(2))
         matrix.share(part)
+        options = replace(options, unknowns=matrix.join(options.unknowns))
         is_short, members = matrix.block_size**2 * matrix.n_cells < _SHORT_CELLS, len(group.members)
         self._patience = _PATIENCE if is_short else 0.0
         cores = min(members, _FEW_THREADS) if is_short else members

@@ -25,6 +25,8 @@ def solve(
     restart: int = 30,
     approximation: Assembled | None = None,
     block_size: int | None = None,
+    fields: ArrayLike | None = None,
+    near_null: ArrayLike | None = None,
     rtol: float = 1e-8,
     atol: float = 0.0,
     norm: NormName = "l2",
@@ -57,6 +59,9 @@ def solve(
         restart: GMRES's iterations between restarts, at most 500.
         approximation: A matrix to build the preconditioner from, in the place of `A`.
         block_size: The unknowns of each cell, which lie together. By default, it is found.
+        fields: For each unknown, an integer that names its field, such as a component of the
+            velocity. By default, they are found.
+        near_null: A column for each vector that `A` nearly annihilates, such as `rigid_body_modes`.
         rtol: The tolerance, relative to the residual of `x0`.
         atol: The absolute tolerance.
         norm: "l2" is `‖b − Ax‖₂`. "openfoam" is `Σ|b − Ax|` over OpenFOAM's norm factor, with
@@ -84,7 +89,7 @@ def solve(
     """
     with Solver(
         A, method=method, preconditioner=preconditioner, backend=backend, restart=restart,
-        approximation=approximation, block_size=block_size,
+        approximation=approximation, block_size=block_size, fields=fields, near_null=near_null,
     ) as solver:  # fmt: skip
         return solver.solve(
             b, x0, rtol=rtol, atol=atol, norm=norm, min_iter=min_iter, max_iter=max_iter,

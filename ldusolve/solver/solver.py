@@ -15,6 +15,7 @@ from ..backends import Backend
 from ..matrix.distributed import DistributedMatrix, ranks_of
 from ..matrix.ldu import MatrixLike
 from ..matrix.matrix_free import LinearOperator, is_operator
+from ..matrix.unknowns import Unknowns
 from ..runtime import inputs
 from ..runtime.arrays import block
 from ..runtime.inputs import Floats, Scalars
@@ -67,6 +68,9 @@ class Solver:
             suit most time steps. Residuals and tolerances stay those of the caller's `x0`.
         approximation: A matrix to build the preconditioner from, in the place of `A`.
         block_size: The unknowns of each cell, which lie together. By default, it is found.
+        fields: For each unknown, an integer that names its field, such as a component of the
+            velocity. By default, they are found.
+        near_null: A column for each vector that `A` nearly annihilates, such as `rigid_body_modes`.
 
     Raises:
         ValueError: An option is unknown, or `A` has a value that is not finite, an empty row,
@@ -93,19 +97,25 @@ class Solver:
         recycle: int = 0,
         approximation: Assembled | None = None,
         block_size: int | None = None,
+        fields: ArrayLike | None = None,
+        near_null: ArrayLike | None = None,
     ) -> None:
         self._ranks, self._backend, self._lock = ranks_of(A), backend, threading.Lock()
         self._workspace: Local | Merged | None = None
         with self._ranks.together():
             adaptively = self._recycles_adaptively
             options = Options.of(method, preconditioner, restart, recycle, adaptively=adaptively)
+            options = replace(options, unknowns=Unknowns.of(fields, near_null))
             if options.operator and self._ranks.size > 1:
                 raise ValueError("a LinearOperator cannot precondition a matrix on several ranks")
             self._ranks.require_same(
                 method=method, preconditioner=options.preconditioner, restart=restart,
-                recycle=recycle, approximation=approximation is not None,
+                recycle=recycle, approximation=approximation is not None, **options.unknowns.shapes,
             )  # fmt: skip
-            self._options, self._hints = options, Hints(block_size, options.preconditioner)
+            self._options, self._hints = (
+                options,
+                Hints(block_size, options.preconditioner, options.unknowns.fields),
+            )
             self._set_up(self._hints.apply(A), self._checked_approximation(approximation))
 
     def _checked_approximation(self, P: Assembled | None) -> Given | None:
@@ -292,7 +302,12 @@ class Solver:
             self._ranks.require_same(approximation=approximation is not None)
             given, P = self._hints.apply(A), self._checked_approximation(approximation)
             if isinstance(workspace, Merged):
-                if P is not None or not workspace.update(cast(DistributedMatrix, A)):
+                is_alike = has_complex_values(given) == self._is_complex
+                if (
+                    P is not None
+                    or not is_alike
+                    or not workspace.update(cast(DistributedMatrix, A))
+                ):
                     self._set_up(given, P)
                 return
             operands, is_alike = (

@@ -57,12 +57,14 @@ class Workspace:
         source = A if P is None else P
         assert isinstance(source, LduMatrix)
         require_available(options.preconditioner, source, engine)
-        held = HeldMatrix(source, engine, float64, needs_diagonal=options.needs_diagonal)
+        held = HeldMatrix(
+            source, engine, float64, options.unknowns, needs_diagonal=options.needs_diagonal
+        )
         self.equation: AssembledEquation | MatrixFreeEquation
         if isinstance(A, UserOperator):
             self.equation = MatrixFreeEquation(held)
         else:
-            own = held if P is None else HeldMatrix(A, engine, float64)
+            own = held if P is None else HeldMatrix(A, engine, float64, options.unknowns)
             self.equation = AssembledEquation(own, solve)
         demands = Demands(bounded=options.preconditioner == "auto", operator=options.operator)
         self.set_up = SetUp(held, options.preconditioner, demands, original)

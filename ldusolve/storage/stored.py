@@ -80,6 +80,10 @@ class StoredMatrix(ABC):
     def read(self, epsilon: float) -> LduMatrix:
         """What a float64 engine last took, at the caller's scale."""
 
+    @abstractmethod
+    def placement(self) -> Placed:
+        """Where its entries lie, for a set-up."""
+
     def drop_arrangement(self) -> None:  # noqa: B027
         """Free what a set-up needs and a solve does not."""
 
@@ -101,6 +105,9 @@ class StoredBlocks(StoredMatrix):
         self._picks = np.arange(n + len(sides), dtype=np.uint32)
         self._picks[self.placed.places] = n + sides
         self._outer = np.flatnonzero(topology.neighbour >= n if halo.n_ghosts else [])
+
+    def placement(self) -> Placed:
+        return self.placed
 
     def load(self, snapshot: Snapshot, scale: float, changes: Changes = Changes.ALL) -> None:
         coefficients = snapshot.coefficients
@@ -171,6 +178,9 @@ class StoredFaces(StoredMatrix):
         """The layout and the sides, which a set-up needs and a solve does not."""
         taken, self._arrangement = self._arrangement or self._arrange()[:2], None
         return taken
+
+    def placement(self) -> Placed:
+        return self.take_arrangement()[0]
 
     def drop_arrangement(self) -> None:
         self._arrangement = None

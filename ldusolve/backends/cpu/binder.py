@@ -7,15 +7,15 @@ from typing import Any, assert_never
 import numpy as np
 
 from ...program import operations as ops
-from ...program.layout import Stages, padded
-from ...program.operands import ONE, Precision, Term, Vector
+from ...program.layout import Stages, first_ghost, padded
+from ...program.operands import ONE, Precision, Rectangular, Term, Vector
 from ...program.operations import MAX_PARTIALS, REGISTERS, SLOTS, Sums
 from ...runtime.inputs import Floats
 from ...runtime.jit import Ranged
 from ...runtime.lanes import LANES, size_of
 from ...runtime.tape import Call
 from ...runtime.team import Team
-from . import block_kernels, indexed, streams
+from . import block_kernels, indexed, rectangular, streams
 from .calculator import calculate, script
 from .inverse import invert
 
@@ -37,6 +37,10 @@ def blocks(size: int) -> tuple[int, int]:
 
 def _data(vector: Vector | None, dtype: Precision) -> Any:
     return vector.data if vector else _NOTHING[dtype]
+
+
+def _arrays(matrix: Rectangular) -> tuple[int, Any, Any]:
+    return matrix.rows.n_rows, matrix.pattern, matrix.values.data
 
 
 def _factors(terms: Iterable[Term | None]) -> Floats:
@@ -99,6 +103,10 @@ class Binder:
                 return self._gather(op)
             case ops.Prolong():
                 return self._prolong(op)
+            case ops.Multiply():
+                return self._multiply(op)
+            case ops.Compose():
+                return self._compose(op)
             case ops.Dense(out, matrix, b):
                 return Call(indexed.dense, (matrix.data, b.data, np.empty(b.size), out.data))
             case ops.Invert(out, matrix):
@@ -113,7 +121,7 @@ class Binder:
                 return Call(indexed.substitute, arrays)
             case ops.Calculate():
                 return self._calculate(op)
-            case ops.Pivot() | ops.Sweep() | ops.Call() | ops.Share():
+            case ops.Pivot() | ops.Sweep() | ops.Call() | ops.Share() | ops.Exchange():
                 raise TypeError(f"{type(op).__name__} is not a kernel")
         assert_never(op)
 
@@ -188,6 +196,24 @@ class Binder:
             sizes = op.out.size // width, size_of(width), op.terms[0].vector.size // width
             return self._call(block_kernels.prolong, *sizes, *arguments, rows=op.out.size + 1)
         return self._call(indexed.prolong, len(op.parents) // LANES, *arguments, rows=op.out.size)
+
+    def _multiply(self, op: ops.Multiply) -> Call:
+        matrix, rows, n = op.matrix, op.matrix.rows, op.x.size
+        return self._call(
+            rectangular.multiply, op.out.size // matrix.height, size_of(matrix.height),
+            size_of(matrix.width), rows.offsets, rows.columns, matrix.values.data, op.x.data, n,
+            first_ghost(n, LANES) - n, int(op.adds), op.out.data, rows=matrix.values.size // 4 + 1,
+        )  # fmt: skip
+
+    def _compose(self, op: ops.Compose) -> Call:
+        out, left, right = op.out, op.left, op.right
+        terms = int(left.rows.offsets[op.rows.stop] - left.rows.offsets[op.rows.start])
+        return self._call(
+            rectangular.compose, len(op.rows), op.rows.start,
+            *map(size_of, (out.height, left.width, out.width)), out.rows.n_columns,
+            left.first_block, *_arrays(left), *_arrays(right), out.first_block, *_arrays(out),
+            rows=terms * out.width + 1,
+        )  # fmt: skip
 
     def _calculate(self, op: ops.Calculate) -> Call:
         totals = [(sums.slot, self.counts[sums.slot], sums.register) for sums in op.totals]

@@ -51,6 +51,8 @@ class DistributedCpuEngine(CpuEngine):
                 case ops.Apply() | ops.TrueResidual() if op.matrix.layout.halo.links:
                     yield from self._fill_ghosts(op.x, op.matrix.layout.halo)
                     yield from self._binder.bind(op)
+                case ops.Exchange(vector, halo):
+                    yield from self._fill_ghosts(vector, halo) if halo.links else ()
                 case ops.Share(vector):
                     yield Call(messages.add_up, (self._mpi, vector.data[: vector.size]))
                 case ops.Calculate(totals) if shared.intersection(totals):

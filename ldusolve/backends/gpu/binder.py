@@ -11,6 +11,7 @@ from ...program.columns import WIDTH
 from ...program.operands import ONE, Matrix, Precision, Term, Vector
 from ...program.operations import MAX_PARTIALS, REGISTERS, SLOTS, Sums
 from ...runtime.errors import BackendError
+from . import rectangular
 from .blocks import pack
 from .device import GROUP, MAX_TURNS, RESIDENT, Device, groups_for, summing_groups
 from .fusion import BINDINGS, Corrected, Restricted, Step, fused
@@ -22,7 +23,8 @@ MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 6
 _MEMBERS = 8  # as in restrict_residual.wgsl
 _BATCH, _FORWARDED = 64, 0x10000  # as in calculate.wgsl
 _PANEL = 32  # as in invert/panel.wgsl
-_SINGLE = "true_residual", "weigh", "invert", "blocks"  # kernels that know no columns
+# Kernels that know no columns.
+_SINGLE = "true_residual", "weigh", "invert", "blocks", "multiply", "compose"
 _OWN = (  # the arrays that each column has
     "x", "y", "b", "u", "v", "partner", "source", "out", "weighted", "registers", "partials", "halt"
 )  # fmt: skip
@@ -109,6 +111,10 @@ class Binder:
                 return self._gather(op)
             case ops.Prolong():
                 return self._prolong(op)
+            case ops.Multiply():
+                return self._launch(rectangular.multiply(op, HEIGHT))
+            case ops.Compose():
+                return self._launch(rectangular.compose(op))
             case ops.Dense(out, matrix, b):
                 buffers = {"matrix": matrix.data, "b": b.data, "out": out.data}
                 types: dict[str, Precision | int] = {"Wide": matrix.dtype}
@@ -124,6 +130,7 @@ class Binder:
                 | ops.Substitute()
                 | ops.Call()
                 | ops.Share()
+                | ops.Exchange()
             ):
                 raise BackendError(f"a GPU cannot run the operation {type(op).__name__}")
         assert_never(op)
@@ -150,6 +157,11 @@ class Binder:
                 name, aliases | (types or {}), grid, self._wide, **buffers
             )
         return self._bound[key]
+
+    def _launch(self, launch: rectangular.Launch) -> Dispatch:
+        if self._device.is_software and launch.turns > MAX_TURNS:
+            raise BackendError("a row is too long for a software adapter. Use a CPU backend")
+        return self._kernel(*launch[:5], **launch.buffers)
 
     @property
     def _wide(self) -> tuple[str, ...]:
@@ -181,7 +193,7 @@ class Binder:
         b, partner = op.sums.partners if op.sums else (op.b, None)
         real = op.matrix.dtype
         flags = (given is not None for given in (op.b, op.weight, op.sums, b, partner))
-        words = *rows, parts, real is np.float32, *flags, self._first_partial(op.sums, groups)
+        words = *rows, parts, op.matrix.holds_sums, *flags, self._first_partial(op.sums, groups)
         name, factors = "apply", tuple[float, ...]()
         if prolong:
             u, v = prolong.terms[0], [*prolong.terms, None][1]
@@ -195,17 +207,20 @@ class Binder:
 
     def _on_blocks(
         self, name: str, matrix: Matrix, headers: range, words: tuple[float, ...],
-        types: dict[str, Precision] | None = None, groups: int = 0, **buffers: Any,
+        types: dict[str, Precision] | None = None, groups: int = 0, power: int = 1, **buffers: Any,
     ) -> Dispatch:  # fmt: skip
-        """By default, a thread has one row of a cell, and a workgroup has whole cells."""
+        """By default, a thread has one row of a cell, and a workgroup has whole cells.
+
+        Its turns for each block are that `power` of the block size.
+        """
         layout, size = matrix.layout, matrix.block_size
         groups = groups or groups_for(-(-len(headers) // (GROUP // size)) * GROUP)
-        if layout.widest * (size + 1) ** 3 > MAX_TURNS:
+        if layout.widest * (size + 1) ** power > MAX_TURNS:
             raise BackendError(
                 f"a cell has {layout.widest:,} faces, but on a GPU the limit for blocks of {size}"
-                f" is {MAX_TURNS // (size + 1) ** 3:,}. Use a CPU backend"
+                f" is {MAX_TURNS // (size + 1) ** power:,}. Use a CPU backend"
             )
-        span = headers.start, headers.stop, layout.columns_at, matrix.dtype is np.float32
+        span = headers.start, headers.stop, layout.columns_at, matrix.holds_sums
         return self._kernel(
             f"blocks/{name}", groups, (*span, *words), matrix.dtype, {"K": size, **(types or {})},
             pattern=matrix.pattern, values=matrix.values.data, **buffers,
@@ -219,9 +234,10 @@ class Binder:
 
     def _pivot(self, op: ops.Pivot) -> list[Dispatch]:
         words = op.eliminates, op.damps, op.matrix.layout.mirrors_at, float(op.inflation)
+        power = 3 if op.eliminates else 2 * op.matrix.holds_sums
         return [
             self._on_blocks(
-                "pivot", op.matrix, each, words, None, groups_for(len(each)), out=op.out.data
+                "pivot", op.matrix, each, words, None, groups_for(len(each)), power, out=op.out.data
             )
             for each in _stages(op)
         ]
@@ -247,7 +263,7 @@ class Binder:
 
     def _restrict(self, residual: ops.Apply, op: ops.Gather) -> Dispatch:
         A, parts = residual.matrix, _parts(residual.matrix)
-        words = op.out.size, A.size, parts, A.dtype is np.float32
+        words = op.out.size, A.size, parts, A.holds_sums
         return self._kernel(
             "restrict_residual", groups_for(_MEMBERS * parts * op.out.size), words, A.dtype,
             pattern=A.pattern, values=A.values.data, x=residual.x.data, b=_data(residual.b),
@@ -301,7 +317,7 @@ class Binder:
     def _weigh(self, op: ops.Weigh) -> Dispatch:
         groups, real = groups_for(op.out.size), op.matrix.dtype
         threads, matrix = self._rows(op.matrix, groups)
-        words = threads, real is np.float32, float(op.damping)
+        words = threads, op.matrix.holds_sums, float(op.damping)
         return self._kernel("weigh", groups, words, real, out=op.out.data, **matrix)
 
     def _gather(self, op: ops.Gather) -> Dispatch:

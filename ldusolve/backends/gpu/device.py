@@ -103,7 +103,8 @@ class Device:
             raise BackendError(f"{self.name} did not open; check its driver: {error}") from None
         self.is_discrete = adapter.info["adapter_type"] == "DiscreteGPU"
         self._using = _Turn(self._device, self.name)
-        spin = 0.0 if adapter.info["adapter_type"] == "CPU" else _SPIN
+        self.is_software = adapter.info["adapter_type"] == "CPU"
+        spin = 0.0 if self.is_software else _SPIN
         self._queue = Queue(self._device, spin, self._using.lose)
         self.memory = Memory(self._device, self.name, _lock, self._queue.wait)
         self.counts = self._queue.counts

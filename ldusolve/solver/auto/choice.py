@@ -84,7 +84,7 @@ def why_not_multigrid(snapshot: Snapshot) -> str:
     if snapshot.halo.total < _MULTIGRID_CELLS[symmetric or bool(snapshot.fields)]:
         return "the system is too small for multigrid"
     # A constant is then no smooth vector. With blocks, each field has its own.
-    if snapshot.unit_ratio > OTHER_UNITS and not snapshot.fields:
+    if snapshot.unit_ratio > OTHER_UNITS and not (snapshot.fields or snapshot.unknowns):
         return "the unknowns seem to differ in their units"
     if is_dominant(snapshot.weak_share, symmetric=symmetric):
         return "most rows are dominant, and need no coarse levels"

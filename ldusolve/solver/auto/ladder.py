@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from ...matrix.snapshot import Snapshot
 from ...matrix.survey import ZERO_DIAGONAL
-from .options import KINDS, Options
+from ...multigrid.recipe import why_smoothed
+from .options import KINDS, SMOOTHED, Options
 
 _USUAL_LIMIT = 1000  # iterations. A smaller `max_iter` is no reason to climb
 _RESERVE = 20  # iterations that the lower rungs leave for complete factors
 _LARGE = 200_000  # cells, from which factors cost more than many iterations
 _MOST, _HALF = 0.95, 0.5  # shares of the iterations left
 _BRIEFLY = 0.15  # CG tolerates slight asymmetry only with multigrid, so it gets a short try
+_PLAIN = 0.25  # beyond that, a set-up of smoothed aggregates is soon repaid
 _AT_ONCE = 0.05  # a cycle on blocks leaves BiCGStab few iterations, or throws it off
 _HOPEFUL = 4  # the last rung gives up only if it would need several times what is left
 _PATIENCE = 150  # iterations of BiCGStab without a new best residual
@@ -61,13 +63,14 @@ class Traits(NamedTuple):
     has_zero_diagonal: bool
     is_large: bool
     has_blocks: bool = False
+    may_smooth: bool = False  # `amg` takes plain aggregates, and smoothed ones could follow
 
     @classmethod
     def of(cls, snapshot: Snapshot, options: Options) -> "Traits":
         return cls(
             options.method == "auto", options.preconditioner == "auto", not snapshot.asymmetry,
             bool(snapshot.any_flags & ZERO_DIAGONAL), snapshot.halo.total > _LARGE,
-            bool(snapshot.fields),
+            bool(snapshot.fields), snapshot.is_nearly_symmetric and not why_smoothed(snapshot),
         )  # fmt: skip
 
 
@@ -93,6 +96,10 @@ def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
     for name in first.preconditioner, other:
         if traits.has_blocks and name == "amg" and (method, robust) == ("bicgstab", "gmres"):
             rungs += [Rung(method, name, _AT_ONCE), Rung(robust, name, _HALF)]
+            continue
+        if name == "amg" and is_cg and traits.may_smooth:
+            smoothed = Rung(method, SMOOTHED, share, True, not_after=Finding.INDEFINITE)
+            rungs += [Rung(method, name, _PLAIN, True), smoothed]
             continue
         rungs.append(Rung(method, name, share, is_cg))
         if name == "dic":

@@ -1,17 +1,24 @@
 """What a solver is asked to be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...krylov import METHODS
 from ...krylov.recycling import MAX_RECYCLE
 from ...matrix.matrix_free import LinearOperator, UserOperator, is_operator
+from ...matrix.unknowns import Unknowns
 from ...preconditioners import PRECONDITIONERS, Preconditioner
+from ...preconditioners.amg import SmoothedMultigrid
 from ...preconditioners.user import UserPreconditioner
 from ...runtime import inputs
 
 MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
 
-KINDS: dict[str, type[Preconditioner]] = {**PRECONDITIONERS, "user": UserPreconditioner}
+SMOOTHED = "smoothed amg"  # a rung of the ladder. A `Solution` has the last word of such a name
+KINDS: dict[str, type[Preconditioner]] = {
+    **PRECONDITIONERS,
+    SMOOTHED: SmoothedMultigrid,
+    "user": UserPreconditioner,
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,7 @@ class Options:
     recycle: int = 0
     recycles_adaptively: bool = False  # only while that pays
     operator: UserOperator | None = None  # the preconditioner "user"
+    unknowns: Unknowns = field(default_factory=Unknowns)
 
     def __post_init__(self) -> None:
         inputs.require_choice("method", self.method, ("auto", *METHODS))

@@ -54,7 +54,8 @@ class Batch:
         if not self._columns or count < self._columns.least:
             return False
         method = strategy.method()
-        return isinstance(method, Recurrence) and not (method.A.on_host or method.M.on_host)
+        has_columns = method.M.has_columns and not (method.A.on_host or method.M.on_host)
+        return isinstance(method, Recurrence) and has_columns
 
     def _side_by_side(self, driver: Driver, tasks: list[Task]) -> list[Solution]:
         own, solves = driver.strategy.equation, list[Passes[Solution]]()

@@ -99,9 +99,7 @@ class Driver:
         start, moves = test.norm(refinement.true.norms), strategy.moves
 
         if equation.b_is_zero:  # x is written down, so what is left of its residual is rounding
-            equation.load_x(
-                regions.of_x.spread(regions.of_x.means(x0)) if regions and x0 is not None else None
-            )
+            equation.load_x(regions.free_part(x0) if regions and x0 is not None else None)
             refinement.true = equation.true_residual()
             status = Status.CONVERGED if test.meets_tolerance(refinement.true) else Status.ROUNDOFF
         elif regions:
@@ -153,7 +151,7 @@ class Driver:
             final_residual=final,
             history=np.array(history),
             method=strategy.ladder.rung.method,
-            preconditioner=strategy.set_up.name,
+            preconditioner=strategy.set_up.name.split()[-1],
             backend=self._backend,
         )
 

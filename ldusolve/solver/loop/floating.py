@@ -38,24 +38,21 @@ def solve_floating(refinement: Refinement, regions: Regions, b: Floats) -> Passe
         if status is Status.INCONSISTENT and _is_rounding(equation, regions, b):
             return (yield from refinement.run(test.tolerance))  # which leaves it in the large rows
     if status not in SUCCESSES:
-        worst = int(np.argmax(sums))
-        total, size = regions.sums(surplus)[worst], regions.sizes[worst]
         refinement.remarks.append(
-            f"The source has an imbalance of {total:.6g}"
-            f" ({total / size:.6g} a cell) in the floating region of {size:,.0f}"
-            f" cells around cell {regions.first_cell(worst)}. Balance it, or fix a value there."
-            + " x solves the balanced system."
-            * (status is Status.INCONSISTENT)
+            f"{regions.describe(surplus, int(np.argmax(sums)))} Balance it, or fix a value there."
+            + " x solves the balanced system." * (status is Status.INCONSISTENT)
         )
     return status
 
 
 def _is_rounding(equation: Equation, regions: Regions, b: Floats) -> bool:
     """Whether each region's imbalance is within the rounding of its rows' terms."""
-    source, weights = equation.scaling.of_b * b, 1 if regions.weights is None else regions.weights
+    source, share = equation.scaling.of_b * b, ROUNDOFF * equation.epsilon / EPSILON
     terms = np.abs(source) + 2 * regions.row_sizes * np.abs(equation.engine.read(equation.x))
-    rounding = ROUNDOFF * equation.epsilon / EPSILON * regions.sums((weights * terms) ** 2) ** 0.5
-    return bool(np.all(np.abs(regions.sums(weights * source)) <= rounding))
+    return all(
+        np.all(abs(regions.sums(each * source)) <= share * regions.sums((each * terms) ** 2) ** 0.5)
+        for each in regions.directions
+    )
 
 
 def _of_imbalance(refinement: Refinement, regions: Regions, imbalance: Floats) -> TrueResidual:

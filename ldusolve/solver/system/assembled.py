@@ -15,7 +15,7 @@ from ...program.recorder import Recorder
 from .equation import Equation
 from .matrix import HeldMatrix
 from .penalty_rows import PenaltyRows
-from .projector import Projector
+from .projector import Projector, projector_for
 from .residual import Norms, Sizes, TrueResidual
 
 _UNEVEN = 10  # an ordinary diagonal over the least, from which rows differ widely
@@ -61,7 +61,7 @@ class AssembledEquation(Equation):
         if regions and snapshot.magnitude > _UNEVEN * snapshot.least:
             regions = replace(regions, rows=snapshot.scale * snapshot.row_sizes)
         if regions is None or not regions.matches(self._found):
-            self._projector = Projector(self.engine, regions) if regions else None
+            self._projector = projector_for(self.engine, regions) if regions else None
         if regions and self._projector:
             self._projector.follow(regions)
         self._found, self.regions = regions, regions if regions and regions.has_balance else None

@@ -9,6 +9,7 @@ from ...matrix.penalty import Penalty
 from ...matrix.snapshot import RowScanner, Snapshot
 from ...matrix.stiffness import STIFF, stiffness
 from ...matrix.topology import Coefficients
+from ...matrix.unknowns import Unknowns
 from ...program.engine import Engine
 from ...runtime.inputs import EPSILON
 from ...storage.stored import StoredMatrix, store
@@ -19,9 +20,16 @@ class HeldMatrix:
     """It serves the matrices of one pattern. `precise` is `stored`, unless the engines differ."""
 
     def __init__(
-        self, A: LduMatrix, engine: Engine, float64: Engine, *, needs_diagonal: bool = False
+        self,
+        A: LduMatrix,
+        engine: Engine,
+        float64: Engine,
+        unknowns: Unknowns,
+        *,
+        needs_diagonal: bool = False,
     ) -> None:
         self.scanner = RowScanner(A.topology, engine.team, needs_diagonal=needs_diagonal)
+        self.scanner.unknowns = unknowns
         self.stored = store(engine, A)
         self.precise = self.stored if float64 is engine else store(float64, A)
         self.scaling, self.epsilon = Scaling(), EPSILON  # of the type in which it was given

@@ -1,7 +1,10 @@
 """Takes from vectors on an engine what floating regions cannot use."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from ...matrix.modes import Modes
 from ...matrix.pattern import group
 from ...matrix.regions import Regions
 from ...program.engine import Engine
@@ -46,10 +49,40 @@ class Projector:
         if not self._weighted:
             self._centre(k, residual)
             return
-        part, weights, direction, shares = self._weighted
-        k.assign(part, residual, weight=weights)
+        self._remove(k, residual, *self._weighted)
+
+    def _remove(
+        self, k: Recorder, vector: Vector, part: Vector, weights: Vector, direction: Vector,
+        shares: Vector,
+    ) -> None:  # fmt: skip
+        """In each region, `vector −= direction (share weights·vector)`."""
+        k.assign(part, vector, weight=weights)
         self._sum.apply(k, self._sums, part, shares, self._means)
         k.clear(part)
         self._spread.apply(k, part, 1.0 * self._means)
         k.assign(part, part, weight=direction)
-        k.assign(residual, residual - part)
+        k.assign(vector, vector - part)
+
+
+class ModeProjector(Projector):
+    def __init__(self, engine: Engine, modes: Regions) -> None:
+        super().__init__(engine, replace(modes, rows=None))
+        engine.write(self._shares, np.ones(len(modes.sizes)))
+        self._part, *self._basis = (
+            engine.vector(len(modes.labels)) for _ in range(1 + len(modes.directions))
+        )
+
+    def follow(self, regions: Regions) -> None:
+        for vector, values in zip(self._basis, regions.directions, strict=True):
+            self._engine.write(vector, values)
+
+    def remove_means(self, k: Recorder, vector: Vector) -> None:
+        for each in self._basis:
+            self._remove(k, vector, self._part, each, each, self._shares)
+
+    def remove_imbalance(self, k: Recorder, residual: Vector) -> None:
+        self.remove_means(k, residual)
+
+
+def projector_for(engine: Engine, regions: Regions) -> Projector:
+    return (ModeProjector if isinstance(regions, Modes) else Projector)(engine, regions)

@@ -1,0 +1,44 @@
+"""The signs of finite elements in a matrix, from a sample of its faces."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .topology import Coefficients, Topology
+
+_SAMPLES, _STRIDE = 2000, 1_000_003  # faces, and a prime step between them
+
+
+class ElementSigns(NamedTuple):
+    """Shares of the equilibrated off-diagonals' magnitudes."""
+
+    positive: float = 0.0  # within a field, with the sign of their diagonal
+    crossing: float = 0.0  # between two fields
+    skew: float = 0.0  # by which the two sides of a face differ, where both have a value
+    one_sided: float = 0.0  # as beside a row that fixes its value, or in upwind convection
+
+
+def sample_faces(topology: Topology, coefficients: Coefficients) -> ElementSigns:
+    n, k = topology.n_faces, coefficients.block_size
+    faces = np.arange(min(n, _SAMPLES)) * _STRIDE % max(n, 1)
+    faces = faces[topology.neighbour[faces] < topology.n_cells]
+    diag, upper, lower = (each.reshape(-1, k, k) for each in coefficients)
+    ours, theirs = (
+        np.einsum("fii->fi", diag[each[faces]]) for each in (topology.owner, topology.neighbour)
+    )
+    with np.errstate(all="ignore"):
+        scales = (
+            np.sign(ours)[:, :, None]
+            / np.sqrt(abs(ours))[:, :, None]
+            / np.sqrt(abs(theirs))[:, None]
+        )
+        sides = np.nan_to_num(
+            scales * [upper[faces], lower[faces].swapaxes(1, 2)], posinf=0, neginf=0
+        )
+    has_both = sides.any(axis=(2, 3)).all(axis=0)
+    both, own = sides[:, has_both], np.einsum("sfii->sfi", sides[:, has_both])
+    positive, crossing = own.clip(0).sum(), abs(both).sum() - abs(own).sum()
+    sums = [abs(both).sum(), positive, crossing, abs(both[0] - both[1]).sum()]
+    counts = [np.sum(sides.any(axis=(0, 2, 3)) & ~has_both), len(faces)]
+    total, *parts, one_sided, count = topology.halo.ranks.total(np.array([*sums, *counts], float))
+    return ElementSigns(*(float(each / (total or 1)) for each in parts), one_sided / max(count, 1))
