@@ -12,6 +12,7 @@ from ..program.recorder import Recorder, Scalar
 from .level import Iterate, Level, Smoother, Transfer
 
 _LANCZOS_STEPS = 8
+_LOWEST = 0.3  # over the degree: the share of the largest eigenvalue from which it damps
 
 
 class Chebyshev(Smoother):
@@ -24,8 +25,7 @@ class Chebyshev(Smoother):
         self._level, self._probe, self._measured, A = level, probe, measured, level.matrix
         self.weights = [level.engine.vector(A.size * A.block_size, A.dtype) for _ in range(degree)]
         self._vectors = [] if measured else [level.vector() for _ in range(2)]
-        # It damps from this share of the largest eigenvalue up, and leaves the rest to coarse levels.
-        low = LOW / degree
+        low = _LOWEST / degree
         angles = (math.pi * (step + 0.5) / degree for step in range(degree))
         self.factors = [
             float(np.float32(2 / (1 + low + (1 - low) * math.cos(each)))) for each in angles
@@ -112,6 +112,3 @@ def _larger(k: Recorder, a: Scalar, b: Scalar) -> Scalar:
     return (a + b + ((a - b) * (a - b)).sqrt()) / (k.one + k.one)
 
 
-import os
-
-LOW = float(os.environ.get("LOW", 0.3))

@@ -50,9 +50,11 @@ def why_smoothed(snapshot: Snapshot) -> str:
     )
 
 
-def smoothed_recipe(reason: str) -> Recipe:
-    coarsening, summary = SmoothedAggregation(), f"Smoothed aggregation, as {reason}"
-    return Recipe(coarsening, coarsening.smoother, (Shape.K, Shape.K), summary)
+def smoothed_recipe(reason: str, *, is_sturdy: bool = False) -> Recipe:
+    """Over hundreds of iterations, CG gains more from a linear cycle than from a K-cycle."""
+    coarsening, shape = SmoothedAggregation(6 if is_sturdy else 2), Shape.V if is_sturdy else Shape.K
+    summary = f"Smoothed aggregation, as {reason}"
+    return Recipe(coarsening, coarsening.smoother, (shape, shape), summary)
 
 
 def recipe_for(snapshot: Snapshot) -> Recipe:

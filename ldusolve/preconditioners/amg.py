@@ -118,6 +118,11 @@ class SmoothedMultigrid(Multigrid):
         return smoothed_recipe("plain aggregation was too slow")
 
 
+class SturdyMultigrid(Multigrid):
+    def _recipe(self, snapshot: Snapshot) -> Recipe:
+        return smoothed_recipe("a V-cycle with six sweeps, since two were too slow", is_sturdy=True)
+
+
 class _Transposed(Multigrid):
     """It has the original's aggregates, for as long as that keeps them."""
 

@@ -1,6 +1,5 @@
 """Builds the levels from the top down. The engine fills each, and the host reads it back."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -25,14 +24,14 @@ from .split import GatheringTransfer, SplitTransfer
 from .strength import HostLevel, aggregate, measure
 from .transfer import SmoothedTransfer
 
-_STRONG = float(os.environ.get("TH", 0.3)), float(os.environ.get("TH2", 0.3))
-_DAMPING = float(
-    os.environ.get("OM", 4 / 3)
-)  # of the step that smooths `P`, times the largest eigenvalue
+_STRONG = 0.3  # of a row's strongest link. Across stretched bricks, the strongest has a quarter
+_DAMPING = 1.6  # of the step that smooths `P`, times the bound for the largest eigenvalue
+_LEAST_COARSENING = 2.5  # in entries, between levels that are visited twice
+_DOUBLED_ON_A_GPU = 2  # such levels, as small ones cost it by the dispatch
 _COARSEST = 24, 320  # unknowns, between which the last level's inverse costs about an iteration
 _GATHERED = 3000  # unknowns, on which a level's work takes about as long as its messages
 _STALLED = 0.8  # coarsening ends where a level would keep this share of the cells
-# Of the last level's diagonal: a pivot that is rounding, and one that `P` in float32 has left of zero.
+# Of the last level's diagonal: a pivot that is rounding, or what `P` in float32 has left of zero.
 _NEGLIGIBLE = {False: 1e-14, True: 1e-8}
 
 
@@ -41,7 +40,7 @@ class SmoothedAggregation(Coarsening):
 
     has_columns, fills_levels = False, True
 
-    def __init__(self, degree: int = int(os.environ.get("DEG", 2))) -> None:
+    def __init__(self, degree: int) -> None:
         """`degree` is that of its smoothers."""
         self._degree, self._floats, self._enough = degree, False, 0
         self._probes: dict[object, Vector] = {}  # by layout, which a transposed level shares
@@ -66,7 +65,7 @@ class SmoothedAggregation(Coarsening):
         self._enough = int(np.clip(np.cbrt(3 * finest.n_entries * size**2), *_COARSEST))
         while True:
             A = _on_host(level, rows, halo)
-            strength = measure(A, min(size, A.size), fields, _STRONG[level is not finest], team)
+            strength = measure(A, min(size, A.size), fields, _STRONG, team)
             weights = self._smooth(level, strength.roots)
             if level is not finest and A.size * halo.total <= self._enough:
                 return
@@ -120,7 +119,12 @@ class SmoothedAggregation(Coarsening):
         return DenseSolver(last.engine, last.matrix, invert)
 
     def doubled_depths(self, levels: list[Level]) -> list[int]:
-        return eval(os.environ.get("KD", "[]"))[: max(len(levels) - 2, 0)]
+        entries = [level.n_entries * level.matrix.block_size**2 for level in levels]
+        depths = [0]
+        for depth, count in enumerate(entries[:-1]):
+            if entries[depths[-1]] > _LEAST_COARSENING * count:
+                depths.append(depth)
+        return depths[1 : 1 + _DOUBLED_ON_A_GPU if levels[0].engine.queues else None]
 
     def overcorrection(self, depth: int, *, doubled: bool) -> float:
         return 1.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...matrix.snapshot import Snapshot
 from ...matrix.survey import ZERO_DIAGONAL
 from ...multigrid.recipe import why_smoothed
-from .options import KINDS, SMOOTHED, Options
+from .options import KINDS, SMOOTHED, STURDY, Options
 
 _USUAL_LIMIT = 1000  # iterations. A smaller `max_iter` is no reason to climb
 _RESERVE = 20  # iterations that the lower rungs leave for complete factors
@@ -63,14 +63,14 @@ class Traits(NamedTuple):
     has_zero_diagonal: bool
     is_large: bool
     has_blocks: bool = False
-    may_smooth: bool = False  # `amg` takes plain aggregates, and smoothed ones could follow
+    is_smoothed: bool = False  # `amg` takes smoothed aggregates from the start
 
     @classmethod
     def of(cls, snapshot: Snapshot, options: Options) -> "Traits":
         return cls(
             options.method == "auto", options.preconditioner == "auto", not snapshot.asymmetry,
             bool(snapshot.any_flags & ZERO_DIAGONAL), snapshot.halo.total > _LARGE,
-            bool(snapshot.fields), snapshot.is_nearly_symmetric and not why_smoothed(snapshot),
+            bool(snapshot.fields), bool(why_smoothed(snapshot)),
         )  # fmt: skip
 
 
@@ -92,12 +92,14 @@ def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
 
     is_cg = method == "cg"
     share = _MOST if is_cg or traits.is_large else _HALF
+    if traits.is_smoothed and first.preconditioner == "amg":
+        return _above_smoothed(first, other, robust)
     rungs = []
     for name in first.preconditioner, other:
         if traits.has_blocks and name == "amg" and (method, robust) == ("bicgstab", "gmres"):
             rungs += [Rung(method, name, _AT_ONCE), Rung(robust, name, _HALF)]
             continue
-        if name == "amg" and is_cg and traits.may_smooth:
+        if name == "amg" and is_cg and not traits.is_smoothed:
             smoothed = Rung(method, SMOOTHED, share, True, not_after=Finding.INDEFINITE)
             rungs += [Rung(method, name, _PLAIN, True), smoothed]
             continue
@@ -114,6 +116,20 @@ def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
     if is_cg:
         rungs.append(first._replace(not_after=Finding.INDEFINITE))
     return [*rungs, first._replace(share=_HOPEFUL)]
+
+
+def _above_smoothed(first: Rung, other: str, robust: str) -> list[Rung]:
+    """One level can only do better where the cycle is unsound."""
+    method, is_cg, unsound = first.method, first.method == "cg", Finding.INDEFINITE
+    after = unsound if is_cg else Finding.NOTHING
+    return [
+        first._replace(share=_HALF, definite=is_cg),
+        Rung(method, other, _HALF, is_cg, only_after=after),
+        *[Rung(robust, "amg", _HALF, only_after=after)] * (robust != method),
+        *(Rung(robust, name, _HALF) for name in ("lu", "ilu")),
+        *[Rung(method, STURDY, _HOPEFUL, not_after=unsound)] * is_cg,
+        first._replace(share=_HOPEFUL),
+    ]
 
 
 class Standing(Enum):

@@ -7,16 +7,16 @@ from ...krylov.recycling import MAX_RECYCLE
 from ...matrix.matrix_free import LinearOperator, UserOperator, is_operator
 from ...matrix.unknowns import Unknowns
 from ...preconditioners import PRECONDITIONERS, Preconditioner
-from ...preconditioners.amg import SmoothedMultigrid
+from ...preconditioners.amg import SmoothedMultigrid, SturdyMultigrid
 from ...preconditioners.user import UserPreconditioner
 from ...runtime import inputs
 
 MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
 
-SMOOTHED = "smoothed amg"  # a rung of the ladder. A `Solution` has the last word of such a name
+SMOOTHED, STURDY = "smoothed amg", "sturdy amg"  # rungs, which a `Solution` calls by their last word
 KINDS: dict[str, type[Preconditioner]] = {
     **PRECONDITIONERS,
-    SMOOTHED: SmoothedMultigrid,
+    SMOOTHED: SmoothedMultigrid, STURDY: SturdyMultigrid,
     "user": UserPreconditioner,
 }
 
