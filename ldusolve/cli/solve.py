@@ -40,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     hints.add_arguments(parser)
     option("--method", "auto", "the Krylov method", choices=("auto", *METHODS))
     option("--preconditioner", "auto", "its preconditioner", choices=("auto", *PRECONDITIONERS))
-    option("--restart", 30, "GMRES's iterations between restarts")
+    text = "GMRES's iterations between restarts (30, or 120 with schur)"
+    parser.add_argument("--restart", type=int, help=text)
     option("--backend", "auto", "where to solve; auto is never a GPU", choices=BACKENDS)
     parser.add_argument("--threads", type=int, help="the most CPU threads to use")
     parser.add_argument("--adapter", type=adapter, help="a GPU's number, or part of its name")

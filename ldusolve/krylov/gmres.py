@@ -10,14 +10,17 @@ from collections.abc import Callable, Hashable
 from ..program.engine import Program
 from ..program.operands import Vector
 from ..program.recorder import Recorder
-from .method import Method
+from .method import NORMS, Method
 from .monitor import Ending, IterationControl
 
 _PROGRESS = 0.999  # a cycle that leaves more of its residual than this has stalled
 
 
 class Gmres(Method):
-    """Basis vectors are made as they are needed, so a quick solve takes little memory."""
+    """Basis vectors are made as they are needed, so a quick solve takes little memory.
+
+    If `M` has weights, it minimises the weighted residual.
+    """
 
     def allocate(self) -> None:
         self.v, self.z = self.workspace(2)  # the newest basis vector, and M⁻¹v
@@ -26,9 +29,17 @@ class Gmres(Method):
         self.column = self.engine.variables(self.restart + 1)
         self.factors, self.norm = self.engine.variables(self.restart + 1), self.engine.variables(1)
         self._programs: dict[Hashable, Program] = {}
+        self._take_weights()
+
+    def _take_weights(self) -> None:
+        self._weights = self.M.weights
+        self._plain = self.workspace(1)[0] if self._weights else self.v  # `v` without them
 
     def forget_programs(self) -> None:
         self._programs.pop(("_precondition",), None)
+        if self._weights is not self.M.weights:
+            self._programs.clear()
+            self._take_weights()
 
     def solve(self, control: IterationControl) -> Ending:
         self._run(self._start)
@@ -48,15 +59,16 @@ class Gmres(Method):
             self._run(self._arnoldi, problem.size)
             column = engine.get(self.column)[: problem.size + 2].tolist()
             engine.set(self.factors, problem.add(column))
-            self._run(self._follow_residual)
-            residual = problem.residual if control.norm == "l2" else engine.get(self.norm)[0]
+            self._run(self._follow_residual, control.norm)
+            is_known = control.norm == "l2" and not self._weights
+            residual = problem.residual if is_known else engine.get(self.norm)[0]
             ending = control.extend([float(residual)]) or (None if column[-1] else Ending.BREAKDOWN)
         engine.set(self.factors, problem.solve())
         for first in range(0, problem.size, 2):
             self._run(self._advance, first, min(2, problem.size - first))
         return ending
 
-    def _run(self, algorithm: Callable[..., None], *args: int) -> None:
+    def _run(self, algorithm: Callable[..., None], *args: object) -> None:
         key = algorithm.__name__, *args
         if key not in self._programs:
             self._programs[key] = self.engine.record(lambda k: algorithm(k, *args))
@@ -66,12 +78,14 @@ class Gmres(Method):
         k.clear(self.x)
 
     def _restart(self, k: Recorder) -> None:
-        beta = k.norm_l2(self.r)
-        k.store(self.norm[0], beta)
-        k.assign(self.v, (k.one / beta) * self.r)
+        k.assign(self.v, self.r, self._weights)
+        k.store(self.norm[0], beta := k.norm_l2(self.v))
+        k.assign(self.v, (k.one / beta) * self.v)
+        if self._weights:
+            k.assign(self._plain, self.v, self.M.sizes)
 
     def _precondition(self, k: Recorder) -> None:
-        self.M.apply(k, self.z, self.v)
+        self.M.apply(k, self.z, self._plain)
 
     def _arnoldi(self, k: Recorder, j: int) -> None:
         """Keep `v` and `z` as the j-th of their kind, and make the next `v` from `Az`."""
@@ -80,6 +94,8 @@ class Gmres(Method):
             k.assign(kept[j], newest)
         v = self.v
         self.A.apply(k, v, self.z)
+        if self._weights:
+            k.assign(v, v, self._weights)
         for i, earlier in enumerate(self.basis[: j + 1]):
             h = k.dot(v, earlier)
             k.store(self.column[i], h)
@@ -87,11 +103,13 @@ class Gmres(Method):
         h = k.norm_l2(v)
         k.store(self.column[j + 1], h)
         k.assign(v, (k.one / h) * v)
+        if self._weights:
+            k.assign(self._plain, v, self.M.sizes)
 
-    def _follow_residual(self, k: Recorder) -> None:
+    def _follow_residual(self, k: Recorder, norm: str) -> None:
         """The residual vector gives the norms other than l2, and the next cycle's start."""
-        k.assign(self.r, k.load(self.factors[0]) * self.r + k.load(self.factors[1]) * self.v)
-        k.store(self.norm[0], k.norm_l1(self.r))
+        k.assign(self.r, k.load(self.factors[0]) * self.r + k.load(self.factors[1]) * self._plain)
+        k.store(self.norm[0], NORMS[norm](k, self.r))
 
     def _advance(self, k: Recorder, first: int, count: int) -> None:
         steps = (k.load(self.factors[j]) * self.directions[j] for j in range(first, first + count))

@@ -15,6 +15,8 @@ from ..runtime.lanes import Size, count_of, size_of
 from ..runtime.team import Team
 from .pattern import Pattern
 
+_SHORT = 2048  # entries in a row, up to which counting sorts them sooner than a pass over all
+
 
 @dataclass(frozen=True, eq=False)
 class Compressed:
@@ -103,6 +105,17 @@ class Compressed:
         team.run(_multiply_patterns, n, *arrays, placed, rows.offsets, rows.columns, rows=work)
         return rows
 
+    def fill_product(
+        self, left: Compressed, a: Floats, right: Compressed, b: Floats, team: Team
+    ) -> Floats:
+        """The scalar entries of the product that has this pattern."""
+        values = np.zeros(self.n_entries)
+        team.run(
+            _multiply_entries, self.n_rows, self.n_columns, left.offsets, left.columns, a,
+            right.offsets, right.columns, b, self.offsets, self.columns, values, rows=len(a) + 1,
+        )  # fmt: skip
+        return values
+
 
 @Ranged
 def _add_diagonal(
@@ -134,6 +147,21 @@ def _transpose(
 
 
 @Ranged
+def _multiply_entries(
+    first: int, last: int, n_columns: int, offsets: Indices, columns: Indices, a: Floats,
+    right_offsets: Indices, right_columns: Indices, b: Floats, new_offsets: Indices,
+    new_columns: Indices, values: Floats,
+) -> None:  # fmt: skip
+    places = np.empty(n_columns, np.uint32)
+    for row in range(np.uint32(first), np.uint32(last)):
+        for k in range(new_offsets[row], new_offsets[row + 1]):
+            places[new_columns[k]] = k
+        for k in range(offsets[row], offsets[row + 1]):
+            for entry in range(right_offsets[columns[k]], right_offsets[columns[k] + 1]):
+                values[places[right_columns[entry]]] += a[k] * b[entry]
+
+
+@Ranged
 def _multiply_patterns(
     first: int, last: int, n_columns: int, offsets: Indices, columns: Indices,
     right_offsets: Indices, right_columns: Indices, sorts: bool, new_offsets: Indices,
@@ -150,8 +178,12 @@ def _multiply_patterns(
         if not len(new_columns):
             new_offsets[row] = count
             continue
+        if sorts and count > _SHORT:
+            count = np.uint32(0)
+            for other in range(n_columns):
+                found[count], count = other, np.uint32(count + (last_rows[other] == row))
         for i in range(count):
-            rank = np.uint32(0 if sorts else i)
-            for j in range(count if sorts else np.uint32(0)):
+            rank = np.uint32(0 if sorts and count <= _SHORT else i)
+            for j in range(count if sorts and count <= _SHORT else np.uint32(0)):
                 rank += np.uint32(found[j] < found[i])
             new_columns[new_offsets[row] + rank] = found[i]

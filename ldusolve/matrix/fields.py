@@ -1,20 +1,131 @@
-"""Which field each unknown belongs to."""
+"""Which field each unknown belongs to: as the caller says, or as the pattern and the signs show."""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..runtime.inputs import Indices
+from ..runtime.inputs import NOWHERE, Floats, Indices
+from ..runtime.jit import kernel
 from .snapshot import Snapshot
 
 MOST_FIELDS = 12
 
+_SAMPLES, _STRIDE = 101, 1_000_003  # rows, and a prime step between them
+_FEWEST, _LONG = 16, 200  # cells that show a pattern, and entries of a row that do
+_CROSSING, _ALIKE = 0.05, 0.9  # of the entries: those between fields, and of those, the neighbours'
+_SAME_NODE = 0.8  # of a row's columns. Neighbouring nodes of bricks share two thirds
+_SWEEPS = 3
+_CANCELLED = 1e-3  # of a row's pull from its own field: away from walls, the others' is zero
 
-def fields_of(snapshot: Snapshot) -> tuple[Indices, int]:
-    """Each unknown's, counted from 0 on all ranks, and their count. It is collective."""
+
+class Fields(NamedTuple):
+    labels: Indices  # for each unknown, counted from 0 on all ranks
+    n_fields: int
+
+
+def fields_of(snapshot: Snapshot) -> Fields:
+    """For a definite matrix. It is collective."""
     n, size = snapshot.halo.n_cells, snapshot.coefficients.block_size
-    if size == 1 and (given := snapshot.unknowns.fields) is not None:
-        names = np.unique(
-            np.concatenate(snapshot.halo.ranks.gather(np.unique(given)[: MOST_FIELDS + 1]))
-        )
-        if len(names) <= MOST_FIELDS:
-            return np.searchsorted(names, given).astype(np.uint32), len(names)
-    return np.tile(np.arange(size, dtype=np.uint32), n // size), size
+    if size > 1:
+        return Fields(np.tile(np.arange(size, dtype=np.uint32), n // size), size)
+
+    def search() -> Fields:
+        found = named_fields(snapshot) or (snapshot.elements.positive and _components(snapshot))
+        return found or Fields(np.zeros(n, np.uint32), 1)
+
+    return snapshot.unknowns.kept(("fields", snapshot.topology), search)
+
+
+def named_fields(snapshot: Snapshot) -> Fields | None:
+    """The caller's, or else whole fields on one mesh that follow each other. It is collective."""
+    halo, given = snapshot.halo, snapshot.unknowns.fields
+    if given is not None:
+        names = np.unique(np.concatenate(halo.ranks.gather(np.unique(given)[: MOST_FIELDS + 1])))
+        if 1 < len(names) <= MOST_FIELDS:
+            return Fields(np.searchsorted(names, given).astype(np.uint32), len(names))
+    pattern, n = snapshot.topology.rows.pattern, halo.n_cells
+    for count in range(MOST_FIELDS, 1, -1):
+        fits = n % count == 0 and n >= _FEWEST * count and pattern.n_rows == n
+        if halo.ranks.all(fits and _is_stacked(pattern.offsets, pattern.columns, n // count)):
+            return Fields(np.repeat(np.arange(count, dtype=np.uint32), n // count), count)
+    return None
+
+
+@kernel
+def _is_stacked(offsets: Indices, columns: Indices, n_cells: int) -> bool:
+    """Whether each cell's unknowns are coupled, and all fields meet the same neighbouring cells."""
+    n, entries, crossing, alike = len(offsets) - 1, 0, 0, 0
+    groups = np.arange(n // n_cells)  # of the fields that are coupled so far
+    for sample in range(_SAMPLES):
+        row = sample * _STRIDE % n
+        cell = row % n_cells
+        for k in range(offsets[row], min(offsets[row + 1], offsets[row] + _LONG)):
+            entries += 1
+            if columns[k] >= n or columns[k] // n_cells == row // n_cells:
+                continue
+            other, echoes = columns[k] % n_cells, 0
+            for twin in range(cell, n, n_cells):
+                for j in range(offsets[twin], min(offsets[twin + 1], offsets[twin] + _LONG)):
+                    echoes += columns[j] % n_cells == other
+            crossing, alike = crossing + 1, alike + (echoes > 1 or other == cell)
+            ours, theirs = groups[row // n_cells], groups[columns[k] // n_cells]
+            for field in range(len(groups) * (other == cell)):
+                groups[field] = ours if groups[field] == theirs else groups[field]
+    is_one = groups.min() == groups.max()
+    return is_one and crossing > _CROSSING * entries and alike >= _ALIKE * crossing
+
+
+def _components(snapshot: Snapshot) -> Fields | None:
+    """Those of a vector whose nodes' unknowns lie together, though some have been eliminated.
+
+    A node's rows have one pattern. The unknowns of a short node join the fields that pull them most.
+    """
+    (pattern, sides, _, _), halo = snapshot.topology.rows, snapshot.topology.halo
+    n, rows = pattern.n_rows, (pattern.offsets, pattern.columns)
+    sample = (np.arange(min(n, _SAMPLES)) * _STRIDE % max(n, 1)).astype(np.uint32)
+    _follow(*rows, sample, follows := np.empty(len(sample), np.bool_))
+    if sum(halo.ranks.gather(3 * int(follows.sum()) - len(sample))) <= 0:
+        return None
+    _follow(*rows, np.arange(n, dtype=np.uint32), follows := np.empty(n, np.bool_))
+    lengths = np.diff(starts := np.flatnonzero(~follows), append=n)
+    wholes = halo.ranks.total(np.array([lengths[lengths % each == 0].sum() for each in (3, 2)], float))
+    count = 3 - int(np.argmax(wholes))
+    labels = ((np.arange(n) - np.repeat(starts, lengths)) % count).astype(np.uint32)
+    labels[short := np.flatnonzero(np.repeat(lengths % count, lengths))] = count
+
+    def pulls(cells: Indices) -> Floats:
+        sums = np.zeros((len(cells), count + 1))
+        _pull(*rows, sides, *snapshot.coefficients, halo.extend(labels), cells, sums)
+        return sums[:, :count]
+
+    for _ in range(_SWEEPS):
+        labels[short] = pulls(short.astype(np.uint32)).argmax(axis=1)
+    others = np.sort(abs(pulls(sample)), axis=1)
+    cancels = others[:, -2] <= _CANCELLED * others[:, -1]
+    is_borne_out = sum(halo.ranks.gather(3 * int(cancels.sum()) - len(sample))) > 0
+    return Fields(labels, count) if is_borne_out else None
+
+
+@kernel
+def _follow(offsets: Indices, columns: Indices, rows: Indices, follows: NDArray[np.bool_]) -> None:
+    """Whether each row has nearly the pattern of the one before. Assembly may drop a few zeros."""
+    for place, row in enumerate(rows):
+        i, start, end = np.int64(offsets[max(row, 1) - 1]), np.int64(offsets[row]), np.int64(offsets[row + 1])
+        j, common, longer = start, 1, max(start - i, end - start)
+        while i < start and j < end:
+            lead = np.int64(columns[j]) - np.int64(columns[i])
+            i, j, common = i + (lead >= 0), j + (lead <= 0), common + (lead == 0)
+        follows[place] = common > 1 and common >= _SAME_NODE * longer
+
+
+@kernel
+def _pull(
+    offsets: Indices, columns: Indices, sides: Indices, diag: Floats, upper: Floats, lower: Floats,
+    labels: Indices, rows: Indices, sums: Floats,
+) -> None:  # fmt: skip
+    """Each field's entries in those rows, against the sign of the diagonal."""
+    for place, row in enumerate(rows):
+        for k in range(offsets[row], offsets[row + 1]):
+            value = lower[sides[k] >> 1] if sides[k] & 1 else upper[sides[k] >> 1]
+            sums[place, labels[columns[k]]] -= value * np.sign(diag[row])

@@ -13,8 +13,10 @@ from .block_survey import BlockSurvey, survey_blocks
 from .components import components_of
 from .ldu import epsilon_of
 from .modes import floating_modes
+from .near_null import near_null_vectors
 from .null_vector import SLACK
 from .regions import Regions, floating_cells, label_cells, region_sums
+from .saddle import constraints_of
 from .snapshot import Snapshot
 from .survey import CUT
 from .topology import Coefficients
@@ -24,7 +26,11 @@ Mode = tuple[slice, Indices, int]  # the fields that float together, each cell's
 
 def floating_regions(snapshot: Snapshot, team: Team) -> Regions | None:
     """Where constants are all that floats, their own search knows more of the rows."""
-    modes = floating_modes(snapshot) if snapshot.unknowns else None
+    constraints = constraints_of(snapshot)
+    has_vectors = snapshot.unknowns or constraints is not None
+    modes = (
+        floating_modes(snapshot, near_null_vectors(snapshot, constraints)) if has_vectors else None
+    )
     if modes and len(modes.basis) > 1:
         return modes
     return _floating_constants(snapshot, team) or modes

@@ -5,16 +5,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.inputs import EPSILON, NOWHERE, Floats, Indices
-from .block_survey import BlockSurvey
+from ..runtime.inputs import EPSILON, NOWHERE, Floats, Indices, Words
 from .components import components_of
 from .ldu import epsilon_of
-from .near_null import near_null_vectors, products
+from .near_null import products
 from .regions import Regions, label_cells, region_sums
 from .snapshot import Snapshot
-from .survey import BALANCED
 
-_WITNESSES = 2000  # cells that are asked first
+_WITNESSES = 500  # cells that are asked first
+_UNBALANCED = 1e-8  # of its size: a row's sum that no assembly's rounding explains
 _HELD = 1e-12  # of a vector's squared terms: a squared product above this is far from rounding
 _DEPENDENT = 1e-8  # of its length, that a vector must keep in a body beside the earlier ones
 _ASSEMBLY = 1e3 * EPSILON  # of a row's terms: what integration over an element leaves of a zero
@@ -49,12 +48,46 @@ class Modes(Regions):
         )
 
 
-def floating_modes(snapshot: Snapshot) -> Modes | None:
-    """Those among the near-null vectors. It is collective."""
-    B, size, halo = near_null_vectors(snapshot), snapshot.coefficients.block_size, snapshot.halo
+def floating_modes(snapshot: Snapshot, B: Floats) -> Modes | None:
+    """Those among the near-null vectors `B`. It is collective."""
     bodies, count = snapshot.topology.derived("bodies", lambda: _bodies(snapshot))
-    if not (may_float := ~_are_held(snapshot, B, bodies, count)).any():
+    if not (bounds := _most_modes(snapshot, B, bodies, count)).any():
         return None
+    last: list[Modes | None] = snapshot.unknowns.kept(
+        ("modes", snapshot.topology), lambda: [None], bounds.tolist()
+    )
+    if not (last[0] and _still_float(snapshot, last[0], int(bounds.sum()))):
+        last[0] = _search(snapshot, B, bodies, bounds > 0)
+    return last[0]
+
+
+def _still_float(snapshot: Snapshot, modes: Modes, count: int) -> bool:
+    """And they are that many, in all regions together."""
+    shares = _shares(snapshot, np.array(modes.basis))
+    holds = all(np.all(abs(each) <= _rounding(snapshot)) for each in shares)
+    return snapshot.halo.ranks.all(holds) and count == round(
+        sum(modes.sums(each**2).sum() for each in modes.basis)
+    )
+
+
+def _rounding(snapshot: Snapshot) -> float:
+    return max(_ASSEMBLY, 16 * epsilon_of(snapshot.matrix))
+
+
+def _shares(snapshot: Snapshot, vectors: Floats) -> list[Floats]:
+    """Their products with `A`, and with `Aᵀ` if that differs, over the rows' largest terms."""
+    size, n, shares = snapshot.coefficients.block_size, snapshot.topology.n_cells, []
+    B = np.ascontiguousarray(vectors.reshape(len(vectors), n, size).swapaxes(0, 1))
+    for transposed in (False, True)[: 1 + bool(snapshot.asymmetry)]:
+        sums, terms = products(snapshot, B, np.arange(n, dtype=np.uint32), transposed=transposed)
+        shares.append(_by_vector(sums / terms.max(axis=1, keepdims=True).clip(1e-300)))
+    return shares
+
+
+def _search(
+    snapshot: Snapshot, B: Floats, bodies: Indices, may_float: NDArray[np.bool_]
+) -> Modes | None:
+    size, halo = B.shape[2], snapshot.halo
     labels, count = _renumbered(np.repeat(bodies, size), may_float)
     regions = Regions(labels, region_sums(labels, None, count, halo), halo, block_size=size)
     basis = _null_basis(snapshot, regions, _orthonormal(regions, B))
@@ -88,22 +121,25 @@ def _gram(labels: Indices, count: int, vectors: Floats, snapshot: Snapshot) -> F
 
 
 def _by_vector(blocks: Floats) -> Floats:
-    return blocks.swapaxes(0, 1).reshape(blocks.shape[1], -1)
+    return blocks.swapaxes(0, 1).reshape(blocks.shape[1], len(blocks) * blocks.shape[2])
 
 
-def _are_held(snapshot: Snapshot, B: Floats, bodies: Indices, count: int) -> NDArray[np.bool_]:
-    """Where some of the rows that do not sum to zero already rule out all vectors."""
-    survey, size = snapshot.survey, B.shape[2]
-    is_blocks = isinstance(survey, BlockSurvey)
-    is_balanced = survey.balanced == 2 ** (size + 1) - 1 if is_blocks else survey.flags & BALANCED
-    cells = np.flatnonzero(is_balanced == 0).astype(np.uint32)
-    cells = np.sort(np.random.default_rng(0).permutation(cells)[:_WITNESSES])
-    sums, terms = products(snapshot, B, cells)
-    largest = terms.max(axis=1, keepdims=True).clip(1e-300)
-    labels = np.repeat(bodies[cells], size)
-    gram = _gram(labels, count, _by_vector(sums / largest), snapshot)
-    rows = region_sums(labels, None, count, snapshot.halo)
-    return np.asarray(np.linalg.eigvalsh(gram)[:, 0] > _HELD * rows)
+def _most_modes(snapshot: Snapshot, B: Floats, bodies: Indices, count: int) -> Words:
+    """In each body, those that the rows which do not sum to zero leave. A few may rule out all."""
+    n, _, size = B.shape
+    sums = abs(snapshot.row_sums.reshape(n * size, size)) @ np.ones(size)
+    unbalanced = np.unique(np.flatnonzero(sums > _UNBALANCED * snapshot.row_sizes) // size)
+    for cells in unbalanced[:: len(unbalanced) // _WITNESSES + 1], unbalanced:
+        sums, terms = products(snapshot, B, cells.astype(np.uint32))
+        largest, labels = (
+            terms.max(axis=1, keepdims=True).clip(1e-300),
+            np.repeat(bodies[cells], size),
+        )
+        gram = _gram(labels, count, _by_vector(sums / largest), snapshot)
+        rows = region_sums(labels, None, count, snapshot.halo)
+        if not (bounds := np.sum(np.linalg.eigvalsh(gram) <= _HELD * rows[:, None], axis=1)).any():
+            break
+    return np.asarray(bounds)
 
 
 def _orthonormal(regions: Regions, B: Floats) -> Floats:
@@ -120,12 +156,7 @@ def _orthonormal(regions: Regions, B: Floats) -> Floats:
 
 def _null_basis(snapshot: Snapshot, regions: Regions, Q: Floats) -> list[Floats]:
     """Of the mixtures that `A` shrinks most, those that it leaves only rounding of, in every row."""
-    size, count, labels = regions.block_size, len(regions.sizes), regions.labels
-    B = np.ascontiguousarray(Q.reshape(len(Q), len(labels) // size, size).swapaxes(0, 1))
-    cells, shares = np.arange(len(B), dtype=np.uint32), []
-    for transposed in (False, True)[: 1 + bool(snapshot.asymmetry)]:
-        sums, terms = products(snapshot, B, cells, transposed=transposed)
-        shares.append(_by_vector(sums / terms.max(axis=1, keepdims=True).clip(1e-300)))
+    count, labels, shares = len(regions.sizes), regions.labels, _shares(snapshot, Q)
     gram = sum(_gram(labels, count, each, snapshot) for each in shares)
     is_absent = np.array([regions.sums(each**2) == 0 for each in Q]).T
     mixtures = np.linalg.eigh(
@@ -135,7 +166,7 @@ def _null_basis(snapshot: Snapshot, regions: Regions, Q: Floats) -> list[Floats]
     def mixed(vectors: Floats, weights: Floats) -> Floats:
         return sum(map(np.multiply, vectors, map(regions.spread, weights.T)), np.zeros(len(labels)))
 
-    basis, rounding = [], max(_ASSEMBLY, 16 * epsilon_of(snapshot.matrix))
+    basis, rounding = [], _rounding(snapshot)
     for weights in mixtures.transpose(2, 0, 1):
         misses = sum(regions.sums(1.0 * (abs(mixed(each, weights)) > rounding)) for each in shares)
         is_null = (misses == 0) & (np.sum(weights**2 * is_absent, axis=1) < 0.5)

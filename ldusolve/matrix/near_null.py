@@ -4,7 +4,20 @@ import numpy as np
 
 from ..runtime.inputs import Floats, Indices
 from ..runtime.jit import Ranged
+from ..runtime.lanes import (
+    Size,
+    beside,
+    count_of,
+    flipped,
+    load_block,
+    load_cell,
+    magnitude,
+    size_of,
+    store,
+    times,
+)
 from .fields import fields_of
+from .saddle import Mask, saddle_fields
 from .snapshot import Snapshot
 
 MOST_VECTORS = 12  # coarse blocks grow with their square
@@ -19,36 +32,49 @@ _DEPENDENT = (
 )
 
 
-def near_null_vectors(snapshot: Snapshot) -> Floats:
+def near_null_vectors(snapshot: Snapshot, constraints: Mask | None = None) -> Floats:
     """Orthogonal ones, with the shape (cells, vectors, block size). It is collective."""
     unknowns, size = snapshot.unknowns, snapshot.coefficients.block_size
-    if unknowns.near_null is None:
-        return _by_cell(_constants(snapshot), size)
-    if size not in unknowns.bases:
+
+    def search() -> Floats:
+        labels, count = (
+            fields_of(snapshot) if constraints is None else saddle_fields(snapshot, constraints)
+        )
+        constants = np.asarray(labels == np.arange(count)[:, None], np.float64)
+        if unknowns.near_null is None:
+            return _by_cell(constants, size)
         largest = abs(unknowns.near_null).max(axis=1, initial=1e-300)
         given = unknowns.near_null / np.max(snapshot.halo.ranks.gather(largest), axis=0)[:, None]
-        constants, useful = _constants(snapshot), given[_are_smooth(snapshot, given)]
-        if len(useful) >= len(constants):  # as where the unknowns have been scaled
-            constants = constants[_are_smooth(snapshot, constants)]
-        unknowns.bases[size] = _by_cell(_orthogonal(snapshot, [*constants, *useful]), size)
-    return unknowns.bases[size]
+        if len(useful := given[_are_smooth(snapshot, given)]) >= count and constraints is None:
+            constants = constants[_are_smooth(snapshot, constants)]  # not if unknowns are scaled
+        return _by_cell(_orthogonal(snapshot, [*constants, *useful]), size)
+
+    return unknowns.kept(("near null", snapshot.topology, constraints is None), search)
 
 
 def products(snapshot: Snapshot, B: Floats, cells: Indices, *, transposed: bool = False) -> Floats:
     """For those cells, `AB` and `|A||B|` at the snapshot's scale. It is collective."""
     (pattern, sides, _, _), (_, m, k) = snapshot.topology.rows, B.shape
-    diag, upper, lower = (each.reshape(-1, k, k) for each in snapshot.coefficients)
     out, rows = np.zeros((2, len(cells), m, k)), (pattern.offsets, pattern.columns, sides)
+    arrays = map(np.ravel, (*snapshot.coefficients, snapshot.topology.halo.extend(B), *out))
     snapshot.team.run(
-        _multiply, len(cells), cells, *rows, diag, upper, lower, snapshot.scale, transposed,
-        snapshot.topology.halo.extend(B), *out, rows=len(cells) * m * k + 1,
+        _multiply, len(cells), size_of(k), m, cells, *rows, snapshot.scale, transposed, *arrays,
+        rows=len(cells) * m * k + 1,
     )  # fmt: skip
     return out
 
 
-def _constants(snapshot: Snapshot) -> Floats:
-    labels, count = fields_of(snapshot)
-    return np.asarray(labels == np.arange(count)[:, None], np.float64)
+def spread_of_rows(snapshot: Snapshot, constraints: Mask) -> float:
+    """The ratio between the usual sizes of the constraints' rows and of the others."""
+    cells = _sample(n := snapshot.topology.n_cells)
+    sizes = products(snapshot, np.ones((n, 1, 1)), cells)[1].ravel()
+    parts = (snapshot.halo.ranks.gather(sizes[constraints[cells] == kind]) for kind in (0, 1))
+    usual = [np.median(each) for each in map(np.concatenate, parts) if len(each)]
+    return float(max(usual) / min(usual))
+
+
+def _sample(n: int) -> Indices:
+    return (np.arange(min(n, _SAMPLES)) * _STRIDE % max(n, 1)).astype(np.uint32)
 
 
 def _by_cell(vectors: Floats, size: int) -> Floats:
@@ -56,10 +82,9 @@ def _by_cell(vectors: Floats, size: int) -> Floats:
     return np.ascontiguousarray(cells.swapaxes(0, 1))
 
 
-def _are_smooth(snapshot: Snapshot, vectors: Floats) -> np.ndarray:
+def _are_smooth(snapshot: Snapshot, vectors: Floats) -> Mask:
     n, size = snapshot.topology.n_cells, snapshot.coefficients.block_size
-    cells = (np.arange(min(n, _SAMPLES)) * _STRIDE % max(n, 1)).astype(np.uint32)
-    sums, terms = products(snapshot, _by_cell(vectors, size), cells)
+    sums, terms = products(snapshot, _by_cell(vectors, size), _sample(n))
     counts = np.sum([abs(sums) < _SMOOTH * terms, terms > 0], axis=(1, 3), dtype=np.float64)
     smooth, rows = snapshot.halo.ranks.total(counts)
     return np.asarray(smooth > _MANY * rows)
@@ -85,22 +110,24 @@ def _orthogonal(snapshot: Snapshot, vectors: list[Floats]) -> Floats:
 
 @Ranged
 def _multiply(
-    first: int, last: int, cells: Indices, offsets: Indices, columns: Indices, sides: Indices,
-    diag: Floats, upper: Floats, lower: Floats, scale: float, transposed: bool, B: Floats,
-    sums: Floats, terms: Floats,
+    first: int, last: int, size: Size, m: int, cells: Indices, offsets: Indices, columns: Indices,
+    sides: Indices, scale: float, transposed: bool, diag: Floats, upper: Floats, lower: Floats,
+    B: Floats, sums: Floats, terms: Floats,
 ) -> None:  # fmt: skip
-    _, m, k = B.shape
+    k, block = count_of(size), np.empty(2 * count_of(size) ** 2)
     for place in range(first, last):
         cell = cells[place]
         for entry in range(np.int64(offsets[cell]) - 1, offsets[cell + 1]):
             if entry < offsets[cell]:
-                other, block = cell, diag[cell]
+                other, values = cell, load_block(size, diag, k * k * cell)
+            elif (sides[entry] & 1) != transposed:
+                other, values = columns[entry], load_block(size, lower, k * k * (sides[entry] >> 1))
             else:
-                other, side = columns[entry], sides[entry]
-                block = (lower if (side & 1) != transposed else upper)[side >> 1]
-            for i in range(k):
-                for j in range(k):
-                    value = scale * (block[j, i] if transposed else block[i, j])
-                    for q in range(m):
-                        sums[place, q, i] += value * B[other, q, j]
-                        terms[place, q, i] += abs(value * B[other, q, j])
+                other, values = columns[entry], load_block(size, upper, k * k * (sides[entry] >> 1))
+            values = beside(values, scale) * (values if transposed else flipped(values))
+            store(block, 0, values)
+            store(block, k * k, magnitude(values))
+            for q in range(m):
+                at, x = k * (m * place + q), load_cell(size, B, k * (m * other + q))
+                store(sums, at, load_cell(size, sums, at) + times(block, 0, x))
+                store(terms, at, load_cell(size, terms, at) + times(block, k * k, magnitude(x)))

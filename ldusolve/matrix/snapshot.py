@@ -86,6 +86,7 @@ class Snapshot:
     is_steady: bool = False  # most of those cells' row sums all but vanish, as a time step's do not
     spread: float = 1.0  # of the usual sizes of a cell's equations
     unknowns: Unknowns = field(default_factory=Unknowns)
+    system: "Snapshot | None" = None  # of the matrix that this one approximates
 
     @property
     def halo(self) -> Halo:

@@ -1,15 +1,19 @@
-"""What a caller has said of a matrix's unknowns: their fields, and vectors that it nearly annihilates."""
+"""What is known of a matrix's unknowns: their fields, and vectors that it nearly annihilates."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime import inputs
-from ..runtime.inputs import Floats, Scalars, Words
+from ..runtime.inputs import Scalars, Words
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +22,7 @@ class Unknowns:
 
     fields: Words | None = None
     near_null: Scalars | None = None
-    bases: dict[int, Floats] = field(default_factory=dict)  # made from them, by block size
+    _found: dict[Hashable, tuple[object, Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, fields: ArrayLike | None, near_null: ArrayLike | None) -> Unknowns:
@@ -36,6 +40,18 @@ class Unknowns:
         vectors = self.near_null
         kind = None if vectors is None else f"{len(vectors)} vectors of {vectors.dtype}"
         return {"fields": self.fields is not None, "near_null": kind}
+
+    def kept(self, key: Hashable, search: Callable[[], T], evidence: object = None) -> T:
+        """What one of a solver's matrices has shown serves the next, while the evidence stays."""
+        if key not in self._found or self._found[key][0] != evidence:
+            self._found[key] = evidence, search()
+        return cast(T, self._found[key][1])
+
+    def among(self, chosen: NDArray[np.bool_]) -> Unknowns:
+        fields, vectors = (
+            None if each is None else each[..., chosen] for each in (self.fields, self.near_null)
+        )
+        return Unknowns(fields, vectors)
 
     def require_count(self, n: int) -> None:
         if self.fields is not None and len(self.fields) != n:

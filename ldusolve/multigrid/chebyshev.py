@@ -110,5 +110,3 @@ class Chebyshev(Smoother):
 
 def _larger(k: Recorder, a: Scalar, b: Scalar) -> Scalar:
     return (a + b + ((a - b) * (a - b)).sqrt()) / (k.one + k.one)
-
-

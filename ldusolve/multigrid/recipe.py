@@ -19,7 +19,8 @@ from .waves import for_waves
 _INFLATION = 1.125
 # Shares of the off-diagonals, as `ElementSigns` has them.
 _POSITIVE, _CROSSING = 0.04, 0.1  # from which pairing takes several times the iterations
-_LITTLE_SKEW, _FIXED = 0.05, 0.3  # up to which a matrix is as good as symmetric
+import os
+_LITTLE_SKEW, _FIXED = float(os.environ.get('SK',.05)), 0.3  # up to which a matrix is as good as symmetric
 
 
 class Recipe(NamedTuple):
@@ -34,25 +35,29 @@ def why_smoothed(snapshot: Snapshot) -> str:
     signs = snapshot.elements
     if snapshot.has_mixed_signs or signs.skew > _LITTLE_SKEW or signs.one_sided > _FIXED:
         return ""
-    if snapshot.fields and for_waves(snapshot):
-        return ""
     is_even = snapshot.any_flags & NOT_DOMINANT or snapshot.is_nearly_symmetric
-    if (
-        is_even
-        and snapshot.unknowns.near_null is not None
-        and near_null_vectors(snapshot).shape[1] > 1
-    ):
-        return "it has several near-null vectors"
-    if signs.crossing > _CROSSING:
-        return "its faces couple the fields, as a solid's do"
-    return "it has off-diagonals with the diagonal's sign, as finite elements do" * (
-        signs.positive > _POSITIVE
-    )
+    has_vectors = is_even and snapshot.unknowns.near_null is not None
+    if has_vectors and near_null_vectors(snapshot).shape[1] > 1:
+        reason = "it has several near-null vectors"
+    elif is_solid(snapshot):
+        reason = "its faces couple the fields, as a solid's do"
+    elif signs.positive > _POSITIVE:
+        reason = "it has off-diagonals of the diagonal's sign, as finite elements do"
+    else:
+        return ""
+    return "" if snapshot.fields and for_waves(snapshot) else reason
+
+
+def is_solid(snapshot: Snapshot) -> bool:
+    return snapshot.elements.crossing > _CROSSING and snapshot.elements.skew <= _LITTLE_SKEW
 
 
 def smoothed_recipe(reason: str, *, is_sturdy: bool = False) -> Recipe:
     """Over hundreds of iterations, CG gains more from a linear cycle than from a K-cycle."""
-    coarsening, shape = SmoothedAggregation(6 if is_sturdy else 2), Shape.V if is_sturdy else Shape.K
+    coarsening, shape = (
+        SmoothedAggregation(6 if is_sturdy else int(os.environ.get('DEG',2))),
+        Shape.V if is_sturdy else Shape.K,
+    )
     summary = f"Smoothed aggregation, as {reason}"
     return Recipe(coarsening, coarsening.smoother, (shape, shape), summary)
 

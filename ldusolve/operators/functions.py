@@ -54,8 +54,8 @@ def aspreconditioner(
 
     Args:
         A: An `LduMatrix`, or a square SciPy sparse matrix. With `approximation`, any operator.
-        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu", "lu",
-            or "auto".
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "schur",
+            "ilu", "lu", or "auto".
         backend: Where to compute: a name, or a backend from `get_backend`.
         approximation: A matrix to build it from, in the place of `A`.
         block_size: As in `Solver`.

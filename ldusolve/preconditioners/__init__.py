@@ -6,6 +6,7 @@ from .diagonal import Identity, Jacobi
 from .factors import Factors, IncompleteFactors
 from .incomplete import DiagonalIncompleteLU
 from .preconditioner import Demands, Preconditioner
+from .schur.schur import Schur
 
 __all__ = ["FOR_BLOCKS", "PRECONDITIONERS", "Demands", "Preconditioner"]
 
@@ -15,6 +16,7 @@ PRECONDITIONERS: dict[str, type[Preconditioner]] = {
     "dic": DiagonalIncompleteLU,
     "dilu": DiagonalIncompleteLU,
     "amg": Multigrid,
+    "schur": Schur,
     "ilu": IncompleteFactors,
     "lu": Factors,
 }

@@ -31,6 +31,7 @@ class Preconditioner(Operator):
     needs_cpu: ClassVar[bool] = False  # it works row after row
     is_symmetric: ClassVar[bool | None] = True  # for a symmetric matrix; None if that is unknown
     is_multilevel: ClassVar[bool] = False  # it converges by itself, whatever the mesh's size
+    restart: ClassVar[int] = 30  # GMRES's, unless the caller has another
     is_exact: ClassVar[bool] = False  # nothing stronger can follow it
 
     def __init__(self, stored: StoredMatrix, demands: Demands) -> None:

@@ -132,9 +132,10 @@ class Engine(ABC):
         return Matrix(layout, self.constant(layout.pattern) if pattern is None else pattern, values)
 
     def rectangular(self, rows: Compressed, values: Floats) -> Rectangular:
-        """With those blocks, in float32."""
+        """With those blocks, in their type or else in this engine's."""
+        dtype = np.float32 if values.dtype == np.float32 else self.dtype
         _, width, height = values.shape
-        self.write(vector := self.vector(values.size, np.float32), values.ravel())
+        self.write(vector := self.vector(values.size, dtype), values.ravel())
         return Rectangular(rows, self.constant(rows.words), vector, height, width)
 
     def read(self, vector: Vector) -> Floats:

@@ -17,6 +17,8 @@ from .recorder import Recorder
 class Operator(ABC):
     varies = False  # it is not one fixed symmetric map for a symmetric matrix: CG must be flexible
     on_host = False  # it calls Python, so each column of a batch runs by itself
+    weights: Vector | None = None  # that make the rows which it takes alike, for a residual's norm
+    sizes: Vector | None = None  # their inverses
     has_columns = True  # or else some of its kernels know only one
 
     def __init__(self, engine: Engine) -> None:

@@ -22,7 +22,7 @@ def solve(
     method: MethodName = "auto",
     preconditioner: PreconditionerName | LinearOperator = "auto",
     backend: BackendName | Backend = "auto",
-    restart: int = 30,
+    restart: int | None = None,
     approximation: Assembled | None = None,
     block_size: int | None = None,
     fields: ArrayLike | None = None,
@@ -51,12 +51,12 @@ def solve(
         x0: The first guess. By default, zero.
         method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
             goes on with GMRES if its choice fails.
-        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
-            "auto" chooses, and climbs as far as "lu" if its choice fails. Or your own
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "schur", "ilu"
+            or "lu". "auto" chooses, and climbs as far as "lu" if its choice fails. Or your own
             `LinearOperator`, which approximates the inverse of `A`.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
-        restart: GMRES's iterations between restarts, at most 500.
+        restart: GMRES's iterations between restarts, at most 500. By default 30, or 120 for "schur".
         approximation: A matrix to build the preconditioner from, in the place of `A`.
         block_size: The unknowns of each cell, which lie together. By default, it is found.
         fields: For each unknown, an integer that names its field, such as a component of the

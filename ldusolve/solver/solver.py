@@ -58,12 +58,12 @@ class Solver:
             `mpi.DistributedMatrix`. All but the last may be complex.
         method: "cg" for a symmetric matrix, "bicgstab" or "gmres" for any. "auto" chooses, and
             goes on with GMRES if its choice fails.
-        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "ilu" or "lu".
-            "auto" chooses, and climbs as far as "lu" if its choice fails. Or your own
+        preconditioner: "none", "jacobi", "dic" or "dilu" (on the CPU only), "amg", "schur", "ilu"
+            or "lu". "auto" chooses, and climbs as far as "lu" if its choice fails. Or your own
             `LinearOperator`, which approximates the inverse of `A`.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
-        restart: GMRES's iterations between restarts, at most 500.
+        restart: GMRES's iterations between restarts, at most 500. By default 30, or 120 for "schur".
         recycle: How many of the last solves' corrections improve the next guess, at most 32. Four
             suit most time steps. Residuals and tolerances stay those of the caller's `x0`.
         approximation: A matrix to build the preconditioner from, in the place of `A`.
@@ -93,7 +93,7 @@ class Solver:
         method: MethodName = "auto",
         preconditioner: PreconditionerName | LinearOperator = "auto",
         backend: BackendName | Backend = "auto",
-        restart: int = 30,
+        restart: int | None = None,
         recycle: int = 0,
         approximation: Assembled | None = None,
         block_size: int | None = None,

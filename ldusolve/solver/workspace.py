@@ -132,6 +132,8 @@ class Workspace:
             equation.refresh(snapshot)
             if strategy.approximates:
                 suits_cg = equation.is_symmetric and choose_method(snapshot).name == "cg"
+                if source and equation.matrix.has_constraints:
+                    source = replace(source, system=snapshot)
             else:
                 source = snapshot
         self.loads += 1

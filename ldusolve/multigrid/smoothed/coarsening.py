@@ -73,10 +73,11 @@ class SmoothedAggregation(Coarsening):
             if not 0 < sum(halo.ranks.gather(count)) <= _STALLED * halo.total:
                 return
             P = prolongator(A, strength, parents, count, B, weights, team)
+            del strength, weights
             transfer, B, fields = self._transfer(
                 engine, A, P, _of_aggregates(fields, parents, count)
             )
-            del A, P, strength, weights
+            del A, P
             matrix = replace(engine.matrix(transfer.layout, engine.dtype), is_plain=True)
             engine.run(engine.record(partial(transfer.project, coarse=matrix, fine=level)))
             yield (level := CoarseLevel(engine, matrix, transfer))

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ...matrix.across import GhostRows, halo_of_entries
 from ...matrix.compressed import Compressed
 from ...matrix.halo import Halo, Link
 from ...program.engine import Engine
@@ -28,7 +29,7 @@ class GatheringTransfer(SmoothedTransfer):
     def __init__(self, engine: Engine, A: HostLevel, P: Prolongator) -> None:
         n, (offsets, numbers, values) = P.halo.total, _with_ghosts(A.halo, P)
         rows = Compressed.of(offsets, numbers, n)
-        self._plan(engine, A, rows, values, _own_transposed(rows, values, A.halo.n_cells))
+        self._plan(engine, A, rows, values)
         product = self._product.rows
         own = n * product.row_of_entries.astype(np.int64) + product.columns
         keys = np.unique(np.concatenate(A.halo.ranks.gather(own)))
@@ -60,10 +61,9 @@ class SplitTransfer(SmoothedTransfer):
         start = int(np.searchsorted(known, first))
         self._own, self._fine_halo = range(start, start + count), A.halo.widened(A.size)
         rows = Compressed.of(offsets, np.searchsorted(known, numbers), len(known))
-        own_part = _own_transposed(rows, values, A.halo.n_cells)
-        self._plan(engine, A, rows, values, own_part, (start, start + count))
-        R, flipped = rows.transposed(values)
-        R, span = R.part(start, start + count)
+        self._plan(engine, A, rows, values, (start, start + count))
+        whole, flipped = rows.transposed(values)
+        R, span = whole.part(start, start + count)
         self._restriction = engine.rectangular(R, flipped[span])
 
         product = self._product.rows
@@ -72,7 +72,8 @@ class SplitTransfer(SmoothedTransfer):
         sent = {rank: ends[homes == rank] for rank in A.halo.links}
         received, is_own = A.halo.swap(sent), homes == A.halo.ranks.rank
         ends = np.concatenate([ends[is_own], *received.values()])
-        halo, cells, local = _coarse_halo(P.halo, ends)
+        halo = halo_of_entries(P.halo, cells := ends[:, 0] - first, ends[:, 1])
+        local = halo.locate(ends[:, 1])
         keys = total * cells + local
         distinct = np.unique(keys[cells != local])
         placed = self._lay_out(engine, pattern_of(*np.divmod(distinct, total), count), halo)
@@ -123,30 +124,9 @@ class SplitTransfer(SmoothedTransfer):
 
 def _with_ghosts(halo: Halo, P: Prolongator) -> tuple[Words, Words, Floats]:
     """The offsets, the ascending columns among all ranks, and the values, with the ghosts' rows."""
-    numbers, cells = P.halo.numbers(P.rows.columns), P.rows.row_of_entries
-    order = np.lexsort((numbers, cells))
-    borders = {rank: order[np.isin(cells, link.ours)] for rank, link in halo.links.items()}
-    numbers, values = (
-        np.concatenate([own[order], *halo.swap({r: own[at] for r, at in borders.items()}).values()])
-        for own in (numbers, P.values)
-    )
-    return np.append(0, np.cumsum(halo.extend(np.diff(P.rows.offsets)), dtype=int)), numbers, values
-
-
-def _own_transposed(rows: Compressed, values: Floats, n_cells: int) -> tuple[Compressed, Floats]:
-    own, span = rows.part(0, n_cells)
-    return own.transposed(values[span])
-
-
-def _coarse_halo(aggregates: Halo, ends: Words) -> tuple[Halo, Words, Words]:
-    """For entries in this rank's rows: the halo, and their rows and columns in its numbering."""
-    ranks, homes = aggregates.ranks, aggregates.rank_of(ends[:, 1])
-    cells, links = ends[:, 0] - aggregates.firsts[ranks.rank], {}
-    for rank in set(np.unique(homes).tolist()) - {ranks.rank}:
-        sides = cells[homes == rank], ends[homes == rank, 1] - aggregates.firsts[rank]
-        links[rank] = Link(*(np.unique(each).astype(np.uint32) for each in sides))
-    halo = Halo(aggregates.n_cells, ranks, links)
-    return halo, cells, halo.locate(ends[:, 1])
+    numbers = P.halo.numbers(P.rows.columns)
+    order, ghosts = np.lexsort((numbers, P.rows.row_of_entries)), GhostRows(halo, P.rows)
+    return ghosts.offsets, ghosts.extend(numbers[order]), ghosts.extend(P.values[order])
 
 
 def _places(keys: Words, places: NDArray[np.integer], wanted: Words, n: int) -> Words:

@@ -19,14 +19,15 @@ from ..level import Level, Transfer
 from .prolongator import Prolongator
 from .strength import HostLevel
 
-_SCRATCH = {False: 2**21, True: 2**25}  # values of `PᵀA` that are made at once: on a CPU, on a GPU
+_SCRATCH = 2**19  # values of `PᵀA` that are made at once, for each thread
+_GPU_THREADS = 64  # that a GPU counts as
 
 
 class SmoothedTransfer(Transfer):
     """`P` stays as it was made, whatever matrix it later projects."""
 
     def __init__(self, engine: Engine, A: HostLevel, P: Prolongator) -> None:
-        self._plan(engine, A, P.rows, P.values, P.rows.transposed(P.values))
+        self._plan(engine, A, P.rows, P.values)
         rows, n = self._product.rows, P.rows.n_columns
         is_off = rows.columns != (cells := rows.row_of_entries)
         pattern = pattern_of(cells[is_off], rows.columns[is_off], n)
@@ -36,12 +37,15 @@ class SmoothedTransfer(Transfer):
 
     def _plan(
         self, engine: Engine, A: HostLevel, rows: Compressed, values: Floats,
-        transposed: tuple[Compressed, Floats], cuts: tuple[int, ...] = (),
+        cuts: tuple[int, ...] = (),
     ) -> None:  # fmt: skip
         """All but the product's places. Its rows are made in runs, which end at the `cuts` too."""
-        self._P, self._R = engine.rectangular(rows, values), engine.rectangular(*transposed)
+        own, span = rows.part(0, A.halo.n_cells)
+        self._R = engine.rectangular(*own.transposed(values[span]))
+        self._P = engine.rectangular(rows, values)
         size, RA = self._P.width, self._R.rows.times(A.rows, engine.team)
-        area, room = size * A.size, _SCRATCH[engine.queues] // (size * A.size)
+        area, threads = size * A.size, _GPU_THREADS if engine.queues else engine.team.threads
+        room = _SCRATCH * threads // area
         ends = np.searchsorted(RA.offsets, np.arange(room, RA.n_entries, room))
         self._runs = [
             range(*each) for each in pairwise(sorted({0, *ends.tolist(), *cuts, RA.n_rows}))

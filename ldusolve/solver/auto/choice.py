@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ...matrix.ldu import LduMatrix, parts_of
+from ...matrix.saddle import constraints_of
 from ...matrix.snapshot import OTHER_UNITS, Snapshot
 from ...matrix.survey import ZERO_DIAGONAL
 from ...preconditioners import PRECONDITIONERS
@@ -12,6 +13,7 @@ from .options import KINDS
 # From where multigrid pays, for a symmetric matrix and for another.
 _MULTIGRID_CELLS = {True: 1000, False: 20_000}
 _WEAK_SHARE = {True: 0.1, False: 0.5}
+_SCHUR_UNKNOWNS = 5000  # from where that beats factors
 _THREADED_CELLS = 100_000  # from where Jacobi on several threads beats DILU on one
 
 
@@ -26,7 +28,7 @@ def choose_method(
     """For the preconditioner's matrix. `suits_cg` says whether an `A` apart from that does."""
     kind = KINDS.get(preconditioner)
     is_symmetric = kind.is_symmetric if kind else True
-    if snapshot.any_flags & ZERO_DIAGONAL or is_symmetric is False:
+    if snapshot.any_flags & ZERO_DIAGONAL or is_symmetric is False or (not kind and _suits_schur(snapshot)):
         return Choice("gmres", "it asks nothing of the matrix or of its preconditioner")
     general = "bicgstab" if is_symmetric else "gmres"  # which lets an unknown preconditioner vary
     if not suits_cg:
@@ -66,9 +68,11 @@ def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
     return weak_share <= _WEAK_SHARE[symmetric]
 
 
-def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Choice:
+def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine, *, is_flexible: bool = True) -> Choice:
     if wanted != "auto":
         return Choice(wanted)
+    if _suits_schur(snapshot) and (is_flexible or KINDS["lu"].reason_to_skip(snapshot)):
+        return Choice("schur", "the system is large, and a saddle point")
     if snapshot.any_flags & ZERO_DIAGONAL:
         return Choice(
             "lu", "a diagonal block is singular" if snapshot.fields else "the diagonal has zeros"
@@ -77,6 +81,10 @@ def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine) -> Ch
         return Choice("amg", "the system is large, and many rows are only weakly dominant")
     name = one_level(snapshot, engine)
     return Choice(name, reason + "; a factorisation would run on one thread" * (name == "jacobi"))
+
+
+def _suits_schur(snapshot: Snapshot) -> bool:
+    return snapshot.halo.total >= _SCHUR_UNKNOWNS and constraints_of(snapshot) is not None
 
 
 def why_not_multigrid(snapshot: Snapshot) -> str:

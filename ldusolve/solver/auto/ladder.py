@@ -9,14 +9,14 @@ from typing import NamedTuple
 from ...matrix.snapshot import Snapshot
 from ...matrix.survey import ZERO_DIAGONAL
 from ...multigrid.recipe import why_smoothed
-from .options import KINDS, SMOOTHED, STURDY, Options
+from .options import CHANNEL, KINDS, SMOOTHED, STURDY, Options
 
 _USUAL_LIMIT = 1000  # iterations. A smaller `max_iter` is no reason to climb
 _RESERVE = 20  # iterations that the lower rungs leave for complete factors
 _LARGE = 200_000  # cells, from which factors cost more than many iterations
 _MOST, _HALF = 0.95, 0.5  # shares of the iterations left
 _BRIEFLY = 0.15  # CG tolerates slight asymmetry only with multigrid, so it gets a short try
-_PLAIN = 0.25  # beyond that, a set-up of smoothed aggregates is soon repaid
+_PLAIN = 0.25  # beyond that, the set-up of a stronger variant is soon repaid
 _AT_ONCE = 0.05  # a cycle on blocks leaves BiCGStab few iterations, or throws it off
 _HOPEFUL = 4  # the last rung gives up only if it would need several times what is left
 _PATIENCE = 150  # iterations of BiCGStab without a new best residual
@@ -87,6 +87,9 @@ def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
         if KINDS[first.preconditioner].is_symmetric is None:  # it may not suit CG
             first = first._replace(share=_HALF, definite=True)
         return [first, Rung(robust, first.preconditioner)]
+    if first.preconditioner == "schur":
+        factors = (Rung(robust, name, _HALF) for name in ("lu", "ilu"))
+        return [first._replace(share=_PLAIN), Rung(method, CHANNEL, _PLAIN), *factors, first._replace(share=_HOPEFUL)]
     if traits.has_zero_diagonal:
         return [Rung(robust, "lu", _HALF), Rung(robust, "ilu", _HALF), Rung(robust, "none", 1)]
 

@@ -8,15 +8,18 @@ from ...matrix.matrix_free import LinearOperator, UserOperator, is_operator
 from ...matrix.unknowns import Unknowns
 from ...preconditioners import PRECONDITIONERS, Preconditioner
 from ...preconditioners.amg import SmoothedMultigrid, SturdyMultigrid
+from ...preconditioners.schur.schur import ChannelSchur
 from ...preconditioners.user import UserPreconditioner
 from ...runtime import inputs
 
 MAX_RESTART = 500  # its Hessenberg column must fit an engine's registers
 
-SMOOTHED, STURDY = "smoothed amg", "sturdy amg"  # rungs, which a `Solution` calls by their last word
+# Rungs of the ladder, which a `Solution` calls by their last word.
+SMOOTHED, STURDY, CHANNEL = "smoothed amg", "sturdy amg", "channel schur"
 KINDS: dict[str, type[Preconditioner]] = {
     **PRECONDITIONERS,
-    SMOOTHED: SmoothedMultigrid, STURDY: SturdyMultigrid,
+    SMOOTHED: SmoothedMultigrid,
+    STURDY: SturdyMultigrid, CHANNEL: ChannelSchur,
     "user": UserPreconditioner,
 }
 
@@ -25,7 +28,7 @@ KINDS: dict[str, type[Preconditioner]] = {
 class Options:
     method: str = "auto"
     preconditioner: str = "auto"  # or a name in `KINDS`
-    restart: int = 30
+    restart: int | None = None  # by default, the preconditioner's
     recycle: int = 0
     recycles_adaptively: bool = False  # only while that pays
     operator: UserOperator | None = None  # the preconditioner "user"
@@ -40,12 +43,13 @@ class Options:
             )
         if not self.operator:
             inputs.require_choice("preconditioner", self.preconditioner, ("auto", *PRECONDITIONERS))
-        inputs.require_count("restart", self.restart, least=1, most=MAX_RESTART)
+        if self.restart is not None:
+            inputs.require_count("restart", self.restart, least=1, most=MAX_RESTART)
         inputs.require_count("recycle", self.recycle, most=MAX_RECYCLE)
 
     @classmethod
     def of(
-        cls, method: str, preconditioner: str | LinearOperator, restart: int, recycle: int = 0,
+        cls, method: str, preconditioner: str | LinearOperator, restart: int | None, recycle: int = 0,
         *, adaptively: bool = False, name: str = "preconditioner",
     ) -> "Options":  # fmt: skip
         """`name` is the argument that gave the preconditioner."""

@@ -24,13 +24,16 @@ class SetUp:
         self._made: tuple[str, bool, Preconditioner | None] | None = None
         self.name, self._choice = "", Choice("")
 
-    def choose(self, snapshot: Snapshot) -> str:
-        """The preconditioner to try first. Once `auto` has built multigrid, it keeps it."""
+    def choose(self, snapshot: Snapshot, *, is_flexible: bool = False) -> str:
+        """The preconditioner to try first. Once `auto` has built multigrid, it keeps it.
+
+        Unless the method `is_flexible`, a saddle point gets factors where they fit.
+        """
         if self.original and self.original.preconditioner.is_multilevel:
             return self.original.name
-        choice = choose_preconditioner(self._wanted, snapshot, self.matrix.stored.engine)
+        choice = choose_preconditioner(self._wanted, snapshot, self.matrix.stored.engine, is_flexible=is_flexible)
         is_built = bool(self._choice.name) and KINDS[self._choice.name].is_multilevel
-        if choice.name != self._choice.name and (not is_built or KINDS[choice.name].is_exact):
+        if choice.name != self._choice.name and (not is_built or KINDS[choice.name].is_symmetric is False):
             self._choice = choice
             if choice.reason:
                 logger.info("auto chose the preconditioner %s: %s", *choice)

@@ -8,10 +8,12 @@ from ...backends import host_array
 from ...krylov import METHODS, Method
 from ...krylov.monitor import Ending, IterationControl
 from ...matrix.snapshot import Regularity, Snapshot
+from ...multigrid.recipe import is_solid
 from ...preconditioners import Preconditioner
 from ...program.engine import Engine
 from ...runtime.inputs import Floats
 from ...runtime.log import logger
+from ..system.assembled import AssembledEquation
 from ..system.equation import Equation
 from .choice import Choice, choose_method, one_level
 from .ladder import Finding, Ladder, Rung, Standing, Traits, rungs_for
@@ -34,8 +36,9 @@ class Strategy:
         self.equation, self.set_up, self.options = equation, set_up, options
         self.ladder, self.approximates = Ladder(), approximates
         self.is_ready = False  # not while it sets up, which Ctrl-C may keep it from ending
+        self.lacks_modes = False  # it looks like a solid, whose rotations nobody has given
         self.moves = 0  # to another rung or set-up, so far
-        self._choice, self._methods = Choice(""), dict[tuple[str, Engine], Method]()
+        self._choice, self._methods = Choice(""), dict[tuple[str, int, Engine], Method]()
         if (stored := set_up.matrix.stored).engine is not equation.engine:
             self._float32_vectors = [stored.engine.vector_like(equation.x) for _ in range(2)]
 
@@ -69,10 +72,11 @@ class Strategy:
             choice = choose_method(snapshot, options.preconditioner, suits_cg=suits_cg)
             if choice != self._choice:
                 logger.info("auto chose the method %s: %s", *choice)
-        self._choice, first = choice, Rung(choice.name, self.set_up.choose(snapshot))
+        self._choice, first = choice, Rung(choice.name, self.set_up.choose(snapshot, is_flexible=choice.name != "cg"))
         engine = self.set_up.matrix.stored.engine
         other = one_level(snapshot, engine) if KINDS[first.preconditioner].is_multilevel else "amg"
         self.ladder.refresh(rungs_for(first, other, Traits.of(snapshot, options)))
+        self.lacks_modes = is_solid(snapshot) and snapshot.unknowns.near_null is None
         self._set_up_rung(self.ladder.height, snapshot if new else None)
 
     def climb(self) -> None:
@@ -118,12 +122,15 @@ class Strategy:
 
     def _use(self, name: str, snapshot: Snapshot) -> None:
         if self.set_up.use(name, snapshot):
-            for (_, engine), method in self._methods.items():
+            for (*_, engine), method in self._methods.items():
                 if engine is self.preconditioner.engine:
                     method.precondition_with(self.preconditioner)
 
     def _rescan(self) -> Snapshot:
-        return self._weighted(self.set_up.matrix.rescan())
+        snapshot, equation = self.set_up.matrix.rescan(), self.equation
+        if self.approximates and isinstance(equation, AssembledEquation) and equation.matrix.has_constraints:
+            snapshot = replace(snapshot, system=equation.matrix.rescan())
+        return self._weighted(snapshot)
 
     def _weighted(self, snapshot: Snapshot) -> Snapshot:
         weights = self.row_weights()
@@ -139,11 +146,12 @@ class Strategy:
 
     def method(self) -> Method:
         name, M, equation = self.ladder.rung.method, self.preconditioner, self.equation
-        if (key := (name, M.engine)) not in self._methods:
+        restart = self.options.restart or (M.restart if name == "gmres" else 1)
+        if (key := (name, restart, M.engine)) not in self._methods:
             is_own = M.engine is equation.engine
             x, r = (equation.correction, equation.r) if is_own else self._float32_vectors
             A = equation.operator(M.engine)
-            self._methods[key] = METHODS[name](A, M, x, r, self.options.restart)
+            self._methods[key] = METHODS[name](A, M, x, r, restart)
         return self._methods[key]
 
     def run_pass(self, control: IterationControl) -> Ending:

@@ -12,10 +12,17 @@ from .stopping import backward_error
 _LARGE = 1e-3  # a residual in OpenFOAM's norm that would surprise beside `roundoff`
 _NOISY = 1e-6  # a backward error that an operator's own noise may explain
 _HOLD = "fixing a value in each free part, or a source that balances"
+_MODES = "If this is a solid, pass near_null=ldusolve.rigid_body_modes(points): it is far faster."
+_BRISK = 50  # iterations, within which a solid with its modes is solved
 _FEW = 100  # iterations, which show little of a matrix
 
 
 def advice(status: Status, refinement: Refinement) -> list[str]:
+    is_slow = refinement.strategy.lacks_modes and refinement.iterations > _BRISK
+    return [*_of_status(status, refinement), _MODES * is_slow]
+
+
+def _of_status(status: Status, refinement: Refinement) -> list[str]:
     if status is Status.ROUNDOFF:
         return _of_roundoff(refinement)
     if status in (Status.CONVERGED, Status.INCONSISTENT):
@@ -43,6 +50,13 @@ def _of_roundoff(refinement: Refinement) -> list[str]:
     return sentences
 
 
+def _of_saddle_point(regularity: Regularity, stronger: str) -> tuple[str, str]:
+    cause, remedy = "its constraints are dependent, or its elements are an unstable pair", "stable or stabilised elements"
+    if regularity is Regularity.SINGULAR:
+        return f"The saddle point is singular to working precision: {cause}", f"{remedy}, or {_HOLD}"
+    return f"The Schur complement is too far from the true one: convection is strong, {cause}", f"a time step, {remedy}, or {stronger}"
+
+
 def _diagnosis(refinement: Refinement) -> tuple[str, str]:
     """A cause and a remedy, from the firmest evidence to the least."""
     strategy, test, true = refinement.strategy, refinement.test, refinement.true
@@ -56,6 +70,8 @@ def _diagnosis(refinement: Refinement) -> tuple[str, str]:
 
     if options.method == "cg" and not equation.is_symmetric:
         return "The operator is not symmetric, as cg needs", "method='auto'"
+    if equation.matrix.has_constraints and (M.regularity is Regularity.SINGULAR or "schur" in name):
+        return _of_saddle_point(M.regularity, stronger)
     if M.regularity is Regularity.SINGULAR and (strategy.approximates or not equation.regions):
         which = "approximation" if strategy.approximates else "matrix"
         return (
@@ -79,7 +95,7 @@ def _diagnosis(refinement: Refinement) -> tuple[str, str]:
     if Finding.INDEFINITE in strategy.ladder.findings:
         return "The matrix is indefinite, as of a wave equation or a saddle point", stronger
     if name == "none" and options.preconditioner == "auto":
-        return "The diagonal has zeros, as of a saddle point, and only factors suit that", stronger
+        return "The diagonal has zeros, as of a saddle point, and no constraints were found", f"fields=, or {stronger}"
     if equation.is_symmetric:
         kinds = "slender solids, high-order elements and strong anisotropy"
         return f"The matrix is too ill-conditioned for {name}, as {kinds} often are", stronger

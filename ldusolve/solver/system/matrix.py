@@ -5,6 +5,8 @@ from functools import partial
 
 from ...matrix.changes import Changes
 from ...matrix.ldu import LduMatrix, epsilon_of, parts_of
+from ...matrix.near_null import spread_of_rows
+from ...matrix.saddle import constraints_of
 from ...matrix.penalty import Penalty
 from ...matrix.snapshot import RowScanner, Snapshot
 from ...matrix.stiffness import STIFF, stiffness
@@ -35,7 +37,7 @@ class HeldMatrix:
         self.scaling, self.epsilon = Scaling(), EPSILON  # of the type in which it was given
         self.penalty: Penalty | None = None
         self.unit_ratio = self.spread = self._contrast_bound = 1.0
-        self.block_size, self.is_complex = A.block_size, False
+        self.block_size, self.is_complex, self.has_constraints = A.block_size, False, False
         self._contrast: float | None = None
         self._fields: list[tuple[LduMatrix, float]] = []  # of blocks, that are yet to be searched
 
@@ -48,6 +50,9 @@ class HeldMatrix:
         self.scaling, self.penalty = Scaling.for_matrix(snapshot.magnitude), snapshot.penalty
         self.epsilon = epsilon_of(snapshot.matrix)
         self.unit_ratio, self.spread, self._contrast = snapshot.unit_ratio, snapshot.spread, None
+        self.has_constraints = (constraints := constraints_of(snapshot)) is not None
+        if constraints is not None and not snapshot.fields:
+            self.spread = spread_of_rows(snapshot, constraints)
         self.is_complex = parts_of(snapshot.matrix) > 1
         self._contrast_bound = snapshot.contrast_bound
         self._fields = [
