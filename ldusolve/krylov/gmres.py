@@ -13,6 +13,7 @@ from ..program.recorder import Recorder
 from .method import NORMS, Method
 from .monitor import Ending, IterationControl
 
+_RUN = 8  # basis vectors in one program, which serves all later iterations
 _PROGRESS = 0.999  # a cycle that leaves more of its residual than this has stalled
 
 
@@ -56,7 +57,9 @@ class Gmres(Method):
         engine, problem, ending = self.engine, _LeastSquares(beta), None
         while problem.size < self.restart and not ending:
             self._run(self._precondition)
-            self._run(self._arnoldi, problem.size)
+            self._run(self._multiply, j := problem.size)
+            for first in range(0, j + 1, _RUN):
+                self._run(self._orthogonalise, first, min(j, first + _RUN), j < first + _RUN)
             column = engine.get(self.column)[: problem.size + 2].tolist()
             engine.set(self.factors, problem.add(column))
             self._run(self._follow_residual, control.norm)
@@ -87,8 +90,8 @@ class Gmres(Method):
     def _precondition(self, k: Recorder) -> None:
         self.M.apply(k, self.z, self._plain)
 
-    def _arnoldi(self, k: Recorder, j: int) -> None:
-        """Keep `v` and `z` as the j-th of their kind, and make the next `v` from `Az`."""
+    def _multiply(self, k: Recorder, j: int) -> None:
+        """Keep `v` and `z` as the j-th of their kind, and begin the next `v` as `Az`."""
         for kept, newest in (self.basis, self.v), (self.directions, self.z):
             kept += self.workspace(j + 1 - len(kept))
             k.assign(kept[j], newest)
@@ -96,10 +99,17 @@ class Gmres(Method):
         self.A.apply(k, v, self.z)
         if self._weights:
             k.assign(v, v, self._weights)
-        for i, earlier in enumerate(self.basis[: j + 1]):
-            h = k.dot(v, earlier)
-            k.store(self.column[i], h)
-            k.assign(v, v - h * earlier)
+        k.store(self.column[0], k.dot(v, self.basis[0]))
+
+    def _orthogonalise(self, k: Recorder, first: int, j: int, ends: bool) -> None:
+        """Take those basis vectors out of `v`, and the j-th too if that `ends` the basis."""
+        v = self.v
+        for i in range(first, j + ends):
+            k.assign(v, v - k.load(self.column[i]) * self.basis[i])
+            if i < j:
+                k.store(self.column[i + 1], k.dot(v, self.basis[i + 1]))
+        if not ends:
+            return
         h = k.norm_l2(v)
         k.store(self.column[j + 1], h)
         k.assign(v, (k.one / h) * v)

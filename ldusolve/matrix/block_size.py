@@ -33,6 +33,8 @@ def find_block_size(M: Any) -> int:
         return 1  # it is damaged, and will be refused
     if rows.dtype.kind != "c" and _is_m_matrix(offsets, columns, inputs.floats("A", rows.data)):
         return 1
+    if not is_bsr and rows.dtype.kind != "c" and _has_constraints_apart(offsets, columns, inputs.floats("A", rows.data)):
+        return 1
     if is_bsr or _is_stencil(offsets, columns):
         return int(M.blocksize[0]) if is_bsr else 1
     nests = partial(_nests, offsets, columns, np.empty(n // 2 + 1, np.uint32))
@@ -62,6 +64,23 @@ def _is_m_matrix(offsets: Indices, columns: Indices, values: Floats) -> bool:
         if not (np.sign(diagonal) * others <= -0.999 * reach and reach <= 1.001 * abs(diagonal)):
             return False
     return True
+
+
+@kernel
+def _has_constraints_apart(offsets: Indices, columns: Indices, values: Floats) -> bool:
+    """Whether there are long runs of diagonals with either sign or none, as after the velocities."""
+    n, runs = len(offsets) - 1, np.zeros(3, np.int64)
+    for sample in range(5 * _SAMPLES):
+        top, signs = sample * _STRIDE % (n - _LARGEST), 0
+        for row in range(top, top + _LARGEST):
+            diagonal = 0.0
+            for k in range(offsets[row], offsets[row + 1]):
+                diagonal += values[k] * (columns[k] == row)
+            is_fixed = offsets[row + 1] - offsets[row] < 2
+            signs |= 7 if is_fixed else 1 << (diagonal > 0) + (diagonal >= 0)
+        for sign in range(3):
+            runs[sign] += signs == 1 << sign
+    return bool(runs.sum() - runs.max() > 2 and runs.sum() > 4 * _SAMPLES)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.inputs import NOWHERE, Floats, Indices
+from ..runtime.inputs import Floats, Indices, Words
 from ..runtime.jit import kernel
 from .snapshot import Snapshot
 
@@ -41,7 +41,7 @@ def named_fields(snapshot: Snapshot) -> Fields | None:
     """The caller's, or else whole fields on one mesh that follow each other. It is collective."""
     halo, given = snapshot.halo, snapshot.unknowns.fields
     if given is not None:
-        names = np.unique(np.concatenate(halo.ranks.gather(np.unique(given)[: MOST_FIELDS + 1])))
+        names = np.unique(np.concatenate(halo.ranks.gather(_names(given))))
         if 1 < len(names) <= MOST_FIELDS:
             return Fields(np.searchsorted(names, given).astype(np.uint32), len(names))
     pattern, n = snapshot.topology.rows.pattern, halo.n_cells
@@ -50,6 +50,15 @@ def named_fields(snapshot: Snapshot) -> Fields | None:
         if halo.ranks.all(fits and _is_stacked(pattern.offsets, pattern.columns, n // count)):
             return Fields(np.repeat(np.arange(count, dtype=np.uint32), n // count), count)
     return None
+
+
+def _names(labels: Words) -> Words:
+    """The distinct ones, or too many of them."""
+    names = []
+    while len(labels) and len(names) <= MOST_FIELDS:
+        names.append(labels[0])
+        labels = labels[labels != labels[0]]
+    return np.array(names, np.int64)
 
 
 @kernel
@@ -79,7 +88,7 @@ def _is_stacked(offsets: Indices, columns: Indices, n_cells: int) -> bool:
 def _components(snapshot: Snapshot) -> Fields | None:
     """Those of a vector whose nodes' unknowns lie together, though some have been eliminated.
 
-    A node's rows have one pattern. The unknowns of a short node join the fields that pull them most.
+    A node's rows have one pattern. The unknowns of a short node join the fields that they meet most.
     """
     (pattern, sides, _, _), halo = snapshot.topology.rows, snapshot.topology.halo
     n, rows = pattern.n_rows, (pattern.offsets, pattern.columns)
@@ -89,19 +98,21 @@ def _components(snapshot: Snapshot) -> Fields | None:
         return None
     _follow(*rows, np.arange(n, dtype=np.uint32), follows := np.empty(n, np.bool_))
     lengths = np.diff(starts := np.flatnonzero(~follows), append=n)
-    wholes = halo.ranks.total(np.array([lengths[lengths % each == 0].sum() for each in (3, 2)], float))
+    wholes = halo.ranks.total(
+        np.array([lengths[lengths % each == 0].sum() for each in (3, 2)], float)
+    )
     count = 3 - int(np.argmax(wholes))
     labels = ((np.arange(n) - np.repeat(starts, lengths)) % count).astype(np.uint32)
     labels[short := np.flatnonzero(np.repeat(lengths % count, lengths))] = count
 
     def pulls(cells: Indices) -> Floats:
-        sums = np.zeros((len(cells), count + 1))
-        _pull(*rows, sides, *snapshot.coefficients, halo.extend(labels), cells, sums)
-        return sums[:, :count]
+        sums = np.zeros((2, len(cells), count + 1))
+        _pull(*rows, sides, *snapshot.coefficients, halo.extend(labels), cells, *sums)
+        return sums[..., :count]
 
     for _ in range(_SWEEPS):
-        labels[short] = pulls(short.astype(np.uint32)).argmax(axis=1)
-    others = np.sort(abs(pulls(sample)), axis=1)
+        labels[short] = pulls(short.astype(np.uint32))[1].argmax(axis=1)
+    others = np.sort(abs(pulls(sample)[0]), axis=1)
     cancels = others[:, -2] <= _CANCELLED * others[:, -1]
     is_borne_out = sum(halo.ranks.gather(3 * int(cancels.sum()) - len(sample))) > 0
     return Fields(labels, count) if is_borne_out else None
@@ -111,7 +122,11 @@ def _components(snapshot: Snapshot) -> Fields | None:
 def _follow(offsets: Indices, columns: Indices, rows: Indices, follows: NDArray[np.bool_]) -> None:
     """Whether each row has nearly the pattern of the one before. Assembly may drop a few zeros."""
     for place, row in enumerate(rows):
-        i, start, end = np.int64(offsets[max(row, 1) - 1]), np.int64(offsets[row]), np.int64(offsets[row + 1])
+        i, start, end = (
+            np.int64(offsets[max(row, 1) - 1]),
+            np.int64(offsets[row]),
+            np.int64(offsets[row + 1]),
+        )
         j, common, longer = start, 1, max(start - i, end - start)
         while i < start and j < end:
             lead = np.int64(columns[j]) - np.int64(columns[i])
@@ -122,10 +137,11 @@ def _follow(offsets: Indices, columns: Indices, rows: Indices, follows: NDArray[
 @kernel
 def _pull(
     offsets: Indices, columns: Indices, sides: Indices, diag: Floats, upper: Floats, lower: Floats,
-    labels: Indices, rows: Indices, sums: Floats,
+    labels: Indices, rows: Indices, sums: Floats, squares: Floats,
 ) -> None:  # fmt: skip
-    """Each field's entries in those rows, against the sign of the diagonal."""
+    """Each field's entries in those rows, over the diagonal: their sum, and that of their squares."""
     for place, row in enumerate(rows):
         for k in range(offsets[row], offsets[row + 1]):
             value = lower[sides[k] >> 1] if sides[k] & 1 else upper[sides[k] >> 1]
-            sums[place, labels[columns[k]]] -= value * np.sign(diag[row])
+            sums[place, labels[columns[k]]] += value / diag[row]
+            squares[place, labels[columns[k]]] += (value / diag[row]) ** 2

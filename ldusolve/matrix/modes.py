@@ -128,7 +128,9 @@ def _most_modes(snapshot: Snapshot, B: Floats, bodies: Indices, count: int) -> W
     """In each body, those that the rows which do not sum to zero leave. A few may rule out all."""
     n, _, size = B.shape
     sums = abs(snapshot.row_sums.reshape(n * size, size)) @ np.ones(size)
-    unbalanced = np.unique(np.flatnonzero(sums > _UNBALANCED * snapshot.row_sizes) // size)
+    unbalanced = np.flatnonzero(
+        (sums > _UNBALANCED * snapshot.row_sizes).reshape(n, size).any(axis=1)
+    )
     for cells in unbalanced[:: len(unbalanced) // _WITNESSES + 1], unbalanced:
         sums, terms = products(snapshot, B, cells.astype(np.uint32))
         largest, labels = (

@@ -77,7 +77,8 @@ def _around(snapshot: Snapshot, is_zero: Mask) -> Mask | None:
     if snapshot.unknowns.fields is not None and (fields := named_fields(snapshot)):
         counts = ranks.total(
             np.array(
-                [np.bincount(fields.labels, each, fields.n_fields) for each in (is_zero, None)], float
+                [np.bincount(fields.labels, each, fields.n_fields) for each in (is_zero, None)],
+                float,
             )
         )
         is_zero = is_zero | (2 * counts[0] > counts[1])[fields.labels]

@@ -19,8 +19,9 @@ from .waves import for_waves
 _INFLATION = 1.125
 # Shares of the off-diagonals, as `ElementSigns` has them.
 _POSITIVE, _CROSSING = 0.04, 0.1  # from which pairing takes several times the iterations
-import os
-_LITTLE_SKEW, _FIXED = float(os.environ.get('SK',.05)), 0.3  # up to which a matrix is as good as symmetric
+_LITTLE_SKEW = {False: 0.25, True: 0.05}  # up to which it wins: without blocks, and with
+_HIGH_ORDER = 0.25  # from which a third sweep pays, as for a fourth derivative
+_FIXED = 0.3  # of the faces, that may lie beside fixed values
 
 
 class Recipe(NamedTuple):
@@ -33,7 +34,11 @@ class Recipe(NamedTuple):
 def why_smoothed(snapshot: Snapshot) -> str:
     """Why the matrix needs smoothed aggregation from the start, if it does. It is collective."""
     signs = snapshot.elements
-    if snapshot.has_mixed_signs or signs.skew > _LITTLE_SKEW or signs.one_sided > _FIXED:
+    if (
+        snapshot.has_mixed_signs
+        or signs.skew > _LITTLE_SKEW[bool(snapshot.fields)]
+        or signs.one_sided > _FIXED
+    ):
         return ""
     is_even = snapshot.any_flags & NOT_DOMINANT or snapshot.is_nearly_symmetric
     has_vectors = is_even and snapshot.unknowns.near_null is not None
@@ -49,13 +54,13 @@ def why_smoothed(snapshot: Snapshot) -> str:
 
 
 def is_solid(snapshot: Snapshot) -> bool:
-    return snapshot.elements.crossing > _CROSSING and snapshot.elements.skew <= _LITTLE_SKEW
+    return snapshot.elements.crossing > _CROSSING and snapshot.elements.skew <= _LITTLE_SKEW[True]
 
 
-def smoothed_recipe(reason: str, *, is_sturdy: bool = False) -> Recipe:
+def smoothed_recipe(reason: str, *, degree: int = 2, is_sturdy: bool = False) -> Recipe:
     """Over hundreds of iterations, CG gains more from a linear cycle than from a K-cycle."""
     coarsening, shape = (
-        SmoothedAggregation(6 if is_sturdy else int(os.environ.get('DEG',2))),
+        SmoothedAggregation(6 if is_sturdy else degree),
         Shape.V if is_sturdy else Shape.K,
     )
     summary = f"Smoothed aggregation, as {reason}"
@@ -65,7 +70,7 @@ def smoothed_recipe(reason: str, *, is_sturdy: bool = False) -> Recipe:
 def recipe_for(snapshot: Snapshot) -> Recipe:
     """In closed streamlines, a K-cycle varies enough to throw BiCGStab off. It is collective."""
     if reason := why_smoothed(snapshot):
-        return smoothed_recipe(reason)
+        return smoothed_recipe(reason, degree=2 + (snapshot.elements.positive > _HIGH_ORDER))
     transport = snapshot.transport
     shapes = Shape.K, Shape.K if transport is Transport.DIFFUSION else Shape.W
     if not snapshot.fields:

@@ -9,7 +9,6 @@
 The commutator of all of `F` is poor beside walls. That of `N` alone needs no correction there.
 """
 
-import os
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,9 +29,8 @@ from ..preconditioner import Demands
 from .inner import Inner, reciprocal
 from .partition import Part, pick
 
-_VISCOUS = float(
-    os.environ.get("CV", 3)
-)  # the mass matrix over that diagonal: about 1 on a staggered grid, and 4 for P2-P1
+_VISCOUS = 3  # the mass matrix over that diagonal: about 1 on a staggered grid, and 4 for P2-P1
+_MASS_RULES = 0.3  # of the diagonal: the row sum from which Jacobi is as good as a cycle
 _DOMINANT = 0.5  # of V's diagonal: if C has less, V needs no coarse levels
 
 
@@ -70,7 +68,7 @@ class Complement(Operator):
         self._V = self._V or Inner(self.engine, S, Unknowns(), self._demands)
         snapshot = self._V.scan(S)
         has_changed = (
-            self._V.take_diagonal(S.diag) if is_like_mass(snapshot) else self._V.take(snapshot)
+            self._V.take_diagonal(S.diag) if has_mass(snapshot) else self._V.take(snapshot)
         )
         had, self.terms, self.is_supplied = self.terms, Terms(viscosity=True), True
         return has_changed or had != self.terms
@@ -201,17 +199,12 @@ class _Product:
         return self._faces.matrix(values, symmetric=False)
 
 
-def is_like_mass(snapshot: Snapshot) -> bool:
-    return mass_share(snapshot) > 0.3
-
-
-def mass_share(snapshot: Snapshot) -> float:
-    """Of the diagonal: the median of the rows' sums, which the walls do not move."""
-    step = snapshot.topology.n_cells // 1000 | 1
-    shares = snapshot.row_sums[::step] * reciprocal(snapshot.coefficients.diag[::step])
-    is_free = np.diff(snapshot.topology.rows.pattern.offsets)[::step] > 0
-    shares = np.concatenate(snapshot.halo.ranks.gather(shares[is_free]))
-    return float(np.median(shares)) if len(shares) else 1.0
+def has_mass(snapshot: Snapshot, share: float = _MASS_RULES) -> bool:
+    """Whether most rows that have faces sum to that share of their diagonal. Those at walls are few."""
+    diag, is_free = snapshot.coefficients.diag, np.diff(snapshot.topology.rows.pattern.offsets) > 0
+    counts = [np.sum(is_free & (snapshot.row_sums * np.sign(diag) > share * abs(diag))), is_free.sum()]
+    heavy, free = snapshot.halo.ranks.total(np.array(counts, float))
+    return bool(2 * heavy >= free)
 
 
 def _schur_diagonal(C: LduMatrix, diag: Floats) -> Floats:

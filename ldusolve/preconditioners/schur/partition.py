@@ -7,12 +7,13 @@ import numpy as np
 from ...matrix.compressed import Compressed
 from ...matrix.halo import Halo
 from ...matrix.ldu import LduMatrix, epsilon_of, on_topology
-from ...matrix.pattern import group
 from ...matrix.saddle import Mask
 from ...matrix.snapshot import Snapshot
 from ...matrix.topology import Topology
+from ...runtime.arrays import running_totals
 from ...runtime.inputs import NOWHERE, Floats, Indices
 from ...runtime.jit import Ranged
+from ...runtime.team import Team
 
 
 class Part(NamedTuple):
@@ -37,7 +38,7 @@ class Part(NamedTuple):
         return on_topology(self.topology, diag, upper, lower, epsilon_of(snapshot.matrix))
 
 
-def partition(topology: Topology, constraints: Mask) -> tuple[Part, Part]:
+def partition(topology: Topology, constraints: Mask, team: Team) -> tuple[Part, Part]:
     """The other unknowns, and the constraints. It is collective."""
     rows, whole, masks = topology.rows, topology.halo, (~constraints, constraints)
     numbered = [
@@ -46,24 +47,30 @@ def partition(topology: Topology, constraints: Mask) -> tuple[Part, Part]:
         )
         for mask in masks
     ]
-    kinds = whole.extend(constraints).view(np.uint8)
-    kinds = kinds[topology.owner] + 2 * kinds[topology.neighbour]
-    kinds[rows.loops] = kinds[rows.repeats[:, 0] // 2] = 4  # which have been added to others
-    offsets, faces = group(kinds.astype(np.uint32), 4)
-    by_kind, parts = np.split(faces, offsets[1:-1]), []
+    is_constraint, parts = whole.extend(constraints), []
+    arrays = rows.pattern.offsets, rows.pattern.columns, rows.sides, is_constraint
     for own, mask in enumerate(masks):
         (halo, numbers), (other, theirs) = numbered[own], numbered[1 - own]
-        inner, owned, reached = by_kind[3 * own], by_kind[2 - own], by_kind[1 + own]
-        ends = numbers[topology.owner[inner]], numbers[topology.neighbour[inner]]
-        cells = np.append(topology.owner[owned], topology.neighbour[reached])
-        starts, order = group(numbers[cells], halo.n_cells)
-        columns = theirs[np.append(topology.neighbour[owned], topology.owner[reached])[order]]
-        coupling = Compressed.of(starts, columns, other.n_cells + other.n_ghosts)
-        members, sides = (
-            np.flatnonzero(mask).astype(np.uint32),
-            np.append(2 * owned, 2 * reached + 1)[order],
+        members = np.flatnonzero(mask).astype(np.uint32)
+        n, counts = len(members), np.empty((2, len(members)), np.uint32)
+        team.run(_count, n, members, *arrays, *counts)
+        starts, count, _ = running_totals(team, counts[0])
+        coupling = Compressed.with_lengths(counts[1], other.n_cells + other.n_ghosts)
+        faces, sides = np.empty((3, count), np.uint32), np.empty(coupling.n_entries, np.uint32)
+        team.run(
+            _list, n, members, *arrays, numbers, theirs, starts, *faces, coupling.offsets,
+            coupling.columns, sides,
+        )  # fmt: skip
+        parts.append(
+            Part(
+                members,
+                numbers,
+                Topology(faces[0], faces[1], halo),
+                faces[2].copy(),
+                coupling,
+                sides,
+            )
         )
-        parts.append(Part(members, numbers, Topology(*ends, halo), 2 * inner, coupling, sides))
     return parts[0], parts[1]
 
 
@@ -75,6 +82,38 @@ def pick(snapshot: Snapshot, sides: Indices, *, mirrored: bool = False) -> Float
         _pick, len(sides), sides, *arrays, snapshot.scale, values := np.empty(len(sides))
     )
     return values
+
+
+@Ranged
+def _count(
+    first: int, last: int, members: Indices, offsets: Indices, columns: Indices, sides: Indices,
+    is_constraint: Mask, faces: Indices, entries: Indices,
+) -> None:  # fmt: skip
+    """For each member, its faces to later members, and its entries in the other block."""
+    for member in range(first, last):
+        row, own, others = members[member], 0, 0
+        for k in range(offsets[row], offsets[row + 1]):
+            is_alike = is_constraint[columns[k]] == is_constraint[row]
+            own, others = own + (is_alike & (columns[k] > row)), others + (not is_alike)
+        faces[member], entries[member] = own, others
+
+
+@Ranged
+def _list(
+    first: int, last: int, members: Indices, offsets: Indices, columns: Indices, sides: Indices,
+    is_constraint: Mask, numbers: Indices, theirs: Indices, starts: Indices, owner: Indices,
+    neighbour: Indices, faces: Indices, new_offsets: Indices, new_columns: Indices,
+    new_sides: Indices,
+) -> None:  # fmt: skip
+    for member in range(first, last):
+        row, face, entry = members[member], starts[member], new_offsets[member]
+        for k in range(offsets[row], offsets[row + 1]):
+            if is_constraint[columns[k]] != is_constraint[row]:
+                new_columns[entry], new_sides[entry] = theirs[columns[k]], sides[k]
+                entry = np.uint32(entry + 1)
+            elif columns[k] > row:
+                owner[face], neighbour[face], faces[face] = member, numbers[columns[k]], sides[k]
+                face = np.uint32(face + 1)
 
 
 @Ranged

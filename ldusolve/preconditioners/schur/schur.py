@@ -15,7 +15,7 @@ from ...runtime.inputs import Floats
 from ...storage.stored import StoredMatrix
 from ...storage.summation import Prolongation
 from ..preconditioner import Demands, Preconditioner
-from .complement import Blocks, Complement, Terms, is_like_mass, mass_share
+from .complement import Blocks, Complement, Terms, has_mass
 from .inner import Inner, reciprocal
 from .partition import partition, pick
 
@@ -54,8 +54,8 @@ class Schur(Preconditioner):
             self._demands,
         )
         scanned, C = self._F.scan(F), last.diagonal_block(own)
-        has_mass = is_like_mass(scanned)
-        is_new |= self._F.take_diagonal(F.diag) if has_mass else self._F.take(scanned)
+        is_heavy = has_mass(scanned)
+        is_new |= self._F.take_diagonal(F.diag) if is_heavy else self._F.take(scanned)
 
         source, (coupled, constraining) = system or own, self._couplings
         G, D = (pick(source, part.sides) * (own.scale / source.scale) for part in self._couplings)
@@ -78,8 +78,8 @@ class Schur(Preconditioner):
             )
         else:
             terms = Terms(
-                not has_mass, has_mass or self.feels_walls or mass_share(scanned) > _STEADY,
-                not has_mass and scanned.transport is not Transport.DIFFUSION,
+                not is_heavy, is_heavy or self.feels_walls or has_mass(scanned, _STEADY),
+                not is_heavy and scanned.transport is not Transport.DIFFUSION,
             )  # fmt: skip
             W = self._mobility(F) if terms.viscosity and terms.mass else reciprocal(F.diag)
             if system:
@@ -92,8 +92,8 @@ class Schur(Preconditioner):
     def _lay_out(self, own: Snapshot, system: Snapshot | None, constraints: Mask | None) -> None:
         engine, n, self._constraints, self._F = self.engine, own.topology.n_cells, constraints, None
         mask = np.zeros(n, np.bool_) if constraints is None else constraints
-        self._parts = partition(own.topology, mask)
-        self._couplings = partition(system.topology, mask) if system else self._parts
+        self._parts = partition(own.topology, mask, engine.team)
+        self._couplings = partition(system.topology, mask, engine.team) if system else self._parts
         rows = self._couplings[0].coupling
         self._G = engine.rectangular(rows, np.zeros((rows.n_entries, 1, 1)))
         self._demands = self.demands

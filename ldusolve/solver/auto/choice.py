@@ -28,7 +28,11 @@ def choose_method(
     """For the preconditioner's matrix. `suits_cg` says whether an `A` apart from that does."""
     kind = KINDS.get(preconditioner)
     is_symmetric = kind.is_symmetric if kind else True
-    if snapshot.any_flags & ZERO_DIAGONAL or is_symmetric is False or (not kind and _suits_schur(snapshot)):
+    if (
+        snapshot.any_flags & ZERO_DIAGONAL
+        or is_symmetric is False
+        or (not kind and _suits_schur(snapshot))
+    ):
         return Choice("gmres", "it asks nothing of the matrix or of its preconditioner")
     general = "bicgstab" if is_symmetric else "gmres"  # which lets an unknown preconditioner vary
     if not suits_cg:
@@ -68,7 +72,9 @@ def is_dominant(weak_share: float, *, symmetric: bool) -> bool:
     return weak_share <= _WEAK_SHARE[symmetric]
 
 
-def choose_preconditioner(wanted: str, snapshot: Snapshot, engine: Engine, *, is_flexible: bool = True) -> Choice:
+def choose_preconditioner(
+    wanted: str, snapshot: Snapshot, engine: Engine, *, is_flexible: bool = True
+) -> Choice:
     if wanted != "auto":
         return Choice(wanted)
     if _suits_schur(snapshot) and (is_flexible or KINDS["lu"].reason_to_skip(snapshot)):

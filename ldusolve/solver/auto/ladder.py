@@ -81,15 +81,16 @@ def rungs_for(first: Rung, other: str, traits: Traits) -> Sequence[Rung]:
     if method == "cg" and traits.any_method and not traits.is_symmetric:
         rest = rungs_for(first._replace(method="bicgstab"), other, traits)
         return [first._replace(share=_BRIEFLY), *rest]
+    if first.preconditioner == "schur" and (method == robust or traits.any_preconditioner):
+        factors = [Rung(robust, name, _HALF) for name in ("lu", "ilu") if traits.any_preconditioner]
+        variants = first._replace(share=_BRIEFLY), Rung(method, CHANNEL, _PLAIN)
+        return [*variants, *factors, first._replace(share=_HOPEFUL)]
     if not traits.any_preconditioner:
         if method == robust:
             return [first]
         if KINDS[first.preconditioner].is_symmetric is None:  # it may not suit CG
             first = first._replace(share=_HALF, definite=True)
         return [first, Rung(robust, first.preconditioner)]
-    if first.preconditioner == "schur":
-        factors = (Rung(robust, name, _HALF) for name in ("lu", "ilu"))
-        return [first._replace(share=_PLAIN), Rung(method, CHANNEL, _PLAIN), *factors, first._replace(share=_HOPEFUL)]
     if traits.has_zero_diagonal:
         return [Rung(robust, "lu", _HALF), Rung(robust, "ilu", _HALF), Rung(robust, "none", 1)]
 

@@ -19,7 +19,8 @@ SMOOTHED, STURDY, CHANNEL = "smoothed amg", "sturdy amg", "channel schur"
 KINDS: dict[str, type[Preconditioner]] = {
     **PRECONDITIONERS,
     SMOOTHED: SmoothedMultigrid,
-    STURDY: SturdyMultigrid, CHANNEL: ChannelSchur,
+    STURDY: SturdyMultigrid,
+    CHANNEL: ChannelSchur,
     "user": UserPreconditioner,
 }
 

@@ -31,9 +31,13 @@ class SetUp:
         """
         if self.original and self.original.preconditioner.is_multilevel:
             return self.original.name
-        choice = choose_preconditioner(self._wanted, snapshot, self.matrix.stored.engine, is_flexible=is_flexible)
+        choice = choose_preconditioner(
+            self._wanted, snapshot, self.matrix.stored.engine, is_flexible=is_flexible
+        )
         is_built = bool(self._choice.name) and KINDS[self._choice.name].is_multilevel
-        if choice.name != self._choice.name and (not is_built or KINDS[choice.name].is_symmetric is False):
+        if choice.name != self._choice.name and (
+            not is_built or KINDS[choice.name].is_symmetric is False
+        ):
             self._choice = choice
             if choice.reason:
                 logger.info("auto chose the preconditioner %s: %s", *choice)

@@ -72,7 +72,10 @@ class Strategy:
             choice = choose_method(snapshot, options.preconditioner, suits_cg=suits_cg)
             if choice != self._choice:
                 logger.info("auto chose the method %s: %s", *choice)
-        self._choice, first = choice, Rung(choice.name, self.set_up.choose(snapshot, is_flexible=choice.name != "cg"))
+        self._choice, first = (
+            choice,
+            Rung(choice.name, self.set_up.choose(snapshot, is_flexible=choice.name != "cg")),
+        )
         engine = self.set_up.matrix.stored.engine
         other = one_level(snapshot, engine) if KINDS[first.preconditioner].is_multilevel else "amg"
         self.ladder.refresh(rungs_for(first, other, Traits.of(snapshot, options)))
@@ -128,7 +131,11 @@ class Strategy:
 
     def _rescan(self) -> Snapshot:
         snapshot, equation = self.set_up.matrix.rescan(), self.equation
-        if self.approximates and isinstance(equation, AssembledEquation) and equation.matrix.has_constraints:
+        if (
+            self.approximates
+            and isinstance(equation, AssembledEquation)
+            and equation.matrix.has_constraints
+        ):
             snapshot = replace(snapshot, system=equation.matrix.rescan())
         return self._weighted(snapshot)
 

@@ -51,10 +51,19 @@ def _of_roundoff(refinement: Refinement) -> list[str]:
 
 
 def _of_saddle_point(regularity: Regularity, stronger: str) -> tuple[str, str]:
-    cause, remedy = "its constraints are dependent, or its elements are an unstable pair", "stable or stabilised elements"
+    cause, remedy = (
+        "its constraints are dependent, or its elements are an unstable pair",
+        "stable or stabilised elements",
+    )
     if regularity is Regularity.SINGULAR:
-        return f"The saddle point is singular to working precision: {cause}", f"{remedy}, or {_HOLD}"
-    return f"The Schur complement is too far from the true one: convection is strong, {cause}", f"a time step, {remedy}, or {stronger}"
+        return (
+            f"The saddle point is singular to working precision: {cause}",
+            f"{remedy}, or {_HOLD}",
+        )
+    return (
+        f"The Schur complement is too far from the true one: convection is strong, {cause}",
+        f"a time step, {remedy}, or {stronger}",
+    )
 
 
 def _diagnosis(refinement: Refinement) -> tuple[str, str]:
@@ -95,7 +104,10 @@ def _diagnosis(refinement: Refinement) -> tuple[str, str]:
     if Finding.INDEFINITE in strategy.ladder.findings:
         return "The matrix is indefinite, as of a wave equation or a saddle point", stronger
     if name == "none" and options.preconditioner == "auto":
-        return "The diagonal has zeros, as of a saddle point, and no constraints were found", f"fields=, or {stronger}"
+        return (
+            "The diagonal has zeros, as of a saddle point, and no constraints were found",
+            f"fields=, or {stronger}",
+        )
     if equation.is_symmetric:
         kinds = "slender solids, high-order elements and strong anisotropy"
         return f"The matrix is too ill-conditioned for {name}, as {kinds} often are", stronger

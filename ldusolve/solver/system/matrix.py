@@ -6,10 +6,11 @@ from functools import partial
 from ...matrix.changes import Changes
 from ...matrix.ldu import LduMatrix, epsilon_of, parts_of
 from ...matrix.near_null import spread_of_rows
-from ...matrix.saddle import constraints_of
 from ...matrix.penalty import Penalty
+from ...matrix.saddle import constraints_of
 from ...matrix.snapshot import RowScanner, Snapshot
 from ...matrix.stiffness import STIFF, stiffness
+from ...matrix.survey import ZERO_DIAGONAL
 from ...matrix.topology import Coefficients
 from ...matrix.unknowns import Unknowns
 from ...program.engine import Engine
@@ -49,12 +50,14 @@ class HeldMatrix:
     def load(self, snapshot: Snapshot, changes: Changes = Changes.ALL) -> None:
         self.scaling, self.penalty = Scaling.for_matrix(snapshot.magnitude), snapshot.penalty
         self.epsilon = epsilon_of(snapshot.matrix)
-        self.unit_ratio, self.spread, self._contrast = snapshot.unit_ratio, snapshot.spread, None
+        self.spread, self._contrast, units = snapshot.spread, None, snapshot
         self.has_constraints = (constraints := constraints_of(snapshot)) is not None
         if constraints is not None and not snapshot.fields:
+            # A constraint's zero hides no units: its row has those of the unknowns that it binds.
+            units = replace(snapshot, any_flags=snapshot.any_flags & ~ZERO_DIAGONAL)
             self.spread = spread_of_rows(snapshot, constraints)
+        self.unit_ratio, self._contrast_bound = units.unit_ratio, units.contrast_bound
         self.is_complex = parts_of(snapshot.matrix) > 1
-        self._contrast_bound = snapshot.contrast_bound
         self._fields = [
             (each.matrix, each.unit_ratio) for each in snapshot.fields if each.contrast_bound > 1
         ]
