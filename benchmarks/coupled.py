@@ -1,10 +1,8 @@
 """Systems with blocks: each backend's step, and a first solve against PETSc's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
-from itertools import cycle
-from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -13,15 +11,15 @@ import ldusolve as ldu
 from ldusolve.gallery.box import Box
 from ldusolve.runtime.inputs import Floats
 
+from .petsc import Solve, first_solves, ours, petsc
 from .table import Table
-from .timing import METHOD, Run, pause_of, race
+from .timing import METHOD, Run, steps
 
 _PETSC = {
-    "block ILU": "-ksp_type bcgs -pc_type ilu",
+    "block ILU": "-ksp_type bcgs -ksp_pc_side right -pc_type ilu",
     "GAMG": "-ksp_type fgmres -pc_type gamg -pc_gamg_agg_nsmooths 0"
     " -mg_levels_ksp_type richardson -mg_levels_ksp_max_it 1 -mg_levels_pc_type ilu",
 }
-_STOPPING = "-ksp_pc_side right -ksp_norm_type unpreconditioned -ksp_rtol 1e-8 -ksp_max_it 500"
 
 
 def reservoir(shape: int | tuple[int, ...]) -> ldu.System:
@@ -65,30 +63,10 @@ def coupled(run: Run) -> Iterator[Table]:
         f"An update with every block changed, and a solve to a relative residual of 1e-8. {METHOD}",
     )
     for name, A, b in _problems(run, run.sizes):
-        for backend in run.backends_for(A.n_cells):
-            iterations, seconds = _step(A, b, backend, run)
-            table.rows.append(
-                {
-                    "system": name,
-                    "backend": backend.name,
-                    "iterations": iterations,
-                    "step ms": 1e3 * seconds,
-                }
-            )
+        table.rows += steps(name, A, b, run)
     yield table
     if find_spec("petsc4py") and run.peer_sizes:
         yield _against_petsc(run)
-
-
-def _step(A: ldu.LduMatrix, b: Floats, backend: ldu.Backend, run: Run) -> tuple[int, float]:
-    matrices = cycle([A.with_coefficients(1.01 * A.diag, 1.01 * A.upper, 1.01 * A.lower), A])
-    with ldu.Solver(A, backend=backend) as solver:
-
-        def step() -> int:
-            solver.update(next(matrices))
-            return solver.solve(b).iterations
-
-        return step(), race({"step": step}, run.rounds, pause=pause_of(backend))["step"]
 
 
 def _against_petsc(run: Run) -> Table:
@@ -100,43 +78,10 @@ def _against_petsc(run: Run) -> Table:
     for name, A, b in _problems(run, run.peer_sizes):
         (M := A.to_scipy()).eliminate_zeros()
         (B := M.tobsr((A.block_size,) * 2)).sort_indices()
-        solves: dict[str, Callable[[], tuple[int, Floats]]] = {
-            "ldusolve": partial(_ours, M, b),
-            "block ILU": partial(_petsc, "block ILU", B, b, A.block_size),
-            "GAMG": partial(_petsc, "GAMG", B.tocsr(), b, A.block_size),
+        solves: dict[str, Solve] = {
+            "ldusolve": partial(ours, M, b),
+            "block ILU": partial(petsc, _PETSC["block ILU"], B, b, A.block_size),
+            "GAMG": partial(petsc, _PETSC["GAMG"], B.tocsr(), b, A.block_size),
         }
-        found = {who: solve() for who, solve in solves.items()}
-        misses = {
-            who: np.linalg.norm(b - M @ x) / np.linalg.norm(b) for who, (_, x) in found.items()
-        }
-        seconds = race({who: solves[who] for who in solves if misses[who] < 2e-8}, run.rounds)
-        for who, (iterations, _) in found.items():
-            row = {"system": name, "solver": who}
-            table.rows.append({**row, "iterations": iterations, "residual": float(misses[who])})
-            if who in seconds:
-                table.rows[-1]["first ms"] = 1e3 * seconds[who]
-                table.rows[-1]["times ours"] = seconds[who] / seconds["ldusolve"]
+        table.rows += first_solves(name, M, b, solves, run.rounds)
     return table
-
-
-def _ours(M: Any, b: Floats) -> tuple[int, Floats]:
-    solution = ldu.solve(M, b, backend="serial")
-    return solution.iterations, solution.x
-
-
-def _petsc(method: str, M: Any, b: Floats, size: int) -> tuple[int, Floats]:
-    from petsc4py import PETSc
-
-    prefix, matrix = f"{M.format}_", PETSc.Mat()
-    PETSc.Options().insertString(f" {_PETSC[method]} {_STOPPING}".replace(" -", f" -{prefix}"))
-    arrays = M.indptr.astype(PETSc.IntType), M.indices.astype(PETSc.IntType), M.data
-    (matrix.createBAIJ if M.format == "bsr" else matrix.createAIJ)(M.shape, size, csr=arrays)
-    krylov, x = PETSc.KSP().create(), matrix.createVecRight()
-    krylov.setOptionsPrefix(prefix)
-    krylov.setOperators(matrix)
-    krylov.setFromOptions()
-    krylov.solve(PETSc.Vec().createWithArray(b), x)
-    result = krylov.getIterationNumber(), x.array.copy()
-    for each in krylov, matrix, x:
-        each.destroy()
-    return result

@@ -19,6 +19,7 @@ from .agreement import agreement
 from .bandwidth import bandwidth
 from .columns import columns
 from .coupled import coupled
+from .elements import elements, saddle_points
 from .graph_speed import graph_kernels
 from .hosts import fipy, openfoam
 from .krylov_peers import krylov_peers
@@ -71,6 +72,8 @@ SECTIONS: dict[str, Callable[[Run], Iterator[Table]]] = {
     "krylov-peers": krylov_peers,
     "multigrid-peers": multigrid_peers,
     "coupled": coupled,
+    "elements": elements,
+    "saddle-points": saddle_points,
     "iterations": iterations,
     "auto": auto,
     "updates": updates,

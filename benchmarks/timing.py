@@ -4,17 +4,20 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ldusolve import gallery
+from ldusolve import Solver, gallery
 from ldusolve.backends import Backend
 from ldusolve.gates.parity import SOFTWARE_CELLS, is_software
 from ldusolve.io import load
-from ldusolve.matrix.ldu import LduMatrix
+from ldusolve.matrix.ldu import LduMatrix, has_lower
 from ldusolve.runtime.inputs import Floats
+
+from .table import Cell
 
 Key = TypeVar("Key")
 
@@ -81,6 +84,21 @@ def race(
             task()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def steps(name: str, A: LduMatrix, b: Floats, run: Run, **hints: Any) -> Iterator[dict[str, Cell]]:
+    """A table's row for each backend: an update with every coefficient changed, and a solve."""
+    lower = 1.01 * A.lower if has_lower(A) else None
+    matrices = cycle([A.with_coefficients(1.01 * A.diag, 1.01 * A.upper, lower), A])
+    for backend in run.backends_for(A.n_cells):
+        with Solver(A, backend=backend, **hints) as solver:
+
+            def step() -> int:
+                solver.update(next(matrices))
+                return solver.solve(b).iterations
+
+            row: dict[str, Cell] = {"system": name, "backend": backend.name, "iterations": step()}
+            yield row | {"step ms": 1e3 * race({0: step}, run.rounds, pause=pause_of(backend))[0]}
 
 
 def repeated(

@@ -4,6 +4,7 @@
 //   Out     that of the result
 //   Scalar  that of the registers and the partial sums
 //   K       where a kernel has one, the count of values in a cell
+//   H, W    likewise the rows and the columns of a block
 
 const GROUP = 256u;  // threads in a workgroup
 const HEIGHT = 32u;  // rows in a slice

@@ -39,6 +39,7 @@ class KeptSolver:
             **hints,
         )  # fmt: skip
         self._solver: Solver | None = None
+        self._layout: tuple[int, int] | None = None
 
     @property
     def penalty_rows(self) -> NDArray[np.intp]:
@@ -47,9 +48,16 @@ class KeptSolver:
         penalty = workspace.equation.penalty if isinstance(workspace, Workspace) else None
         return penalty.rows if penalty else np.empty(0, np.intp)
 
-    def given(self, A: MatrixLike | DistributedMatrix) -> Solver:
-        if self._solver is None:
-            self._solver = self._set_up(A)
+    def given(self, A: MatrixLike | DistributedMatrix, n_fields: int = 1) -> Solver:
+        """Several fields lie one after another."""
+        layout = (n_fields, getattr(A, "shape", (0,))[0] // n_fields) if n_fields > 1 else None
+        if self._solver is None or layout != self._layout:
+            set_up = (
+                partial(self._set_up, fields=np.arange(n_fields).repeat(layout[1]))
+                if layout
+                else self._set_up
+            )
+            self._solver, self._layout = set_up(A), layout
         else:
             self._solver.update(A)
         return self._solver

@@ -73,7 +73,8 @@ class LduSolver(ScipySolver):  # type: ignore[misc]
         self._kept = KeptSolver(method, preconditioner, backend)
 
     def _solve_(self, L: Any, x: Floats, b: Floats) -> Floats:
-        rtol, atol, solver = self.tolerance, self.absolute_tolerance, self._kept.given(L)
+        solver = self._kept.given(L, n_fields=len(x) // self.var.mesh.numberOfCells)
+        rtol, atol = self.tolerance, self.absolute_tolerance
         if self.criterion != "initial":
             # Penalty rows would swamp these norms, and are not in the residual either.
             rows = np.delete(np.arange(len(x)), self._kept.penalty_rows)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backends import open_engine, resolve
 from ..io import as_system, load_vector, read
+from ..matrix.fields import fields_of
 from ..matrix.floating import floating_regions
 from ..matrix.ldu import (
     LduMatrix,
@@ -18,6 +19,7 @@ from ..matrix.ldu import (
     scalar_form,
     size_in_words,
 )
+from ..matrix.saddle import constraints_of, saddle_fields
 from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..runtime.team import Team
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     contents = read(arguments.file)
     given, b, x = as_system(contents)
-    given = hints.apply(arguments, given)
+    given, unknowns = hints.apply(arguments, given)
     print(f"{'Size':<18}{size_in_words(given)}")
     x = load_vector(arguments.x, len(b), "x") if arguments.x else x
     if any(map(np.iscomplexobj, (given.diag, b, x))):
@@ -52,7 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
     if A.n_cells:
         _show(_rows(scanner.scan(A, invertible=False), given))
     # This refuses an empty row, now that the rest has been said.
-    snapshot = RowScanner(held.topology, engine.team).scan(held)
+    scanner = RowScanner(held.topology, engine.team)
+    scanner.unknowns = unknowns.real_form(is_complex=is_complex(given))
+    _show(_fields(snapshot := scanner.scan(held)))
     if snapshot.fields:
         shares = ", ".join(f"{field.weak_share:.0%}" for field in snapshot.fields)
         print(f"{'Weak rows':<18}{shares} of each field's, once the diagonal blocks are inverted")
@@ -116,6 +120,24 @@ def _rows(snapshot: Snapshot, given: LduMatrix) -> Iterator[Fact]:
     )
 
 
+def _fields(snapshot: Snapshot) -> Iterator[Fact]:
+    if (constraints := constraints_of(snapshot)) is None:
+        labels, count = fields_of(snapshot)
+    else:
+        labels, count = saddle_fields(snapshot, constraints)
+    is_given = snapshot.unknowns.fields is not None or (snapshot.fields and constraints is None)
+    yield "Fields", f"{count}{', found' * (count > 1 and not is_given)}"
+    for field in range(count * (count > 1)):
+        members = np.flatnonzero(labels == field)
+        kind = "constraints" if constraints is not None and field == count - 1 else "unknowns"
+        yield (
+            "",
+            f"{len(members):,} {kind}, from row {members[0]} to {members[-1]}"
+            if len(members)
+            else "none",
+        )
+
+
 def _range(values: Floats) -> str:
     sizes = np.abs(values[values != 0])
     if not len(sizes):
@@ -131,7 +153,7 @@ def _constraints(snapshot: Snapshot, source: Floats | None) -> Iterator[Fact]:
     if regions:
         sums = (
             None
-            if source is None or not regions.has_balance
+            if source is None or not regions.has_balance or len(regions.directions) > 1
             else regions.means(source) * regions.sizes
         )
         for region in np.argsort(-regions.sizes, kind="stable")[:_LISTED_REGIONS]:

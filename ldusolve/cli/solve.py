@@ -16,6 +16,7 @@ from ..io import as_system, load_vector, read, writing
 from ..krylov import METHODS
 from ..krylov.method import NORMS
 from ..matrix.ldu import LduMatrix, System
+from ..matrix.unknowns import Unknowns
 from ..mpi import DistributedMatrix, partition
 from ..preconditioners import PRECONDITIONERS
 from ..runtime.inputs import Floats
@@ -65,8 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.mpi:
         return _run_on_ranks(arguments)
     backend, plot = _backend(arguments), _prepare_outputs(arguments)
-    system = _read(arguments)
-    solution = _solve(arguments, *system, backend, shows=True)
+    system, unknowns = _read(arguments)
+    solution = _solve(arguments, *system, unknowns, backend, shows=True)
     where = solution.backend if isinstance(backend, str) else repr(backend)
     _report(arguments, system.matrix, solution, where, plot)
     return 0 if solution.success else 1
@@ -81,11 +82,15 @@ def _run_on_ranks(arguments: argparse.Namespace) -> int:
     try:
         with world.together():
             backend = _backend(arguments)
-            plot, system = (
-                (_prepare_outputs(arguments), _read(arguments)) if is_first else (None, None)
-            )
+            plot = _prepare_outputs(arguments) if is_first else None
+            system, unknowns = _read(arguments) if is_first else (None, Unknowns())
             part = partition(system)
-            solution = _solve(arguments, part.matrix, part.source, part.x0, backend, shows=is_first)
+            size = part.matrix.local.block_size
+            wanted = world.collect((size * part.cells[:, None] + np.arange(size)).ravel())
+            own = world.deal([unknowns.among(each) for each in wanted])
+            solution = _solve(
+                arguments, part.matrix, part.source, part.x0, own, backend, shows=is_first
+            )
             x = part.gather(solution.x)
             if system and x is not None:
                 where = f"{world.size} rank{'s' * (world.size > 1)} with {solution.backend}"
@@ -100,6 +105,7 @@ def _run_on_ranks(arguments: argparse.Namespace) -> int:
 def _prepare_outputs(arguments: argparse.Namespace) -> HistoryPlot | None:
     """Refuses those that would replace an input, or each other. Returns the plot, if any."""
     files = {"the system's own file": arguments.file, "--rhs": arguments.rhs}
+    files |= {"--fields": arguments.fields, "--near-null": arguments.near_null}
     for flag, path in ("--output", arguments.output), ("--plot", arguments.plot):
         for name, other in files.items():
             if path and other and _is_same_file(path, other):
@@ -122,15 +128,16 @@ def _is_standard_output(path: Path | None) -> bool:
     return False
 
 
-def _read(arguments: argparse.Namespace) -> System:
+def _read(arguments: argparse.Namespace) -> tuple[System, Unknowns]:
     system = as_system(contents := read(arguments.file, needs_source=not arguments.rhs))
     is_bare = contents is system.matrix
-    system = system._replace(matrix=hints.apply(arguments, system.matrix, arguments.preconditioner))
+    A, unknowns = hints.apply(arguments, system.matrix, arguments.preconditioner)
+    system = system._replace(matrix=A)
     if arguments.rhs:
-        return system._replace(source=load_vector(arguments.rhs, system.matrix.shape[0]))
+        return system._replace(source=load_vector(arguments.rhs, A.shape[0])), unknowns
     if is_bare:
         print("ldusolve: the file holds no source, so b is all ones; see --rhs", file=sys.stderr)
-    return system
+    return system, unknowns
 
 
 def _solve(
@@ -138,11 +145,16 @@ def _solve(
     A: LduMatrix | DistributedMatrix,
     b: Floats,
     x0: Floats,
+    unknowns: Unknowns,
     backend: BackendName | Backend,
     *,
     shows: bool,
 ) -> Solution:
     options = {name: getattr(arguments, name) for name in _OPTIONS}
+    options |= {
+        "fields": unknowns.fields,
+        "near_null": None if unknowns.near_null is None else unknowns.near_null.T,
+    }
     with progress_bar(arguments.rtol, arguments.atol) if shows else nullcontext() as callback:
         return solve(A, b, x0, backend=backend, callback=callback, check=False, **options)
 

@@ -7,15 +7,18 @@ is relative to the sum of the magnitudes of the value's terms.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import gallery
 from ..backends import Backend, get_backend, open_engine
 from ..krylov import METHODS
 from ..matrix.ldu import LduMatrix
 from ..preconditioners import PRECONDITIONERS
 from ..program.columns import WIDTH
+from ..runtime.inputs import Floats
 from ..runtime.ranks import ALONE
 from ..solver.once import solve
 from ..solver.solution import Solution
@@ -25,6 +28,7 @@ from .block_checks import BlockBench
 from .checks import Bench, Outcome, public_vector_checks
 from .graph_checks import GraphBench, long_reduction_check
 from .set_up_checks import set_up_check
+from .smoothed_checks import SmoothedBench
 from .survey_checks import survey_check
 
 FLOAT64_LIMIT, FLOAT32_PRODUCT_LIMIT, FLOAT32_LIMIT = 1e-13, 1e-5, 1e-6
@@ -100,6 +104,13 @@ def block_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     return {name: partial(check, A=A) for name, A in matrices.items()}
 
 
+def smoothed_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
+    def check(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
+        return SmoothedBench(backend, A).outcomes()
+
+    return {f"transfer of {name}": partial(check, A=A) for name, A in matrices.items()}
+
+
 def long_vector_check(backend: Backend) -> Iterable[Outcome]:
     """On some devices this vector lies in several bindings."""
     return public_vector_checks(backend, samples.LONG_SIZE)
@@ -112,25 +123,28 @@ def solve_check(backend: Backend, solve: Callable[..., Solution] = solve) -> Ite
     size = (
         300 if is_software(backend) else 1000 if on_gpu or is_split else samples.THREADED_SIZE // 2
     )
+
+    def outcomes(kind: str, A: LduMatrix, b: Floats, **options: Any) -> Iterator[Outcome]:
+        solution = solve(A, b, backend=backend, rtol=SOLVE_TOLERANCE, check=False, **options)
+        bits = np.append(solution.x, solution.history)
+        excess = max(0, np.linalg.norm(b - A @ solution.x) / np.linalg.norm(b) - SOLVE_TOLERANCE)
+        yield Outcome(f"{kind}: residual above tolerance", np.float64, True, excess, 0, 1)
+        # Where iterates differ from serial's, only the second run checks them.
+        label = "repeat of the solution" if on_gpu or is_split else "solution and history"
+        yield Outcome(f"{kind}: {label}", np.float64, True, bits, bits, 1)
+
     for method in METHODS:
         large, small = (samples.tangled(n, symmetric=method == "cg") for n in (size, 300))
         for kind, name in {kind: name for name, kind in PRECONDITIONERS.items()}.items():
             if kind.needs_cpu and on_gpu:
                 continue
             A = small if kind.on_host else large  # a random graph's factors are dense
-            b, M = np.random.default_rng(0).uniform(-1, 1, A.n_cells), A.to_scipy()
-            solution = solve(
-                A, b, method=method, preconditioner=name, backend=backend, rtol=SOLVE_TOLERANCE,
-                check=False,
-            )  # fmt: skip
-            bits = np.append(solution.x, solution.history)
-            excess = max(
-                0, np.linalg.norm(b - M @ solution.x) / np.linalg.norm(b) - SOLVE_TOLERANCE
-            )
-            yield Outcome(f"{method}: residual above tolerance", np.float64, True, excess, 0, 1)
-            # Where iterates differ from serial's, only the second run checks them.
-            label = "repeat of the solution" if on_gpu or is_split else "solution and history"
-            yield Outcome(f"{method}: {label}", np.float64, True, bits, bits, 1)
+            b = np.random.default_rng(0).uniform(-1, 1, A.n_cells)
+            yield from outcomes(method, A, b, method=method, preconditioner=name)
+    length = round(size ** (1 / 3) / 1.5)
+    yield from outcomes("solid", *gallery.cantilever(length)[:2], preconditioner="amg")
+    flow = gallery.stokes(length, time_step=0.01)
+    yield from outcomes("saddle point", *flow[:2], preconditioner="schur")
 
 
 def columns_check(backend: Backend) -> Iterator[Outcome]:
@@ -170,6 +184,7 @@ def all_checks(matrices: Mapping[str, LduMatrix]) -> dict[str, Check]:
     long: dict[str, Check] = {"long vector": long_vector_check, "long sum": long_reduction_check}
     solves: dict[str, Check] = {"solves": solve_check, "columns": columns_check}
     others = graph_checks(samples.meshes()) | set_up_checks(samples.coarsened())
+    others |= smoothed_checks(samples.transferred())
     others |= survey_checks({**matrices, "uneven(3000)": samples.uneven(3000)})
     return kernel_checks(matrices) | block_checks(samples.coupled()) | others | long | solves
 

@@ -44,6 +44,12 @@ def coupled() -> dict[str, LduMatrix]:
     }
 
 
+def transferred() -> dict[str, LduMatrix]:
+    """For the kernels of a smoothed transfer. The larger ones have work for two threads."""
+    scalars = {f"tangled({size})": tangled(size) for size in (1, 257, 9001)}
+    return scalars | {f"{n} cells of 3": with_blocks(n, 3) for n in (86, 1000)}
+
+
 def boxed(shape: tuple[int, ...]) -> LduMatrix:
     """A box of cells, whose slices are banded, with varied coefficients."""
     A, rng = gallery.poisson(shape).matrix, np.random.default_rng(0)

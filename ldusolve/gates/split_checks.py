@@ -63,8 +63,10 @@ def split_gates(
     def solve_split(A: LduMatrix, b: Floats, **options: Any) -> Solution:
         scattered = Scattered(A)
         options["backend"] = local
-        solution = solve(scattered.matrix, b[scattered.cells], **options)
-        return replace(solution, x=scattered.joined(solution.x))
+        solution = solve(
+            scattered.matrix, b.reshape(A.n_cells, -1)[scattered.cells].ravel(), **options
+        )
+        return replace(solution, x=scattered.joined(solution.x.reshape(-1, A.block_size)).ravel())
 
     def kernels(backend: Backend, A: LduMatrix) -> Iterator[Outcome]:
         is_split = open_engine(backend).ranks is not ALONE

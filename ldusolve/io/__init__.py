@@ -13,7 +13,7 @@ import numpy as np
 
 from ..matrix.ldu import LduMatrix, System
 from ..runtime import inputs
-from ..runtime.inputs import Scalars
+from ..runtime.inputs import Scalars, Words
 from . import archives, text
 from .archives import save
 from .replace import replace_all, replacing, writing
@@ -21,6 +21,8 @@ from .replace import replace_all, replacing, writing
 __all__ = [
     "as_system",
     "load",
+    "load_fields",
+    "load_table",
     "load_vector",
     "read",
     "replace_all",
@@ -78,6 +80,21 @@ def load_vector(path: str | os.PathLike[str], size: int, name: str = "b") -> Sca
         vector = inputs.scalars(name, values[0] if values.shape == (1, size) else values, size)
         inputs.require_finite(name, vector)
         return vector
+
+
+def load_fields(path: str | os.PathLike[str], size: int) -> Words:
+    """The same for whole numbers, in whatever type they were saved."""
+    labels = load_vector(path, size, "fields")
+    if len(bad := np.flatnonzero((labels != np.round(labels.real)) | (abs(labels) > 2**53))):
+        raise ValueError(f"{path} must hold integers, but fields[{bad[0]}] = {labels[bad[0]]}")
+    return np.asarray(labels.real, np.int64)
+
+
+def load_table(path: str | os.PathLike[str], size: int) -> Scalars:
+    """The same for a column of `size` values for each of several vectors."""
+    with _reading(path, "a table of vectors") as file:
+        is_npy = file.peek().startswith(b"\x93")
+        return archives.read_npy(file) if is_npy else text.read_table(file, size)
 
 
 @contextmanager

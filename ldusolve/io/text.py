@@ -21,6 +21,7 @@ from .archives import require_rows
 _BANNER = "%%matrixmarket"
 _SLACK = 1 << 24  # characters for the header and comments
 _PER_ENTRY = 256  # and for each entry
+_WIDEST = 64  # columns of a table
 
 _INTEGER = r"[-+]?\d++"
 _REAL = r"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eEdD][-+]?\d++)?|(?i:nan|inf(?:inity)?))"
@@ -81,13 +82,33 @@ def read_vector(raw: io.BufferedReader, size: int) -> NDArray[Any]:
     return np.ravel(values if header.layout == "array" else values.toarray())
 
 
-def _as_column(text: str) -> str:
-    """A spreadsheet's export as one number a line. `_checked` refuses what else remains."""
-    if not _first_bad_line(text, _REAL):
-        return text
+def read_table(raw: io.BufferedReader, size: int) -> NDArray[Any]:
+    """`size` rows of numbers."""
+    with _open(raw) as file:
+        header = _read_header(file)
+        if not isinstance(header, str):
+            if header.shape[0] != size or header.shape[1] > _WIDEST:
+                raise ValueError(
+                    f"it has shape {header.shape}, but must be {size:,} by at most {_WIDEST}"
+                )
+            values = _read_entries(file, header, raw.name)
+            return np.asarray(values if header.layout == "array" else values.toarray())
+        rows, _ = _as_rows(header + _read_rest(file, 8 * size) + "\n")
+    width = len(next(row for row in reversed(rows) if row))
+    body = _checked(
+        "".join(f"{' '.join(each or '?' for each in row)}\n" for row in rows),
+        [_REAL] * min(width, _WIDEST),
+        size,
+        0,
+    )
+    return np.array(body.split(), np.float64).reshape(size, -1)
+
+
+def _as_rows(text: str) -> tuple[list[list[str]], str]:
+    """A spreadsheet's export without its comments, heading and index, and its delimiter."""
     lines = ["" if re.fullmatch(_COMMENT, line.strip()) else line for line in text.split("\n")]
     lines = ["nan" if line == '""' else line for line in lines]  # as pandas writes a gap
-    last = next(line for line in reversed(lines) if line.strip())
+    last = next((line for line in reversed(lines) if line.strip()), "")
     delimiter = next((mark for mark in ";\t," if mark in last), " ")
     rows = [
         [cell.strip() for cell in row]
@@ -99,7 +120,18 @@ def _as_column(text: str) -> str:
             row.pop()
     filled = [row for row in rows if row]
     if len(filled) > 1 and _is_heading(filled[0][0]):
-        filled.pop(0).clear()
+        filled[0].clear()
+    if not filled:
+        raise ValueError("it holds no numbers")
+    return rows, delimiter
+
+
+def _as_column(text: str) -> str:
+    """Such an export as one number a line. `_checked` refuses what else remains."""
+    if not _first_bad_line(text, _REAL):
+        return text
+    rows, delimiter = _as_rows(text)
+    filled = [row for row in rows if row]
     if len(filled) > 1:
         return "".join(f"{delimiter.join(row)}\n" for row in rows)
     cells = filled[0][_is_heading(filled[0][0]) and len(filled[0]) > 1 :] if filled else []
@@ -218,7 +250,9 @@ def _checked(body: str, fields: list[str], entries: int, lines_before: int) -> s
     """Exactly `entries` lines of `fields`, without comments or blanks."""
     if bad := _first_bad_line(body, r"[ \t]++".join(fields)):
         line = lines_before + 1 + body.count("\n", 0, bad.start())
-        wanted = _LINES[len(fields) - 1]
+        wanted = (
+            _LINES[len(fields) - 1] if lines_before or len(fields) < 3 else f"{len(fields)} numbers"
+        )
         cause = "it is truncated: " * (lines_before > 0 and bad.end() == len(body) - 1)
         raise ValueError(
             f"{cause}line {line} must hold {wanted}, such as -1.5e3, but reads {bad[0]!r:.60}"

@@ -33,7 +33,11 @@ def find_block_size(M: Any) -> int:
         return 1  # it is damaged, and will be refused
     if rows.dtype.kind != "c" and _is_m_matrix(offsets, columns, inputs.floats("A", rows.data)):
         return 1
-    if not is_bsr and rows.dtype.kind != "c" and _has_constraints_apart(offsets, columns, inputs.floats("A", rows.data)):
+    if (
+        not is_bsr
+        and rows.dtype.kind != "c"
+        and _has_constraints_apart(offsets, columns, inputs.floats("A", rows.data))
+    ):
         return 1
     if is_bsr or _is_stencil(offsets, columns):
         return int(M.blocksize[0]) if is_bsr else 1
@@ -68,7 +72,7 @@ def _is_m_matrix(offsets: Indices, columns: Indices, values: Floats) -> bool:
 
 @kernel
 def _has_constraints_apart(offsets: Indices, columns: Indices, values: Floats) -> bool:
-    """Whether there are long runs of diagonals with either sign or none, as after the velocities."""
+    """Whether long runs of diagonals differ in their sign, as pressures after velocities do."""
     n, runs = len(offsets) - 1, np.zeros(3, np.int64)
     for sample in range(5 * _SAMPLES):
         top, signs = sample * _STRIDE % (n - _LARGEST), 0

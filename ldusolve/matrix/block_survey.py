@@ -32,12 +32,13 @@ from ..runtime.lanes import (
 )
 from ..runtime.small import invert
 from ..runtime.team import Team
+from .pattern import sample_of
 from .penalty import PENALTY_RATIO
 from .survey import NEGATIVE, POSITIVE, UNUSABLE, ZERO_DIAGONAL
 from .topology import Coefficients, Topology
 
 _SPAN = 256  # cells
-_SAMPLES, _STRIDE = 128, 1_000_003  # cells, and a prime step between them
+_SAMPLES = 128  # cells
 _SINGULAR = 1 / (64 * EPSILON)  # a block's condition, in its best scaling, at which it is noise
 _LEAST, _MOST, _MOST_HUGE, _REACH = range(4)
 
@@ -79,7 +80,7 @@ def slowest_rates(survey: BlockSurvey) -> Floats:
 
     It sees a mixture of fields that is weak where each alone is dominant, as with a fast reaction.
     """
-    cells = np.arange(min(len(survey.flags), _SAMPLES)) * _STRIDE % max(len(survey.flags), 1)
+    cells = sample_of(len(survey.flags), _SAMPLES)
     sums = np.nan_to_num(survey.inverses[cells].swapaxes(1, 2) @ survey.row_sums[cells])
     return np.asarray(abs(np.linalg.eigvals(sums)).min(axis=1))
 

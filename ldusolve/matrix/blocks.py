@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..runtime import inputs
-from ..runtime.inputs import Indices, Scalars, frozen
-from ..runtime.jit import kernel
+from ..runtime.inputs import Floats, Indices, Scalars, frozen
+from ..runtime.jit import Ranged, kernel
+from ..runtime.lanes import Size, count_of, flipped, load_block, size_of, store
+from ..runtime.team import Team
 from .topology import Topology
 
 MAX_BLOCK = 16  # real unknowns in a cell, whose kernels keep them in registers
@@ -53,6 +55,17 @@ def as_blocks(array: Scalars) -> Scalars:
 def transposed(array: Scalars) -> Scalars:
     """Each block."""
     return array.transpose(0, 2, 1) if array.ndim == 3 else array
+
+
+def transpose_into(team: Team, out: Floats, array: Floats) -> None:
+    team.run(_transpose, len(array), size_of(array.shape[1]), array.ravel(), out.ravel())
+
+
+@Ranged
+def _transpose(first: int, last: int, size: Size, array: Floats, out: Floats) -> None:
+    area = count_of(size) * count_of(size)
+    for at in range(area * first, area * last, area):
+        store(out, at, flipped(load_block(size, array, at)))
 
 
 def real_form(array: Scalars) -> Scalars:

@@ -5,9 +5,9 @@ from enum import IntFlag
 import numpy as np
 
 from ..runtime.arrays import copy_changed
-from ..runtime.inputs import Floats
+from ..runtime.inputs import Floats, frozen
 from ..runtime.team import Team
-from .ldu import LduMatrix, values_of
+from .ldu import LduMatrix, has_lower
 
 _SAMPLES = 64
 _PATIENCE = 8  # updates for which a copy is kept after the last sign of a repeat
@@ -25,11 +25,15 @@ class ChangeDetector:
     """For the matrices on one topology. It may report a change where there was none."""
 
     def __init__(self, team: Team) -> None:
+        self._team, self._is_mirrored = team, False
         self._watches = [_Watch(team) for _ in range(3)]
 
     def since_last(self, A: LduMatrix) -> Changes:
-        arrays = values_of(A)[: 3 - (A.lower is A.upper)]
+        arrays = [frozen(each) for each in (A.diag, A.upper, A.lower)[: 2 + has_lower(A)]]
         own = list(map(_Watch.has_changed, self._watches, map(np.ravel, arrays)))
+        is_mirrored, self._is_mirrored = self._is_mirrored, not has_lower(A)
+        own[1] |= is_mirrored != self._is_mirrored
+        self._watches[2:] = [_Watch(self._team)] if self._is_mirrored else self._watches[2:]
         return Changes.of(*A.topology.halo.ranks.largest(*own))
 
 

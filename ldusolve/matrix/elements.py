@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .pattern import sample_of
 from .topology import Coefficients, Topology
 
-_SAMPLES, _STRIDE = 2000, 1_000_003  # faces, and a prime step between them
+_SAMPLES = 2000  # faces
 
 
 class ElementSigns(NamedTuple):
@@ -20,7 +21,7 @@ class ElementSigns(NamedTuple):
 
 def sample_faces(topology: Topology, coefficients: Coefficients) -> ElementSigns:
     n, k = topology.n_faces, coefficients.block_size
-    faces = np.arange(min(n, _SAMPLES)) * _STRIDE % max(n, 1)
+    faces = sample_of(n, _SAMPLES)
     faces = faces[topology.neighbour[faces] < topology.n_cells]
     diag, upper, lower = (each.reshape(-1, k, k) for each in coefficients)
     ours, theirs = (
@@ -40,5 +41,7 @@ def sample_faces(topology: Topology, coefficients: Coefficients) -> ElementSigns
     positive, crossing = own.clip(0).sum(), abs(both).sum() - abs(own).sum()
     sums = [abs(both).sum(), positive, crossing, abs(both[0] - both[1]).sum()]
     counts = [np.sum(sides.any(axis=(0, 2, 3)) & ~has_both), len(faces)]
-    total, *parts, one_sided, count = topology.halo.ranks.total(np.array([*sums, *counts], float))
-    return ElementSigns(*(float(each / (total or 1)) for each in parts), one_sided / max(count, 1))
+    totals = topology.halo.ranks.total(np.array([*sums, *counts], float))
+    return ElementSigns._make(
+        [*(totals[1:4] / (totals[0] or 1)).tolist(), totals[4] / max(totals[5], 1)]
+    )

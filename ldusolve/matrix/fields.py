@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from ..runtime.inputs import Floats, Indices, Words
 from ..runtime.jit import kernel
+from .pattern import sample_of
 from .snapshot import Snapshot
 
 MOST_FIELDS = 12
 
-_SAMPLES, _STRIDE = 101, 1_000_003  # rows, and a prime step between them
+_SAMPLES = 101  # rows
 _FEWEST, _LONG = 16, 200  # cells that show a pattern, and entries of a row that do
 _CROSSING, _ALIKE = 0.05, 0.9  # of the entries: those between fields, and of those, the neighbours'
 _SAME_NODE = 0.8  # of a row's columns. Neighbouring nodes of bricks share two thirds
@@ -31,30 +32,40 @@ def fields_of(snapshot: Snapshot) -> Fields:
         return Fields(np.tile(np.arange(size, dtype=np.uint32), n // size), size)
 
     def search() -> Fields:
-        found = named_fields(snapshot) or (snapshot.elements.positive and _components(snapshot))
-        return found or Fields(np.zeros(n, np.uint32), 1)
+        if given := given_fields(snapshot):
+            return given
+        for find in (_components, stacked_fields) if snapshot.elements.positive else ():
+            if (found := find(snapshot)) and _cancel(snapshot, found):
+                return found
+        return Fields(np.zeros(n, np.uint32), 1)
 
     return snapshot.unknowns.kept(("fields", snapshot.topology), search)
 
 
-def named_fields(snapshot: Snapshot) -> Fields | None:
-    """The caller's, or else whole fields on one mesh that follow each other. It is collective."""
-    halo, given = snapshot.halo, snapshot.unknowns.fields
-    if given is not None:
-        names = np.unique(np.concatenate(halo.ranks.gather(_names(given))))
-        if 1 < len(names) <= MOST_FIELDS:
-            return Fields(np.searchsorted(names, given).astype(np.uint32), len(names))
-    pattern, n = snapshot.topology.rows.pattern, halo.n_cells
+def given_fields(snapshot: Snapshot) -> Fields | None:
+    """The caller's, unless they are too many to be of use. It is collective, like the next."""
+    if (given := snapshot.unknowns.fields) is None:
+        return None
+    names = np.unique(np.concatenate(snapshot.halo.ranks.gather(_names(given))))
+    if not 1 < len(names) <= MOST_FIELDS:
+        return None
+    return Fields(np.searchsorted(names, given).astype(np.uint32), len(names))
+
+
+def stacked_fields(snapshot: Snapshot) -> Fields | None:
+    """Whole fields on one mesh, one after another. A few layers of cells look the same."""
+    pattern, halo = snapshot.topology.rows.pattern, snapshot.halo
+    n, rows = halo.n_cells, (pattern.offsets, pattern.columns, sample_of(halo.n_cells, _SAMPLES))
     for count in range(MOST_FIELDS, 1, -1):
-        fits = n % count == 0 and n >= _FEWEST * count and pattern.n_rows == n
-        if halo.ranks.all(fits and _is_stacked(pattern.offsets, pattern.columns, n // count)):
+        fits = n % count == 0 and n >= _FEWEST * count
+        if halo.ranks.all(fits and _is_stacked(*rows, n // count)):
             return Fields(np.repeat(np.arange(count, dtype=np.uint32), n // count), count)
     return None
 
 
 def _names(labels: Words) -> Words:
     """The distinct ones, or too many of them."""
-    names = []
+    names: list[int] = []
     while len(labels) and len(names) <= MOST_FIELDS:
         names.append(labels[0])
         labels = labels[labels != labels[0]]
@@ -62,13 +73,15 @@ def _names(labels: Words) -> Words:
 
 
 @kernel
-def _is_stacked(offsets: Indices, columns: Indices, n_cells: int) -> bool:
+def _is_stacked(offsets: Indices, columns: Indices, rows: Indices, n_cells: int) -> bool:
     """Whether each cell's unknowns are coupled, and all fields meet the same neighbouring cells."""
     n, entries, crossing, alike = len(offsets) - 1, 0, 0, 0
     groups = np.arange(n // n_cells)  # of the fields that are coupled so far
-    for sample in range(_SAMPLES):
-        row = sample * _STRIDE % n
+    for each in rows:
+        row = np.int64(each)
         cell = row % n_cells
+        if crossing > 10 * _LONG and alike < _ALIKE * crossing:
+            return False
         for k in range(offsets[row], min(offsets[row + 1], offsets[row] + _LONG)):
             entries += 1
             if columns[k] >= n or columns[k] // n_cells == row // n_cells:
@@ -88,11 +101,11 @@ def _is_stacked(offsets: Indices, columns: Indices, n_cells: int) -> bool:
 def _components(snapshot: Snapshot) -> Fields | None:
     """Those of a vector whose nodes' unknowns lie together, though some have been eliminated.
 
-    A node's rows have one pattern. The unknowns of a short node join the fields that they meet most.
+    A node's rows have one pattern. A short node's unknowns join the fields that they meet most.
     """
-    (pattern, sides, _, _), halo = snapshot.topology.rows, snapshot.topology.halo
+    pattern, halo = snapshot.topology.rows.pattern, snapshot.topology.halo
     n, rows = pattern.n_rows, (pattern.offsets, pattern.columns)
-    sample = (np.arange(min(n, _SAMPLES)) * _STRIDE % max(n, 1)).astype(np.uint32)
+    sample = sample_of(n, _SAMPLES)
     _follow(*rows, sample, follows := np.empty(len(sample), np.bool_))
     if sum(halo.ranks.gather(3 * int(follows.sum()) - len(sample))) <= 0:
         return None
@@ -105,17 +118,26 @@ def _components(snapshot: Snapshot) -> Fields | None:
     labels = ((np.arange(n) - np.repeat(starts, lengths)) % count).astype(np.uint32)
     labels[short := np.flatnonzero(np.repeat(lengths % count, lengths))] = count
 
-    def pulls(cells: Indices) -> Floats:
-        sums = np.zeros((2, len(cells), count + 1))
-        _pull(*rows, sides, *snapshot.coefficients, halo.extend(labels), cells, *sums)
-        return sums[..., :count]
-
     for _ in range(_SWEEPS):
-        labels[short] = pulls(short.astype(np.uint32))[1].argmax(axis=1)
-    others = np.sort(abs(pulls(sample)[0]), axis=1)
-    cancels = others[:, -2] <= _CANCELLED * others[:, -1]
-    is_borne_out = sum(halo.ranks.gather(3 * int(cancels.sum()) - len(sample))) > 0
-    return Fields(labels, count) if is_borne_out else None
+        labels[short] = _pulls(snapshot, Fields(labels, count), short.astype(np.uint32))[1].argmax(
+            axis=1
+        )
+    return Fields(labels, count)
+
+
+def _cancel(snapshot: Snapshot, fields: Fields) -> bool:
+    """Whether many rows' entries cancel in each field but one, as those of a solid do."""
+    sample = sample_of(len(fields.labels), _SAMPLES)
+    sums = np.sort(abs(_pulls(snapshot, fields, sample)[0]), axis=1)
+    count = int(np.sum(sums[:, -2] <= _CANCELLED * sums[:, -1]))
+    return sum(snapshot.halo.ranks.gather(3 * count - len(sample))) > 0
+
+
+def _pulls(snapshot: Snapshot, fields: Fields, rows: Indices) -> Floats:
+    (pattern, sides, _, _), labels = snapshot.topology.rows, snapshot.halo.extend(fields.labels)
+    sums = np.zeros((2, len(rows), fields.n_fields + 1))
+    _pull(pattern.offsets, pattern.columns, sides, *snapshot.coefficients, labels, rows, *sums)
+    return sums[..., :-1]
 
 
 @kernel
@@ -139,7 +161,7 @@ def _pull(
     offsets: Indices, columns: Indices, sides: Indices, diag: Floats, upper: Floats, lower: Floats,
     labels: Indices, rows: Indices, sums: Floats, squares: Floats,
 ) -> None:  # fmt: skip
-    """Each field's entries in those rows, over the diagonal: their sum, and that of their squares."""
+    """Each field's entries in those rows over the diagonal, summed as they are and squared."""
     for place, row in enumerate(rows):
         for k in range(offsets[row], offsets[row + 1]):
             value = lower[sides[k] >> 1] if sides[k] & 1 else upper[sides[k] >> 1]

@@ -43,8 +43,8 @@ class Modes(Regions):
     def describe(self, surplus: Floats, region: int) -> str:
         size = np.sqrt(self.sums(surplus**2)[region])
         return (
-            f"The source has a part of norm {size:.6g} along the null vectors of the floating region"
-            f" around cell {self.first_cell(region)}, such as a net force, moment or inflow."
+            f"The source has a part of norm {size:.6g} along the null vectors of the floating"
+            f" region around cell {self.first_cell(region)}, such as a net force, moment or inflow."
         )
 
 
@@ -157,7 +157,7 @@ def _orthonormal(regions: Regions, B: Floats) -> Floats:
 
 
 def _null_basis(snapshot: Snapshot, regions: Regions, Q: Floats) -> list[Floats]:
-    """Of the mixtures that `A` shrinks most, those that it leaves only rounding of, in every row."""
+    """Of the mixtures that `A` shrinks most, those of which it leaves only rounding."""
     count, labels, shares = len(regions.sizes), regions.labels, _shares(snapshot, Q)
     gram = sum(_gram(labels, count, each, snapshot) for each in shares)
     is_absent = np.array([regions.sums(each**2) == 0 for each in Q]).T

@@ -17,12 +17,13 @@ from ..runtime.lanes import (
     times,
 )
 from .fields import fields_of
+from .pattern import sample_of
 from .saddle import Mask, saddle_fields
 from .snapshot import Snapshot
 
 MOST_VECTORS = 12  # coarse blocks grow with their square
 
-_SAMPLES, _STRIDE = 500, 1_000_003  # cells, and a prime step between them
+_SAMPLES = 500  # cells
 _SMOOTH, _MANY = (
     0.02,
     0.25,
@@ -66,15 +67,11 @@ def products(snapshot: Snapshot, B: Floats, cells: Indices, *, transposed: bool 
 
 def spread_of_rows(snapshot: Snapshot, constraints: Mask) -> float:
     """The ratio between the usual sizes of the constraints' rows and of the others."""
-    cells = _sample(n := snapshot.topology.n_cells)
+    cells = sample_of(n := snapshot.topology.n_cells, _SAMPLES)
     sizes = products(snapshot, np.ones((n, 1, 1)), cells)[1].ravel()
     parts = (snapshot.halo.ranks.gather(sizes[constraints[cells] == kind]) for kind in (0, 1))
     usual = [np.median(each) for each in map(np.concatenate, parts) if len(each)]
     return float(max(usual) / min(usual))
-
-
-def _sample(n: int) -> Indices:
-    return (np.arange(min(n, _SAMPLES)) * _STRIDE % max(n, 1)).astype(np.uint32)
 
 
 def _by_cell(vectors: Floats, size: int) -> Floats:
@@ -84,9 +81,9 @@ def _by_cell(vectors: Floats, size: int) -> Floats:
 
 def _are_smooth(snapshot: Snapshot, vectors: Floats) -> Mask:
     n, size = snapshot.topology.n_cells, snapshot.coefficients.block_size
-    sums, terms = products(snapshot, _by_cell(vectors, size), _sample(n))
+    sums, terms = products(snapshot, _by_cell(vectors, size), sample_of(n, _SAMPLES))
     counts = np.sum([abs(sums) < _SMOOTH * terms, terms > 0], axis=(1, 3), dtype=np.float64)
-    smooth, rows = snapshot.halo.ranks.total(counts)
+    smooth, rows = snapshot.halo.ranks.total(np.asarray(counts))
     return np.asarray(smooth > _MANY * rows)
 
 

@@ -25,6 +25,11 @@ class Pattern:
         return len(self.columns)
 
 
+def sample_of(n: int, most: int) -> Indices:
+    """Some of `n` items, a prime step apart, so that they follow no period of a mesh."""
+    return (np.arange(min(n, most)) * 1_000_003 % max(n, 1)).astype(np.uint32)
+
+
 def group(labels: Indices, n_groups: int) -> tuple[Indices, Indices]:
     """The offsets and the ascending members of each group. Higher labels are left out."""
     offsets, members = np.zeros(n_groups + 2, np.uint32), np.empty(len(labels), np.uint32)

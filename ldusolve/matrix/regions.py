@@ -87,8 +87,8 @@ class Regions:
     def describe(self, surplus: Floats, region: int) -> str:
         total, size = self.sums(surplus)[region], self.sizes[region]
         return (
-            f"The source has an imbalance of {total:.6g} ({total / size:.6g} a cell) in the floating"
-            f" region of {size:,.0f} cells around cell {self.first_cell(region)}."
+            f"The source has an imbalance of {total:.6g} ({total / size:.6g} a cell) in the"
+            f" floating region of {size:,.0f} cells around cell {self.first_cell(region)}."
         )
 
     def has_unbalanced_columns(self, snapshot: Snapshot) -> bool:

@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from ..runtime.inputs import NOWHERE, Floats, Indices
 from ..runtime.jit import kernel
 from .block_survey import BlockSurvey
-from .fields import Fields, named_fields
+from .fields import Fields, given_fields, stacked_fields
 from .ldu import on_topology, scalar_form
+from .pattern import sample_of
 from .snapshot import RowScanner, Snapshot
 from .survey import NOT_DOMINANT, ZERO_DIAGONAL
 
 Mask: TypeAlias = NDArray[np.bool_]
 
-_SAMPLES, _STRIDE = 2000, 1_000_003  # faces, and a prime step between them
+_SAMPLES = 2000  # faces
 _SOME, _MOST = 0.02, 0.9  # shares of faces
 _NOISE = 1e-7  # of its rows' diagonals or of its mirror, below which an entry's sign is rounding
 
@@ -48,7 +49,7 @@ def constraints_of(snapshot: Snapshot) -> Mask | None:
 
 def saddle_fields(snapshot: Snapshot, constraints: Mask) -> Fields:
     """The constraints are the last."""
-    labels, count = named_fields(snapshot) or Fields(np.zeros(len(constraints), np.uint32), 1)
+    labels, count = given_fields(snapshot) or Fields(np.zeros(len(constraints), np.uint32), 1)
     used = np.any(
         snapshot.halo.ranks.gather(np.bincount(labels[~constraints], minlength=count) > 0), axis=0
     )
@@ -74,7 +75,7 @@ def _around(snapshot: Snapshot, is_zero: Mask) -> Mask | None:
     ranks = snapshot.halo.ranks
     if not 0 < sum(ranks.gather(int(is_zero.sum()))) < 0.6 * snapshot.halo.total:
         return None
-    if snapshot.unknowns.fields is not None and (fields := named_fields(snapshot)):
+    if fields := given_fields(snapshot):
         counts = ranks.total(
             np.array(
                 [np.bincount(fields.labels, each, fields.n_fields) for each in (is_zero, None)],
@@ -91,7 +92,7 @@ def _search(snapshot: Snapshot) -> Mask | None:
     sample = _Sample(snapshot)
     if sample.share(sample.is_opposed) < _SOME:
         return None
-    if fields := named_fields(snapshot):
+    if fields := given_fields(snapshot) or stacked_fields(snapshot):
         for field in reversed(range(fields.n_fields)):
             if sample.is_parted_by(constraints := fields.labels == field):
                 return np.asarray(constraints)
@@ -120,7 +121,7 @@ class _Sample:
 
     def __init__(self, snapshot: Snapshot) -> None:
         topology, (diag, upper, lower) = snapshot.topology, snapshot.coefficients
-        faces = np.arange(min(topology.n_faces, _SAMPLES)) * _STRIDE % max(topology.n_faces, 1)
+        faces = sample_of(topology.n_faces, _SAMPLES)
         faces = faces[topology.neighbour[faces] < topology.n_cells]
         ends, sides = (
             (topology.owner[faces], topology.neighbour[faces]),

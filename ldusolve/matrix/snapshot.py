@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from ..runtime.inputs import EPSILON, Floats, frozen
 from ..runtime.team import Team
 from .block_survey import BlockSurvey, field_operators, slowest_rates, survey_blocks
+from .blocks import transpose_into
 from .elements import ElementSigns, sample_faces
 from .halo import Halo
 from .ldu import (
     LduMatrix,
     epsilon_of,
+    has_lower,
     on_topology,
     parts_of,
     require_finite,
@@ -210,6 +212,7 @@ class RowScanner:
         self.topology, self._team, self._needs_diagonal = topology, team, needs_diagonal
         self.caps = True  # the diagonals of penalty rows
         self.unknowns = Unknowns()
+        self._lower: Floats = np.empty(0)  # of blocks that mirror the upper ones
         self._row_sums = np.empty(topology.n_cells)
         self._flags = np.empty(topology.n_cells, np.uint8)
 
@@ -222,7 +225,7 @@ class RowScanner:
         A `surveyor` is asked first, with the coefficients and their rounding.
         """
         rows, epsilon, halo = self.topology.rows_by(self._team), epsilon_of(A), self.topology.halo
-        coefficients = self.topology.fold(*values_of(A))
+        coefficients = self.topology.fold(*self._values_of(A))
         if A.block_size > 1:
             return self._scan_blocks(A, coefficients, invertible=invertible)
         survey = (surveyor and surveyor(coefficients, epsilon)) or survey_rows(
@@ -254,6 +257,15 @@ class RowScanner:
             _magnitude(least, most), weak[0] / max(halo.total, 1), penalty,
             max(contrast, 1.0), weakest, reach, most, least, self._team, unknowns=self.unknowns,
         )  # fmt: skip
+
+    def _values_of(self, A: LduMatrix) -> tuple[Floats, Floats, Floats]:
+        if A.block_size == 1 or has_lower(A):
+            return values_of(A)
+        if self._lower.shape != A.upper.shape:
+            self._lower = np.empty(A.upper.shape)
+        diag, upper = (frozen(np.ascontiguousarray(each)) for each in (A.diag, A.upper))
+        transpose_into(self._team, self._lower, upper)
+        return diag, upper, frozen(self._lower)
 
     def _scan_blocks(
         self, A: LduMatrix, coefficients: Coefficients, *, invertible: bool

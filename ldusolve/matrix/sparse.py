@@ -26,10 +26,13 @@ def to_faces(M: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Sca
         raise ValueError(f"block_size is {size}, which does not divide {rows.shape[0]:,} unknowns")
     is_plain = size == 1 and blocks.are_plain(rows.data)
     owner, neighbour, diag, upper, lower = _paired(rows) if is_plain else _in_blocks(rows, size)
-    mirrors = blocks.transposed(upper)
-    is_mirrored = all(np.array_equal(mirrors[::step], lower[::step]) for step in (_GLANCE, 1))
+    is_shared = is_mirrored(blocks.transposed(upper), lower)
     epsilon = EPSILON_32 if M.dtype in (np.float32, np.complex64) else EPSILON
-    return owner, neighbour, diag, upper, None if is_mirrored else lower, epsilon
+    return owner, neighbour, diag, upper, None if is_shared else lower, epsilon
+
+
+def is_mirrored(upper: Scalars, lower: Scalars) -> bool:
+    return all(np.array_equal(upper[::step], lower[::step]) for step in (_GLANCE, 1))
 
 
 def _in_blocks(rows: Any, size: int) -> tuple[Indices, Indices, Scalars, Scalars, Scalars]:

@@ -47,11 +47,12 @@ class Unknowns:
             self._found[key] = evidence, search()
         return cast(T, self._found[key][1])
 
-    def among(self, chosen: NDArray[np.bool_]) -> Unknowns:
-        fields, vectors = (
-            None if each is None else each[..., chosen] for each in (self.fields, self.near_null)
+    def among(self, chosen: NDArray[np.integer]) -> Unknowns:
+        fields, vectors = self.fields, self.near_null
+        return Unknowns(
+            None if fields is None else fields[chosen],
+            None if vectors is None else vectors[:, chosen],
         )
-        return Unknowns(fields, vectors)
 
     def require_count(self, n: int) -> None:
         if self.fields is not None and len(self.fields) != n:
@@ -66,7 +67,7 @@ class Unknowns:
         """For a matrix that is real, or else for the real form of a complex one."""
         fields, vectors = self.fields, self.near_null
         if is_complex and fields is not None:
-            fields = (2 * fields[:, None] + [0, 1]).ravel()
+            fields = np.add(2 * fields[:, None], [0, 1]).ravel()
         if is_complex and vectors is not None:
             vectors = np.concatenate([vectors, 1j * vectors]).view(np.float64)
         elif vectors is not None and vectors.dtype.kind == "c":

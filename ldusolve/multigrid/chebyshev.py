@@ -32,16 +32,17 @@ class Chebyshev(Smoother):
         ]
 
     def refresh(self, k: Recorder) -> None:
-        A, first = self._level.matrix, self.weights[0]
+        self._weigh_all(k)
+
+    def _weigh_all(self, k: Recorder) -> Scalar:
+        """Returns the inverse of the largest eigenvalue."""
+        A, first, measured = self._level.matrix, self.weights[0], self._measured
         k.emit(Weigh(first, A) if A.block_size == 1 else Pivot(first, A, False, False))
-        if self._measured:  # whose weights have been scaled already
-            self._measured.refresh(k)
-            inverse = self._measured._inverse
-        else:
-            inverse = self._inverse = k.one / self._largest_eigenvalue(k)
+        inverse = measured._weigh_all(k) if measured else k.one / self._largest_eigenvalue(k)
         k.assign(first, inverse * first)
         for weight, factor in reversed(list(zip(self.weights, self.factors, strict=True))):
             k.assign(weight, factor * first)
+        return inverse
 
     def _largest_eigenvalue(self, k: Recorder) -> Scalar:
         """That of `D⁻¹A`, by Gershgorin's bound for the Lanczos matrix of a few steps of CG.

@@ -133,7 +133,7 @@ def inverse_of(
         right = 1 / (abs(matrix).T * left).sum(axis=1).clip(1e-100)
     matrix *= left[:, None] * right
     _eliminate(matrix, negligible, definite)
-    return (right[:, None] * matrix * left).ravel()
+    return np.asarray(right[:, None] * matrix * left).ravel()
 
 
 @kernel

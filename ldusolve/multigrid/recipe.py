@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+from ..matrix.fields import given_fields
 from ..matrix.near_null import near_null_vectors
 from ..matrix.skew import Transport
 from ..matrix.snapshot import Snapshot
@@ -44,6 +45,8 @@ def why_smoothed(snapshot: Snapshot) -> str:
     has_vectors = is_even and snapshot.unknowns.near_null is not None
     if has_vectors and near_null_vectors(snapshot).shape[1] > 1:
         reason = "it has several near-null vectors"
+    elif snapshot.any_flags & NOT_DOMINANT and not snapshot.fields and given_fields(snapshot):
+        reason = "it has several fields"
     elif is_solid(snapshot):
         reason = "its faces couple the fields, as a solid's do"
     elif signs.positive > _POSITIVE:

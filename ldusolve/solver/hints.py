@@ -1,5 +1,6 @@
 """The hints that say how a matrix's unknowns belong together, given or found."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,14 @@ class Hints:
         self._block_size, self._fields = block_size, fields
         # A scalar Jacobi or DILU that was asked for stays one.
         self._searches = preconditioner in ("auto", "amg", "ilu", "lu")
+        self._refills: dict[str, Callable[[Any], LduMatrix | None]] = {}
         self._found: dict[tuple[int, ...], int] = {}  # by shape, as a front may hide it later
 
-    def apply(self, A: Any) -> Any:
-        """SciPy's matrices become ours. An operator, or a matrix across ranks, stays as it is."""
+    def apply(self, A: Any, name: str = "A") -> Any:
+        """SciPy's matrices become ours, which last until the next of that name.
+
+        An operator, or a matrix across ranks, stays as it is.
+        """
         size = self._block_size
         if isinstance(A, DistributedMatrix) and size not in (None, A.local.block_size):
             raise ValueError(
@@ -35,12 +40,18 @@ class Hints:
         if isinstance(A, DistributedMatrix) or is_operator(A):
             return A
         if not isinstance(A, LduMatrix):
+            from ..matrix.refill import Refill
+
+            if name in self._refills and (B := self._refills[name](A)):
+                return B
             is_searched = not size and self._searches and getattr(A, "shape", 0) not in self._found
             if is_searched and getattr(A, "format", "") in ("coo", "csc") and A.dtype == float:
                 from ..matrix.sparse import checked_rows
 
                 A = checked_rows(A)  # once, for both
-            return LduMatrix.from_scipy(A, block_size=size or self.find(A))
+            B = LduMatrix.from_scipy(A, block_size=size or self.find(A))
+            self._refills[name] = Refill(A, B)
+            return B
         if size in (None, A.block_size):
             return A
         B = LduMatrix.from_scipy(A.to_scipy(), block_size=size or 1)

@@ -56,7 +56,7 @@ def solve(
             `LinearOperator`, which approximates the inverse of `A`.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
-        restart: GMRES's iterations between restarts, at most 500. By default 30, or 120 for "schur".
+        restart: GMRES's iterations between restarts, at most 500: 30, or 120 with "schur".
         approximation: A matrix to build the preconditioner from, in the place of `A`.
         block_size: The unknowns of each cell, which lie together. By default, it is found.
         fields: For each unknown, an integer that names its field, such as a component of the

@@ -63,7 +63,7 @@ class Solver:
             `LinearOperator`, which approximates the inverse of `A`.
         backend: "serial", "parallel", "gpu", "gpu-f32", or one from `get_backend`. "auto" is
             never a GPU.
-        restart: GMRES's iterations between restarts, at most 500. By default 30, or 120 for "schur".
+        restart: GMRES's iterations between restarts, at most 500: 30, or 120 with "schur".
         recycle: How many of the last solves' corrections improve the next guess, at most 32. Four
             suit most time steps. Residuals and tolerances stay those of the caller's `x0`.
         approximation: A matrix to build the preconditioner from, in the place of `A`.
@@ -125,7 +125,7 @@ class Solver:
             )
         if P is not None and ranks_of(P) is not self._ranks:
             raise ValueError("approximation must lie on the same ranks as A")
-        return None if P is None else self._hints.apply(P)
+        return None if P is None else self._hints.apply(P, "approximation")
 
     def _set_up(self, A: Given, P: Given | None, operands: Operands | None = None) -> None:
         """`operands` are those two in their real form, if that has been made."""

@@ -28,6 +28,7 @@ from ldusolve.gates.parity import (
     graph_checks,
     kernel_checks,
     set_up_checks,
+    smoothed_checks,
     solve_check,
     survey_checks,
 )
@@ -42,6 +43,7 @@ REALS = {  # of the kernels that compute in another type than float32
 SMALL = kernel_checks({"tangled": samples.tangled(300)})
 SMALL |= survey_checks({"uneven": samples.uneven(300)})
 SMALL |= block_checks({"blocks": samples.with_blocks(100, 3)})
+SMALL |= smoothed_checks({"blocks": samples.with_blocks(100, 3)})
 SMALL_GRAPH = graph_checks({"tangled": samples.tangled(300)})
 SMALL_SET_UP = set_up_checks({"starry": samples.starry(900), "box": samples.boxed((43, 9, 7))})
 SHADERS = {
@@ -116,6 +118,7 @@ def test_arrays_in_several_bindings_pass():
         kernel_checks({"tangled": A})
         | graph_checks({"tangled": A})
         | block_checks({"blocks": samples.with_blocks(400, 3)})
+        | smoothed_checks({"tangled": A})
     )
     backend = gpu_with_limits({"max-storage-buffer-binding-size": 2**17})
     assert not failures(gates, backend)
@@ -143,7 +146,11 @@ def test_dawn_takes_every_variant_of_every_shader(monkeypatch, tmp_path):
     for kernel, file in SHADERS.items():
         if "// uses:" in file.read_text():
             for real in REALS.get(kernel, [np.float32]):
-                aliases = dict.fromkeys(["Real", "Wide", "Out", "Scalar"], real) | {"K": 3}
+                aliases = dict.fromkeys(["Real", "Wide", "Out", "Scalar"], real) | {
+                    "K": 3,
+                    "H": 6,
+                    "W": 3,
+                }
                 aliases |= {"Real": np.float32} if kernel == "peaks" else {}
                 variants.append(whole := shaders.source(kernel, aliases, {}))
                 arrays = re.findall(r"var<storage.*> (\w+): array<[^,]*>;", whole)

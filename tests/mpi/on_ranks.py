@@ -103,7 +103,7 @@ def a_lost_message_fails_the_gates():
 def multigrid_spans_the_ranks():
     A, b = poisson_block(48)
     solver = ldu.Solver(A, preconditioner="amg")
-    levels = str(solver).splitlines()[2:-1]
+    levels = str(solver).splitlines()[3:-1]
     assert [line.endswith("gathered") for line in levels[:3]] == [False, False, True]
     first = solver.solve(b)
     assert first.iterations <= 20

@@ -16,7 +16,8 @@ from ldusolve.matrix.snapshot import RowScanner
 from ldusolve.multigrid.coarsening import PairwiseAggregation, coarsen
 from ldusolve.multigrid.cycle import Cycle, Shape
 from ldusolve.multigrid.graph import graph_of
-from ldusolve.multigrid.hierarchy import build_hierarchy
+from ldusolve.multigrid.hierarchy import Hierarchy
+from ldusolve.multigrid.level import Level
 from ldusolve.multigrid.smoother import DampedJacobi
 from ldusolve.preconditioners import amg
 from ldusolve.program.operator import Product, Richardson
@@ -54,8 +55,8 @@ def level_sizes(solver):
 @pytest.fixture
 def set_ups(monkeypatch):
     """Grows by one for each hierarchy that is built."""
-    built, build = [], amg.build_hierarchy
-    monkeypatch.setattr(amg, "build_hierarchy", lambda *a, **k: built.append(1) or build(*a, **k))
+    built = []
+    monkeypatch.setattr(amg, "Hierarchy", lambda *a: built.append(1) or Hierarchy(*a))
     return built
 
 
@@ -182,9 +183,8 @@ def test_a_hierarchy_takes_its_parts_and_cycles_nest(backend):
     def residual(smoother, cycles):
         coarsening = PairwiseAggregation(Transport.DIFFUSION)
         smoothing = partial(smoother, transport=Transport.DIFFUSION)
-        (
-            hierarchy := build_hierarchy(stored, snapshot, narrow.matrix, coarsening, smoothing)
-        ).refresh()
+        coarse = list(coarsening.levels(finest := Level(engine, narrow.matrix), stored, snapshot))
+        (hierarchy := Hierarchy(finest, coarse, coarsening, smoothing)).refresh()
         M = Richardson(
             Product(engine, stored.matrix), Cycle(hierarchy, Shape.K, Shape.K), cycles, x
         )

@@ -27,10 +27,11 @@ def multiply(op: Multiply, height: int) -> Launch:
         parts *= 2
     words = size, parts, rows.n_rows + 1, n, first_ghost(n, height) - n, op.adds
     shape = {"H": matrix.height, "W": matrix.width}
+    vectors = {"values": matrix.values, "x": op.x, "out": op.out}
     return Launch(
         "multiply", groups_for(-(-size // (GROUP // parts)) * GROUP), words, matrix.values.dtype,
         {"Wide": op.x.dtype, "Out": op.out.dtype, **shape},
-        {"pattern": matrix.pattern, "values": matrix.values.data, "x": op.x.data, "out": op.out.data},
+        {"pattern": matrix.pattern, **{name: each.data for name, each in vectors.items()}},
         rows.longest // parts,
     )  # fmt: skip
 

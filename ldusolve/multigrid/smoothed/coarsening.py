@@ -100,10 +100,8 @@ class SmoothedAggregation(Coarsening):
             return SmoothedTransfer(engine, A, P), P.vectors, fields
         if P.halo.total * P.values.shape[1] > _GATHERED:
             return SplitTransfer(engine, A, P), P.vectors, fields
-        vectors, fields = (
-            np.concatenate(A.halo.ranks.gather(each)) for each in (P.vectors, fields)
-        )
-        return GatheringTransfer(engine, A, P), vectors, fields
+        vectors = np.concatenate(A.halo.ranks.gather(P.vectors))
+        return GatheringTransfer(engine, A, P), vectors, np.concatenate(A.halo.ranks.gather(fields))
 
     def direct_solver(self, finest: Level, last: CoarseLevel) -> DirectSolver | None:
         transfer, size = last.transfer, last.matrix.block_size

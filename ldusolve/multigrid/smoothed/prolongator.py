@@ -98,7 +98,7 @@ def _reach(
     first: int, last: int, offsets: Indices, columns: Indices, links: Floats, least: Floats,
     parents: Indices, longest: int, new_offsets: Indices, new_columns: Indices,
 ) -> None:  # fmt: skip
-    """Each row's aggregates, ascending. Without `new_columns`, it counts them into `new_offsets`."""
+    """Each row's aggregates, ascending. Without `new_columns`, `new_offsets` gets their count."""
     found = np.empty(longest + 1, np.uint32)
     for cell in range(np.uint32(first), np.uint32(last)):
         own = found[0] = parents[cell]

@@ -34,7 +34,7 @@ class GatheringTransfer(SmoothedTransfer):
         own = n * product.row_of_entries.astype(np.int64) + product.columns
         keys = np.unique(np.concatenate(A.halo.ranks.gather(own)))
         keys = keys[keys // n != keys % n]
-        placed = self._lay_out(engine, pattern_of(*np.divmod(keys, n), n), Halo(n))
+        placed = self._lay_out(engine, pattern_of(keys // n, keys % n, n), Halo(n))
         product.places[:] = _places(keys, np.asarray(placed.places), own, n)
         self._product = replace(self._product, pattern=engine.constant(product.words))
 
@@ -76,7 +76,7 @@ class SplitTransfer(SmoothedTransfer):
         local = halo.locate(ends[:, 1])
         keys = total * cells + local
         distinct = np.unique(keys[cells != local])
-        placed = self._lay_out(engine, pattern_of(*np.divmod(distinct, total), count), halo)
+        placed = self._lay_out(engine, pattern_of(distinct // total, distinct % total, count), halo)
         places, n_own = _places(distinct, np.asarray(placed.places), keys, total), int(is_own.sum())
         product.places[is_own] = places[:n_own]
         product.places[~is_own] = np.arange(product.n_entries - n_own)
@@ -91,7 +91,7 @@ class SplitTransfer(SmoothedTransfer):
         self, engine: Engine, fine: Halo, sent: dict[int, Words], received: dict[int, Words],
         places: Words,
     ) -> None:  # fmt: skip
-        """The terms that arrive are the ghosts of those that are sent. A matrix of ones adds them."""
+        """Terms that arrive are the ghosts of those that are sent. A matrix of ones adds them."""
         links, count, area = {}, 0, self._P.width**2
         for rank, ours in sent.items():
             own, other = (np.arange(len(each), dtype=np.uint32) for each in (ours, received[rank]))

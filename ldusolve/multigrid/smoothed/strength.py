@@ -13,6 +13,7 @@ from ...runtime.lanes import Size, count_of, size_of
 from ...runtime.team import Team
 
 _DOMINANCE = 10  # a row this dominant has its value fixed, and is left to the smoother
+_NOISE = 1e-10  # a link that is the rounding of a zero, as between a bubble and its element
 _HUB, _SHORT = 8, 256  # times the mean length, and the least length, of a row that would fill all
 
 
@@ -33,7 +34,7 @@ class Strength(NamedTuple):
 
 
 def measure(A: HostLevel, leading: int, fields: Indices, share: float, team: Team) -> Strength:
-    """A link's strength is `‖a‖ − tr(a)/√k`, for the `leading` k×k part of its equilibrated block.
+    """A link's strength is `‖a‖ − tr(a)/√k`, for its equilibrated block's `leading` k×k part.
 
     For a scalar, that counts negative entries alone. Cells in different `fields` have none.
     A link is strong from that `share` of its row's strongest. It is collective.
@@ -88,7 +89,7 @@ def _measure(
         for i in range(k):
             is_free[k * cell + i] = reach[i] * scales[k * cell + i] > 1 + 1 / _DOMINANCE
             has_free |= is_free[k * cell + i]
-        most[cell] = strongest * has_free
+        most[cell] = strongest if has_free and strongest > _NOISE else 0
 
 
 @kernel

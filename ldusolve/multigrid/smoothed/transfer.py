@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...matrix.compressed import Compressed
 from ...matrix.halo import Halo
@@ -12,7 +13,7 @@ from ...program.engine import Engine
 from ...program.operands import Combination, Matrix, Rectangular, Vector
 from ...program.operations import Compose, Multiply
 from ...program.recorder import Recorder
-from ...runtime.inputs import Floats, Indices
+from ...runtime.inputs import Floats
 from ...storage.block_rows import lay_out_blocks
 from ...storage.slices import Placed, lay_out
 from ..level import Level, Transfer
@@ -25,6 +26,8 @@ _GPU_THREADS = 64  # that a GPU counts as
 
 class SmoothedTransfer(Transfer):
     """`P` stays as it was made, whatever matrix it later projects."""
+
+    _product: Rectangular
 
     def __init__(self, engine: Engine, A: HostLevel, P: Prolongator) -> None:
         self._plan(engine, A, P.rows, P.values)
@@ -99,7 +102,7 @@ class SmoothedTransfer(Transfer):
         return coarse.values
 
 
-def pattern_of(rows: Indices, columns: Indices, n_rows: int) -> Pattern:
+def pattern_of(rows: NDArray[np.integer], columns: NDArray[np.integer], n_rows: int) -> Pattern:
     """Of off-diagonal entries, in order."""
     lengths = np.bincount(rows, minlength=n_rows)
     offsets = np.append(0, np.cumsum(lengths)).astype(np.uint32)

@@ -17,7 +17,11 @@ import numpy as np
 from ...matrix.across import Faces, GhostRows
 from ...matrix.compressed import Compressed
 from ...matrix.ldu import LduMatrix
+from ...matrix.near_null import products
+from ...matrix.pattern import sample_of
+from ...matrix.saddle import Mask
 from ...matrix.snapshot import Snapshot
+from ...matrix.survey import HUGE_DIAGONAL
 from ...matrix.unknowns import Unknowns
 from ...program.engine import Engine
 from ...program.operands import Rectangular, Vector
@@ -30,7 +34,9 @@ from .inner import Inner, reciprocal
 from .partition import Part, pick
 
 _VISCOUS = 3  # the mass matrix over that diagonal: about 1 on a staggered grid, and 4 for P2-P1
-_MASS_RULES = 0.3  # of the diagonal: the row sum from which Jacobi is as good as a cycle
+_STEADY = 1e-7  # of F's diagonal: a smaller row sum is rounding, or too long a step to matter
+_FEW = 0.03  # of the rows
+_MASS_RULES = 0.25  # of the diagonal: the row sum from which Jacobi is as good as a cycle
 _DOMINANT = 0.5  # of V's diagonal: if C has less, V needs no coarse levels
 
 
@@ -68,7 +74,7 @@ class Complement(Operator):
         self._V = self._V or Inner(self.engine, S, Unknowns(), self._demands)
         snapshot = self._V.scan(S)
         has_changed = (
-            self._V.take_diagonal(S.diag) if has_mass(snapshot) else self._V.take(snapshot)
+            self._V.take_diagonal(S.diag) if is_like_mass(snapshot) else self._V.take(snapshot)
         )
         had, self.terms, self.is_supplied = self.terms, Terms(viscosity=True), True
         return has_changed or had != self.terms
@@ -80,7 +86,7 @@ class Complement(Operator):
         diag = np.where(is_multiplier, _schur_diagonal(C, diag), diag)
         self._V = self._V or Inner(self.engine, C, Unknowns(), self._demands)
         if terms.viscosity and ranks.any(
-            C.n_faces and np.mean(C.diag * reciprocal(diag) > _DOMINANT) > 0.05
+            C.n_faces and np.mean(C.diag * reciprocal(diag) > _DOMINANT) > _FEW
         ):
             has_changed |= self._V.take(
                 self._V.scan(
@@ -199,24 +205,38 @@ class _Product:
         return self._faces.matrix(values, symmetric=False)
 
 
-def has_mass(snapshot: Snapshot, share: float = _MASS_RULES) -> bool:
-    """Whether most rows that have faces sum to that share of their diagonal. Those at walls are few."""
-    diag, is_free = snapshot.coefficients.diag, np.diff(snapshot.topology.rows.pattern.offsets) > 0
-    counts = [np.sum(is_free & (snapshot.row_sums * np.sign(diag) > share * abs(diag))), is_free.sum()]
+def is_like_mass(snapshot: Snapshot) -> bool:
+    """Whether next to no row lies among rows whose sums are small, as those of diffusion are.
+
+    One row's sum would not tell: that of a quadratic element's mass is zero at the vertices.
+    """
+    shares = np.minimum(abs(snapshot.row_sums * reciprocal(snapshot.coefficients.diag)), 1)
+    vectors = np.column_stack([shares, np.ones(len(shares))])[:, :, None]
+    sums, sizes = products(snapshot, vectors, sample_of(len(shares), 1000))[1, :, :, 0].T
+    light, rows = snapshot.halo.ranks.total(
+        np.array([np.sum(sums < _MASS_RULES * sizes), len(sums)], float)
+    )
+    return bool(light <= _FEW * rows)
+
+
+def has_mass(snapshot: Snapshot) -> bool:
+    """Whether most rows have a sum, apart from bubbles and fixed values. Those at walls are few."""
+    diag, is_free = snapshot.coefficients.diag, (snapshot.flags & HUGE_DIAGONAL) == 0
+    counts = [
+        np.sum(is_free & (snapshot.row_sums * np.sign(diag) > _STEADY * abs(diag))),
+        is_free.sum(),
+    ]
     heavy, free = snapshot.halo.ranks.total(np.array(counts, float))
     return bool(2 * heavy >= free)
 
 
 def _schur_diagonal(C: LduMatrix, diag: Floats) -> Floats:
-    topology, inverses, n = C.topology, C.topology.halo.extend(reciprocal(diag)), C.n_cells
-    ends = (topology.owner, topology.neighbour), (topology.neighbour, topology.owner)
-    return -sum(
-        (np.bincount(ours, C.upper * C.lower * inverses[theirs], n)[:n] for ours, theirs in ends),
-        np.zeros(n),
-    )
+    inverses, n, both = C.topology.halo.extend(reciprocal(diag)), C.n_cells, C.upper * C.lower
+    ours = np.bincount(C.owner, both * inverses[C.neighbour], n)
+    return -np.asarray(ours + np.bincount(C.neighbour, both * inverses[C.owner], n)[:n], float)
 
 
-def _without(A: LduMatrix, cut: np.ndarray) -> LduMatrix:
+def _without(A: LduMatrix, cut: Mask) -> LduMatrix:
     """The faces of those cells."""
     if not A.topology.halo.ranks.any(cut.any()):
         return A

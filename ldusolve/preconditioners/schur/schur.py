@@ -11,15 +11,14 @@ from ...matrix.snapshot import Snapshot
 from ...program.operands import Plan, Vector
 from ...program.operations import Gather, Multiply
 from ...program.recorder import Recorder
-from ...runtime.inputs import Floats
+from ...runtime.inputs import Floats, Indices
+from ...runtime.jit import Ranged
 from ...storage.stored import StoredMatrix
 from ...storage.summation import Prolongation
 from ..preconditioner import Demands, Preconditioner
-from .complement import Blocks, Complement, Terms, has_mass
+from .complement import Blocks, Complement, Terms, has_mass, is_like_mass
 from .inner import Inner, reciprocal
 from .partition import partition, pick
-
-_STEADY = 1e-7  # of F's diagonal: a smaller row sum is rounding, or too long a step to matter
 
 
 class Schur(Preconditioner):
@@ -50,11 +49,11 @@ class Schur(Preconditioner):
         self._F = self._F or Inner(
             engine,
             F,
-            own.unknowns.among(others.numbers[: len(own.coefficients.diag)] < F.n_cells),
-            self._demands,
+            own.unknowns.among(others.members),
+            self.demands,
         )
         scanned, C = self._F.scan(F), last.diagonal_block(own)
-        is_heavy = has_mass(scanned)
+        is_heavy = is_like_mass(scanned)
         is_new |= self._F.take_diagonal(F.diag) if is_heavy else self._F.take(scanned)
 
         source, (coupled, constraining) = system or own, self._couplings
@@ -66,8 +65,17 @@ class Schur(Preconditioner):
             else D
         )
         rows, inverses = constraining.coupling, coupled.halo.extend(reciprocal(F.diag))
-        diagonal = -np.bincount(
-            rows.row_of_entries, D * mirrors * inverses[rows.columns], rows.n_rows
+        diagonal = np.empty(rows.n_rows)
+        engine.team.run(
+            _multiply_diagonal,
+            rows.n_rows,
+            rows.offsets,
+            rows.columns,
+            D,
+            mirrors,
+            inverses,
+            diagonal,
+            rows=len(D) + 1,
         )
         given = constraining.diagonal_block(source).diag * (own.scale / source.scale)
         ranks = last.halo.ranks
@@ -78,7 +86,7 @@ class Schur(Preconditioner):
             )
         else:
             terms = Terms(
-                not is_heavy, is_heavy or self.feels_walls or has_mass(scanned, _STEADY),
+                not is_heavy, is_heavy or self.feels_walls or has_mass(scanned),
                 not is_heavy and scanned.transport is not Transport.DIFFUSION,
             )  # fmt: skip
             W = self._mobility(F) if terms.viscosity and terms.mass else reciprocal(F.diag)
@@ -96,7 +104,6 @@ class Schur(Preconditioner):
         self._couplings = partition(system.topology, mask, engine.team) if system else self._parts
         rows = self._couplings[0].coupling
         self._G = engine.rectangular(rows, np.zeros((rows.n_entries, 1, 1)))
-        self._demands = self.demands
         self._S = Complement(engine, *self._couplings, self._G, self.demands)
         self._plans = [Plan(None, engine.constant(part.members)) for part in self._parts]
         self._spreads = [
@@ -112,9 +119,8 @@ class Schur(Preconditioner):
         assert inner
         engine.write(source, np.sqrt(abs(F.diag)))
         engine.run(engine.record(lambda k: inner.apply(k, answer, source)))
-        return reciprocal(F.diag) * np.maximum(
-            engine.read(answer) * np.sign(F.diag) * np.sqrt(abs(F.diag)), 1
-        )
+        gains = engine.read(answer) * np.sign(F.diag) * np.sqrt(abs(F.diag))
+        return np.asarray(reciprocal(F.diag) * np.maximum(gains, 1))
 
     def _weigh(self, *diagonals: Floats) -> None:
         weights = np.empty(self.weights.size)
@@ -150,6 +156,18 @@ class Schur(Preconditioner):
 
 class ChannelSchur(Schur):
     feels_walls = True
+
+
+@Ranged
+def _multiply_diagonal(
+    first: int, last: int, offsets: Indices, columns: Indices, D: Floats, mirrors: Floats,
+    inverses: Floats, out: Floats,
+) -> None:  # fmt: skip
+    for row in range(first, last):
+        total = 0.0
+        for k in range(offsets[row], offsets[row + 1]):
+            total -= D[k] * inverses[columns[k]] * mirrors[k]
+        out[row] = total
 
 
 def _without_fixed(F: LduMatrix) -> LduMatrix:

@@ -6,6 +6,7 @@ from ...matrix.ldu import LduMatrix, parts_of
 from ...matrix.saddle import constraints_of
 from ...matrix.snapshot import OTHER_UNITS, Snapshot
 from ...matrix.survey import ZERO_DIAGONAL
+from ...multigrid.recipe import why_smoothed
 from ...preconditioners import PRECONDITIONERS
 from ...program.engine import Engine
 from .options import KINDS
@@ -98,7 +99,9 @@ def why_not_multigrid(snapshot: Snapshot) -> str:
     if snapshot.halo.total < _MULTIGRID_CELLS[symmetric or bool(snapshot.fields)]:
         return "the system is too small for multigrid"
     # A constant is then no smooth vector. With blocks, each field has its own.
-    if snapshot.unit_ratio > OTHER_UNITS and not (snapshot.fields or snapshot.unknowns):
+    if snapshot.unit_ratio > OTHER_UNITS and not (
+        snapshot.fields or (snapshot.unknowns and why_smoothed(snapshot))
+    ):
         return "the unknowns seem to differ in their units"
     if is_dominant(snapshot.weak_share, symmetric=symmetric):
         return "most rows are dominant, and need no coarse levels"

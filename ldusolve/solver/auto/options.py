@@ -50,8 +50,8 @@ class Options:
 
     @classmethod
     def of(
-        cls, method: str, preconditioner: str | LinearOperator, restart: int | None, recycle: int = 0,
-        *, adaptively: bool = False, name: str = "preconditioner",
+        cls, method: str, preconditioner: str | LinearOperator, restart: int | None,
+        recycle: int = 0, *, adaptively: bool = False, name: str = "preconditioner",
     ) -> "Options":  # fmt: skip
         """`name` is the argument that gave the preconditioner."""
         if is_operator(preconditioner):
