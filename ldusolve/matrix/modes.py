@@ -9,6 +9,7 @@ from ..runtime.inputs import EPSILON, NOWHERE, Floats, Indices, Words
 from .components import components_of
 from .ldu import epsilon_of
 from .near_null import products
+from .pattern import sample_of
 from .regions import Regions, label_cells, region_sums
 from .snapshot import Snapshot
 
@@ -127,21 +128,28 @@ def _by_vector(blocks: Floats) -> Floats:
 def _most_modes(snapshot: Snapshot, B: Floats, bodies: Indices, count: int) -> Words:
     """In each body, those that the rows which do not sum to zero leave. A few may rule out all."""
     n, _, size = B.shape
-    sums = abs(snapshot.row_sums.reshape(n * size, size)) @ np.ones(size)
-    unbalanced = np.flatnonzero(
-        (sums > _UNBALANCED * snapshot.row_sizes).reshape(n, size).any(axis=1)
-    )
-    for cells in unbalanced[:: len(unbalanced) // _WITNESSES + 1], unbalanced:
-        sums, terms = products(snapshot, B, cells.astype(np.uint32))
+
+    def unbalanced() -> Indices:
+        sums = abs(snapshot.row_sums.reshape(n * size, size)) @ np.ones(size)
+        is_unbalanced = (sums > _UNBALANCED * snapshot.row_sizes).reshape(n, size).any(axis=1)
+        return np.flatnonzero(is_unbalanced).astype(np.uint32)
+
+    def few() -> Indices:
+        cells = unbalanced()
+        return cells[sample_of(len(cells), _WITNESSES)]
+
+    def bounds(cells: Indices) -> Words:
+        sums, terms = products(snapshot, B, cells)
         largest, labels = (
             terms.max(axis=1, keepdims=True).clip(1e-300),
             np.repeat(bodies[cells], size),
         )
         gram = _gram(labels, count, _by_vector(sums / largest), snapshot)
         rows = region_sums(labels, None, count, snapshot.halo)
-        if not (bounds := np.sum(np.linalg.eigvalsh(gram) <= _HELD * rows[:, None], axis=1)).any():
-            break
-    return np.asarray(bounds)
+        return np.asarray(np.sum(np.linalg.eigvalsh(gram) <= _HELD * rows[:, None], axis=1))
+
+    found = bounds(snapshot.unknowns.kept(("witnesses", snapshot.topology), few))
+    return bounds(unbalanced()) if found.any() else found
 
 
 def _orthonormal(regions: Regions, B: Floats) -> Floats:

@@ -35,7 +35,8 @@ class Refill:
         (pattern, sides, _, _), fits = topology.rows_by(team), np.ones(1, np.bool_)
         team.run(
             _refill, n, size_of(size), *indices_of(M), inputs.floats("A", M.data), pattern.offsets,
-            pattern.columns, sides, topology.n_faces, self._values.ravel(), fits, rows=M.nnz // 6 + 1,
+            pattern.columns, sides, topology.n_faces, self._values.ravel(), fits,
+            rows=M.nnz // 6 + 1,
         )  # fmt: skip
         diag, upper, lower = np.split(self._values, [n, n + topology.n_faces])
         is_shared = size == 1 and is_mirrored(upper, lower)

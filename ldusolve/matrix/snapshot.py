@@ -135,7 +135,8 @@ class Snapshot:
         """The row and column of an entry that differs from its mirror by more than rounding."""
         if self.coefficients.shares_lower:
             return None
-        return first_asymmetry(self.topology, self.coefficients, epsilon_of(self.matrix), self.team)
+        arguments = self.topology, self.coefficients, epsilon_of(self.matrix), self.team
+        return first_asymmetry(*arguments, has_lower=has_lower(self.matrix))
 
     @cached_property
     def is_nearly_symmetric(self) -> bool:

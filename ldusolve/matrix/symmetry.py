@@ -14,7 +14,12 @@ _ROUNDINGS, _ASSEMBLY_NOISE = 16, 1e-12  # by which the two sides of a symmetric
 
 
 def first_asymmetry(
-    topology: Topology, coefficients: Coefficients, epsilon: float, team: Team
+    topology: Topology,
+    coefficients: Coefficients,
+    epsilon: float,
+    team: Team,
+    *,
+    has_lower: bool = True,
 ) -> tuple[int, int] | None:
     """The first row and column, on any rank, whose entries differ by more than rounding."""
     rows, size, n_faces = topology.rows, coefficients.block_size, topology.n_faces
@@ -22,7 +27,7 @@ def first_asymmetry(
     folded[rows.loops] = folded[rows.repeats[:, 0] // 2] = True
     slack, (diag, upper, lower) = max(_ROUNDINGS * epsilon, _ASSEMBLY_NOISE), coefficients
     diagonal = frozen(halo.extend(coefficients.diagonal[:]))
-    searches = [(topology.owner, topology.neighbour, upper, lower, folded)]
+    searches = [(topology.owner, topology.neighbour, upper, lower, folded)] * has_lower
     if size > 1:
         cells = frozen(np.arange(len(diag), dtype=np.uint32))
         searches.append((cells, cells, diag, diag, np.zeros(len(diag), np.bool_)))

@@ -75,6 +75,7 @@ class Transfer(ABC):
 class Coarsening(ABC):
     """Chooses the coarse levels, and how a cycle uses them."""
 
+    costs = 10, 200  # iterations that take as long as its set-up: on a CPU, and on a GPU
     has_columns = True  # as an `Operator` may
     fills_levels = False  # it leaves their matrices and their smoothers up to date
 

@@ -17,7 +17,6 @@ from ..storage.stored import NarrowCopy, StoredMatrix
 from .preconditioner import Demands, Preconditioner
 
 _TOLERATED = 1.15  # times the iterations that a fresh hierarchy took for each digit
-_SET_UP_COST = {False: 10, True: 200}  # iterations beyond that which pay for one: CPU and GPU
 _RECORDING_COST = 50_000  # cells, an iteration on which takes as long as any set-up's Python
 _WEAKENED = 0.5  # of the rows: once dominant, they may have no aggregate, which they now need
 _USUAL_PACE = 2.0  # iterations for each e-fold fall of the residual, until one has been observed
@@ -87,7 +86,7 @@ class Multigrid(Preconditioner):
     def _set_up_cost(self) -> float:
         """In iterations."""
         cells = max(self.stored.topology.halo.total, 1) / self.engine.ranks.size
-        return _SET_UP_COST[self.engine.queues] + _RECORDING_COST / cells
+        return self.cycle.hierarchy.coarsening.costs[self.engine.queues] + _RECORDING_COST / cells
 
     @property
     def is_stale(self) -> bool:

@@ -226,7 +226,7 @@ def test_a_hub_takes_all_its_leaves():
     diag = np.bincount(np.r_[owner, neighbour, 0])
     A = ldu.LduMatrix(owner, neighbour, diag, -np.ones(len(owner)))
     solver = ldu.Solver(A, preconditioner="amg")
-    assert int(repr(solver).splitlines()[3].split()[1].replace(",", "")) <= len(hubs)
+    assert int(repr(solver).splitlines()[4].split()[1].replace(",", "")) <= len(hubs)
     assert solver.solve(np.ones(9000), rtol=1e-6).iterations < 40
 
 

@@ -20,6 +20,9 @@ from .native import Dispatch
 HEIGHT = 32
 MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
 
+import os
+
+_COLUMNS = int(os.environ.get("COL", 12))  # of blocks, for each thread of a product
 _MEMBERS = 8  # as in restrict_residual.wgsl
 _BATCH, _FORWARDED = 64, 0x10000  # as in calculate.wgsl
 _PANEL = 32  # as in invert/panel.wgsl
@@ -227,10 +230,15 @@ class Binder:
         )  # fmt: skip
 
     def _apply_blocks(self, op: ops.Apply) -> Dispatch:
-        flags = op.b is not None, op.weight is not None
+        layout, size = op.matrix.layout, op.matrix.block_size
+        parts = min(
+            max(size * layout.n_entries // max(layout.n_rows, 1) // _COLUMNS, 1), GROUP // size
+        )
+        groups = groups_for(-(-len(op.slices) // (GROUP // (size * parts))) * GROUP)
+        flags = op.b is not None, op.weight is not None, parts
         types = {"Wide": (op.b or op.x).dtype, "Out": op.out.dtype}
         arrays = {"x": op.x.data, "b": _data(op.b), "weight": _data(op.weight), "out": op.out.data}
-        return self._on_blocks("apply", op.matrix, op.slices, flags, types, **arrays)
+        return self._on_blocks("apply", op.matrix, op.slices, flags, types, groups, **arrays)
 
     def _pivot(self, op: ops.Pivot) -> list[Dispatch]:
         words = op.eliminates, op.damps, op.matrix.layout.mirrors_at, float(op.inflation)

@@ -38,7 +38,7 @@ _NEGLIGIBLE = {False: 1e-14, True: 1e-8}
 class SmoothedAggregation(Coarsening):
     """Its coarse levels have the engine's widest type, as rounding would lose a slender solid."""
 
-    has_columns, fills_levels = False, True
+    costs, has_columns, fills_levels = (20, 1000), False, True
 
     def __init__(self, degree: int) -> None:
         """`degree` is that of its smoothers."""

@@ -34,7 +34,7 @@ class Strength(NamedTuple):
 
 
 def measure(A: HostLevel, leading: int, fields: Indices, share: float, team: Team) -> Strength:
-    """A link's strength is `‖a‖ − tr(a)/√k`, for its equilibrated block's `leading` k×k part.
+    """A link's strength is `‖a‖ − tr(a)/√k`, for its scaled block's `leading` k×k part.
 
     For a scalar, that counts negative entries alone. Cells in different `fields` have none.
     A link is strong from that `share` of its row's strongest. It is collective.
@@ -46,8 +46,9 @@ def measure(A: HostLevel, leading: int, fields: Indices, share: float, team: Tea
     links, most = np.empty(rows.n_entries, np.float32), np.empty(n, np.float32)
     is_free = np.empty((n, k), np.bool_)
     team.run(
-        _measure, n, size_of(k), size_of(leading), rows.offsets, rows.columns, rows.places, A.values,
-        scales.ravel(), A.halo.extend(fields), links, most, is_free.ravel(), rows=len(links) + 1,
+        _measure, n, size_of(k), size_of(leading), rows.offsets, rows.columns, rows.places,
+        A.values, scales.ravel(), A.halo.extend(fields), links, most, is_free.ravel(),
+        rows=len(links) + 1,
     )  # fmt: skip
     is_hub = np.diff(rows.offsets) > max(_SHORT, _HUB * rows.n_entries / max(n, 1))
     least = np.where(is_hub, np.float32(np.inf), share * most)

@@ -17,12 +17,7 @@ import numpy as np
 from ...matrix.across import Faces, GhostRows
 from ...matrix.compressed import Compressed
 from ...matrix.ldu import LduMatrix
-from ...matrix.near_null import products
-from ...matrix.pattern import sample_of
-from ...matrix.saddle import Mask
 from ...matrix.snapshot import Snapshot
-from ...matrix.survey import HUGE_DIAGONAL
-from ...matrix.unknowns import Unknowns
 from ...program.engine import Engine
 from ...program.operands import Rectangular, Vector
 from ...program.operations import Multiply
@@ -30,13 +25,10 @@ from ...program.operator import Operator
 from ...program.recorder import Recorder
 from ...runtime.inputs import Floats
 from ..preconditioner import Demands
-from .inner import Inner, reciprocal
-from .partition import Part, pick
+from .inner import FEW, Inner, is_like_mass
+from .partition import Coupling, Part, pick, reciprocal, without_faces
 
 _VISCOUS = 3  # the mass matrix over that diagonal: about 1 on a staggered grid, and 4 for P2-P1
-_STEADY = 1e-7  # of F's diagonal: a smaller row sum is rounding, or too long a step to matter
-_FEW = 0.03  # of the rows
-_MASS_RULES = 0.25  # of the diagonal: the row sum from which Jacobi is as good as a cycle
 _DOMINANT = 0.5  # of V's diagonal: if C has less, V needs no coarse levels
 
 
@@ -49,14 +41,6 @@ class Terms(NamedTuple):
         return " and ".join(name for name, has in self._asdict().items() if has)
 
 
-class Blocks(NamedTuple):
-    F: Snapshot
-    G: Floats
-    D: Floats
-    C: LduMatrix
-    diagonal: Floats  # of `−D diag(F)⁻¹ G`
-
-
 class Complement(Operator):
     def __init__(
         self, engine: Engine, others: Part, own: Part, G: Rectangular, demands: Demands
@@ -65,45 +49,40 @@ class Complement(Operator):
         super().__init__(engine)
         self._others, self._own, self._G, self._demands = others, own, G, demands
         self.terms, self.is_supplied = Terms(), False
-        self._V: Inner | None = None
+        self._V = Inner(engine, own.topology, demands)
         self._T: Inner | None = None
         self._t, self._spare = (engine.vector_on(own.halo) for _ in range(2))
 
     def supply(self, S: LduMatrix) -> bool:
         """Take an approximation of the whole. Returns whether `apply` changed, like the next."""
-        self._V = self._V or Inner(self.engine, S, Unknowns(), self._demands)
-        snapshot = self._V.scan(S)
-        has_changed = (
-            self._V.take_diagonal(S.diag) if is_like_mass(snapshot) else self._V.take(snapshot)
-        )
-        had, self.terms, self.is_supplied = self.terms, Terms(viscosity=True), True
-        return has_changed or had != self.terms
+        has_changed = self._lies_on(S) or self.terms != Terms(viscosity=True)
+        self.terms, self.is_supplied = Terms(viscosity=True), True
+        if is_like_mass(snapshot := self._V.scan(S)):
+            return self._V.take_diagonal(S.diag) or has_changed
+        return self._V.take(snapshot) or has_changed
 
-    def follow(self, blocks: Blocks, terms: Terms, W: Floats) -> bool:
-        C, has_changed, ranks = blocks.C, terms != self.terms, self._own.halo.ranks
-        diag = C.diag + _VISCOUS * blocks.diagonal
+    def _lies_on(self, V: LduMatrix) -> bool:
+        if is_new := self._V.topology is not V.topology:
+            self._V = Inner(self.engine, V.topology, self._demands)
+        return is_new
+
+    def follow(self, F: Snapshot, coupling: Coupling, terms: Terms, W: Floats) -> bool:
+        has_changed = self._lies_on(C := coupling.C) or terms != self.terms
+        diag = C.diag + _VISCOUS * coupling.diagonal
         is_multiplier = diag == 0  # as of a mean pressure: it meets only other constraints
         diag = np.where(is_multiplier, _schur_diagonal(C, diag), diag)
-        self._V = self._V or Inner(self.engine, C, Unknowns(), self._demands)
-        if terms.viscosity and ranks.any(
-            C.n_faces and np.mean(C.diag * reciprocal(diag) > _DOMINANT) > _FEW
-        ):
-            has_changed |= self._V.take(
-                self._V.scan(
-                    _without(
-                        C.with_coefficients(diag, C.upper, None if C.lower is C.upper else C.lower),
-                        is_multiplier,
-                    )
-                )
-            )
+        diffuses = C.n_faces and np.mean(C.diag * reciprocal(diag) > _DOMINANT) > FEW
+        if terms.viscosity and self._own.halo.ranks.any(diffuses):
+            V = C.with_coefficients(diag, C.upper, C.lower)
+            has_changed |= self._V.take(self._V.scan(without_faces(V, is_multiplier)))
         else:
             has_changed |= self._V.take_diagonal(diag * (terms.viscosity | is_multiplier))
         if terms.mass or terms.convection:
-            T = self._laplacian(blocks, W, np.where(is_multiplier, diag, 0))
-            self._T = self._T or Inner(self.engine, T, Unknowns(), self._demands)
+            T = self._laplacian(coupling, W, np.where(is_multiplier, diag, 0))
+            self._T = self._T or Inner(self.engine, T.topology, self._demands)
             has_changed |= self._T.take(self._T.scan(T))
         if terms.convection:
-            self._load_commutator(blocks, W)
+            self._load_commutator(F, coupling, W)
         self.terms, self.is_supplied = terms, False
         return has_changed
 
@@ -111,9 +90,9 @@ class Complement(Operator):
     def _product(self) -> "_Product":
         return _Product(self._others, self._own, self.engine)
 
-    def _laplacian(self, blocks: Blocks, W: Floats, multipliers: Floats) -> LduMatrix:
-        C = _without(blocks.C, multipliers != 0)
-        return self._product.matrix(blocks, W, C, C.diag + multipliers)
+    def _laplacian(self, coupling: Coupling, W: Floats, multipliers: Floats) -> LduMatrix:
+        C = without_faces(coupling.C, multipliers != 0)
+        return self._product.matrix(coupling, W, C, C.diag + multipliers)
 
     @cached_property
     def _commutator(self) -> tuple[Rectangular, Rectangular, Vector, Vector]:
@@ -126,15 +105,14 @@ class Complement(Operator):
         )
         return N, D, engine.vector_on(halo), engine.vector_on(halo)
 
-    def _load_commutator(self, blocks: Blocks, W: Floats) -> None:
-        (N, D, _, _), F, W = self._commutator, blocks.F, self._others.halo.extend(W)
+    def _load_commutator(self, F: Snapshot, coupling: Coupling, W: Floats) -> None:
+        (N, D, _, _), W = self._commutator, self._others.halo.extend(W)
         sides = F.topology.rows.sides
         skew = (pick(F, sides) - pick(F, sides, mirrored=True)) / (2 * F.scale)
         self.engine.write(N.values, W[N.rows.row_of_entries] * skew * W[N.rows.columns])
-        self.engine.write(D.values, blocks.D)
+        self.engine.write(D.values, coupling.D)
 
     def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
-        assert self._V
         self._V.apply(k, y, x)
         if not (self._T and (self.terms.mass or self.terms.convection)):
             return
@@ -153,6 +131,9 @@ class Complement(Operator):
                 k.emit(Multiply(out, matrix, source))
             self._T.apply(k, t, spare)
             k.assign(y, y + t)
+
+    def __str__(self) -> str:
+        return "the approximation's block" if self.is_supplied else f"terms for {self.terms}"
 
     @property
     def inners(self) -> list[Inner]:
@@ -192,54 +173,20 @@ class _Product:
         self._pattern = self._left.times(self._right, self._team, placed=True)
         self._faces = Faces(self._pattern, own.halo)
 
-    def matrix(self, blocks: Blocks, W: Floats, C: LduMatrix, diag: Floats) -> LduMatrix:
+    def matrix(self, coupling: Coupling, W: Floats, C: LduMatrix, diag: Floats) -> LduMatrix:
         entries = np.where(self._sides & 1, C.lower[self._sides >> 1], C.upper[self._sides >> 1])
         right = (
-            self._ghosts.extend(-W[self._rows_of_G] * blocks.G),
+            self._ghosts.extend(-W[self._rows_of_G] * coupling.G),
             np.insert(entries, self._starts, diag),
         )
-        left = np.insert(blocks.D, self._ends, 1)
+        left = np.insert(coupling.D, self._ends, 1)
         values = self._pattern.fill_product(
             self._left, left, self._right, np.concatenate(right), self._team
         )
         return self._faces.matrix(values, symmetric=False)
 
 
-def is_like_mass(snapshot: Snapshot) -> bool:
-    """Whether next to no row lies among rows whose sums are small, as those of diffusion are.
-
-    One row's sum would not tell: that of a quadratic element's mass is zero at the vertices.
-    """
-    shares = np.minimum(abs(snapshot.row_sums * reciprocal(snapshot.coefficients.diag)), 1)
-    vectors = np.column_stack([shares, np.ones(len(shares))])[:, :, None]
-    sums, sizes = products(snapshot, vectors, sample_of(len(shares), 1000))[1, :, :, 0].T
-    light, rows = snapshot.halo.ranks.total(
-        np.array([np.sum(sums < _MASS_RULES * sizes), len(sums)], float)
-    )
-    return bool(light <= _FEW * rows)
-
-
-def has_mass(snapshot: Snapshot) -> bool:
-    """Whether most rows have a sum, apart from bubbles and fixed values. Those at walls are few."""
-    diag, is_free = snapshot.coefficients.diag, (snapshot.flags & HUGE_DIAGONAL) == 0
-    counts = [
-        np.sum(is_free & (snapshot.row_sums * np.sign(diag) > _STEADY * abs(diag))),
-        is_free.sum(),
-    ]
-    heavy, free = snapshot.halo.ranks.total(np.array(counts, float))
-    return bool(2 * heavy >= free)
-
-
 def _schur_diagonal(C: LduMatrix, diag: Floats) -> Floats:
     inverses, n, both = C.topology.halo.extend(reciprocal(diag)), C.n_cells, C.upper * C.lower
     ours = np.bincount(C.owner, both * inverses[C.neighbour], n)
     return -np.asarray(ours + np.bincount(C.neighbour, both * inverses[C.owner], n)[:n], float)
-
-
-def _without(A: LduMatrix, cut: Mask) -> LduMatrix:
-    """The faces of those cells."""
-    if not A.topology.halo.ranks.any(cut.any()):
-        return A
-    cut = A.topology.halo.extend(cut)
-    keeps = ~(cut[A.owner] | cut[A.neighbour])
-    return A.with_coefficients(A.diag, keeps * A.upper, keeps * A.lower)

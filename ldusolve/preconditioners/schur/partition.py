@@ -38,6 +38,29 @@ class Part(NamedTuple):
         return on_topology(self.topology, diag, upper, lower, epsilon_of(snapshot.matrix))
 
 
+class Coupling(NamedTuple):
+    """The entries of all blocks but `F`."""
+
+    G: Floats
+    D: Floats
+    C: LduMatrix
+    diagonal: Floats  # of `−D diag(F)⁻¹ G`
+    row_sizes: Floats  # of `S`, if its columns were scaled as its rows are
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, others: Part, own: Part, inverses: Floats) -> "Coupling":
+        """`inverses` are those of the diagonal of `F`. It is collective."""
+        G, C, rows = pick(snapshot, others.sides), own.diagonal_block(snapshot), own.coupling
+        D, sums = np.empty(rows.n_entries), np.empty((3, rows.n_rows))
+        snapshot.team.run(
+            _take_rows, rows.n_rows, rows.offsets, rows.columns, own.sides,
+            *snapshot.coefficients[1:], snapshot.scale, others.halo.extend(inverses), D, *sums,
+            rows=len(D) + 1,
+        )  # fmt: skip
+        ours, mirrors = own.halo.ranks.total(sums[1:].sum(axis=1)).tolist()
+        return cls(G, D, C, sums[0], (C.diag + sums[0]) * ((ours or 1) / (mirrors or 1)))
+
+
 def partition(topology: Topology, constraints: Mask, team: Team) -> tuple[Part, Part]:
     """The other unknowns, and the constraints. It is collective."""
     rows, whole, masks = topology.rows, topology.halo, (~constraints, constraints)
@@ -82,6 +105,36 @@ def pick(snapshot: Snapshot, sides: Indices, *, mirrored: bool = False) -> Float
         _pick, len(sides), sides, *arrays, snapshot.scale, values := np.empty(len(sides))
     )
     return values
+
+
+def reciprocal(values: Floats) -> Floats:
+    """Zero stays zero."""
+    return np.divide(1, values, np.zeros(len(values)), where=abs(values) > 1e-300)
+
+
+def without_faces(A: LduMatrix, cells: Mask) -> LduMatrix:
+    """Those of these cells. It is collective."""
+    if not A.topology.halo.ranks.any(cells.any()):
+        return A
+    cells = A.topology.halo.extend(cells)
+    keeps = ~(cells[A.owner] | cells[A.neighbour])
+    return A.with_coefficients(A.diag, keeps * A.upper, keeps * A.lower)
+
+
+@Ranged
+def _take_rows(
+    first: int, last: int, offsets: Indices, columns: Indices, sides: Indices, upper: Floats,
+    lower: Floats, scale: float, inverses: Floats, D: Floats, diagonal: Floats, reaches: Floats,
+    mirrored_reaches: Floats,
+) -> None:  # fmt: skip
+    for row in range(first, last):
+        total = reach = mirrored_reach = 0.0
+        for k in range(offsets[row], offsets[row + 1]):
+            above, below = scale * upper[sides[k] >> 1], scale * lower[sides[k] >> 1]
+            D[k], mirror = (below, above) if sides[k] & 1 else (above, below)
+            total -= D[k] * inverses[columns[k]] * mirror
+            reach, mirrored_reach = reach + abs(D[k]), mirrored_reach + abs(mirror)
+        diagonal[row], reaches[row], mirrored_reaches[row] = total, reach, mirrored_reach
 
 
 @Ranged

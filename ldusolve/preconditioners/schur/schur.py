@@ -11,18 +11,18 @@ from ...matrix.snapshot import Snapshot
 from ...program.operands import Plan, Vector
 from ...program.operations import Gather, Multiply
 from ...program.recorder import Recorder
-from ...runtime.inputs import Floats, Indices
-from ...runtime.jit import Ranged
+from ...runtime.inputs import Floats
 from ...storage.stored import StoredMatrix
 from ...storage.summation import Prolongation
+from ..amg import Multigrid
 from ..preconditioner import Demands, Preconditioner
-from .complement import Blocks, Complement, Terms, has_mass, is_like_mass
-from .inner import Inner, reciprocal
-from .partition import partition, pick
+from .complement import Complement, Terms
+from .inner import Inner, has_mass, is_like_mass
+from .partition import Coupling, partition, reciprocal, without_faces
 
 
 class Schur(Preconditioner):
-    """Without constraints, it is a cycle on all."""
+    """An approximation gives `F`, and may give `S`. Without constraints, it is a cycle on all."""
 
     needs_diagonal = is_symmetric = has_columns = False
     restart = 120  # each restart forgets the few small eigenvalues of a pinned or a long flow
@@ -33,123 +33,109 @@ class Schur(Preconditioner):
         self.dtype, self.varies = np.float32, not demands.linear
         self.weights: Vector = self.engine.vector_for(stored.matrix)
         self.sizes: Vector = self.engine.vector_for(stored.matrix)
-        self._constraints: Mask | None = None
-        self._F: Inner | None = None
+        self._laid_out: tuple[Mask | None, bool] | None = None
 
     def refresh(self, snapshot: Snapshot) -> bool:
-        constraints = constraints_of(snapshot)
-        own, system = (
-            scalar_snapshot(snapshot),
-            snapshot.system and scalar_snapshot(snapshot.system),
+        constraints, own = constraints_of(snapshot), scalar_snapshot(snapshot)
+        system = snapshot.system and replace(
+            scalar_snapshot(snapshot.system), magnitude=own.magnitude
         )
-        if is_new := self._F is None or constraints is not self._constraints:
+        last = self._laid_out
+        if is_new := not last or last[0] is not constraints or last[1] != bool(system):
             self._lay_out(own, system, constraints)
-        (others, last), engine = self._parts, self.engine
-        F = _without_fixed(others.diagonal_block(own))
-        self._F = self._F or Inner(
-            engine,
-            F,
-            own.unknowns.among(others.members),
-            self.demands,
-        )
-        scanned, C = self._F.scan(F), last.diagonal_block(own)
-        is_heavy = is_like_mass(scanned)
-        is_new |= self._F.take_diagonal(F.diag) if is_heavy else self._F.take(scanned)
+        F = self._F.scan(_without_fixed(self._parts[0].diagonal_block(own)))
+        is_heavy, inverses = is_like_mass(F), reciprocal(F.coefficients.diag)
+        is_new |= self._F.take_diagonal(F.coefficients.diag) if is_heavy else self._F.take(F)
+        coupling = Coupling.of(system or own, *self._system_parts, inverses)
+        self.engine.write(self._G.values, coupling.G, scale=-1.0)
 
-        source, (coupled, constraining) = system or own, self._couplings
-        G, D = (pick(source, part.sides) * (own.scale / source.scale) for part in self._couplings)
-        engine.write(self._G.values, G, scale=-1.0)
-        mirrors = (
-            pick(source, constraining.sides, mirrored=True) * (own.scale / source.scale)
-            if source.asymmetry
-            else D
-        )
-        rows, inverses = constraining.coupling, coupled.halo.extend(reciprocal(F.diag))
-        diagonal = np.empty(rows.n_rows)
-        engine.team.run(
-            _multiply_diagonal,
-            rows.n_rows,
-            rows.offsets,
-            rows.columns,
-            D,
-            mirrors,
-            inverses,
-            diagonal,
-            rows=len(D) + 1,
-        )
-        given = constraining.diagonal_block(source).diag * (own.scale / source.scale)
-        ranks = last.halo.ranks
-        if system and ranks.all(np.all(abs(C.diag) > 2 * abs(given)) or not C.n_cells):
-            sign = np.sign(ranks.total(np.array([np.sum(C.diag * (given + diagonal))]))[0]) or 1
-            is_new |= self._S.supply(
-                C.with_coefficients(sign * C.diag, sign * C.upper, sign * C.lower)
-            )
+        if system and (S := _supplied(self._parts[1].diagonal_block(own), coupling)):
+            is_new |= self._S.supply(S)
         else:
             terms = Terms(
-                not is_heavy, is_heavy or self.feels_walls or has_mass(scanned),
-                not is_heavy and scanned.transport is not Transport.DIFFUSION,
-            )  # fmt: skip
-            W = self._mobility(F) if terms.viscosity and terms.mass else reciprocal(F.diag)
-            if system:
-                C = constraining.diagonal_block(replace(source, magnitude=own.magnitude))
-            is_new |= self._S.follow(Blocks(scanned, G, D, C, diagonal), terms, W)
-        balance = ranks.total(np.array([abs(mirrors).sum(), abs(D).sum()]))
-        self._weigh(F.diag, abs(given + diagonal) * ((balance[1] or 1) / (balance[0] or 1)))
+                viscosity=not is_heavy,
+                mass=is_heavy or self.feels_walls or has_mass(F),
+                convection=not is_heavy and F.transport is not Transport.DIFFUSION,
+            )
+            W = inverses * self._gains(F.coefficients.diag) if all(terms[:2]) else inverses
+            is_new |= self._S.follow(F, coupling, terms, W)
+        self._weigh(F.coefficients.diag, coupling.row_sizes)
         return is_new
 
     def _lay_out(self, own: Snapshot, system: Snapshot | None, constraints: Mask | None) -> None:
-        engine, n, self._constraints, self._F = self.engine, own.topology.n_cells, constraints, None
+        engine, n, self._laid_out = self.engine, own.topology.n_cells, None
         mask = np.zeros(n, np.bool_) if constraints is None else constraints
         self._parts = partition(own.topology, mask, engine.team)
-        self._couplings = partition(system.topology, mask, engine.team) if system else self._parts
-        rows = self._couplings[0].coupling
+        parts = self._system_parts = (
+            partition(system.topology, mask, engine.team) if system else self._parts
+        )
+        rows, unknowns = parts[0].coupling, own.unknowns.among(parts[0].members)
         self._G = engine.rectangular(rows, np.zeros((rows.n_entries, 1, 1)))
-        self._S = Complement(engine, *self._couplings, self._G, self.demands)
-        self._plans = [Plan(None, engine.constant(part.members)) for part in self._parts]
+        self._F = Inner(engine, self._parts[0].topology, self.demands, unknowns)
+        self._S = Complement(engine, *parts, self._G, self.demands)
+        self._plans = [Plan(None, engine.constant(part.members)) for part in parts]
         self._spreads = [
-            Prolongation(engine, part.numbers[:n], n, len(part.members)) for part in self._parts
+            Prolongation(engine, part.numbers[:n], n, len(part.members)) for part in parts
         ]
         self._sources, self._answers = (
-            [engine.vector_on(part.halo) for part in self._couplings] for _ in range(2)
+            [engine.vector_on(part.halo) for part in parts] for _ in range(2)
         )
+        self._laid_out = constraints, bool(system)
 
-    def _mobility(self, F: LduMatrix) -> Floats:
-        """The answer to a force that is smooth: a mass's inverse, or a channel's profile."""
-        engine, source, answer, inner = self.engine, self._sources[0], self._answers[0], self._F
-        assert inner
-        engine.write(source, np.sqrt(abs(F.diag)))
-        engine.run(engine.record(lambda k: inner.apply(k, answer, source)))
-        gains = engine.read(answer) * np.sign(F.diag) * np.sqrt(abs(F.diag))
-        return np.asarray(reciprocal(F.diag) * np.maximum(gains, 1))
+    def _gains(self, diag: Floats) -> Floats:
+        """By which `F⁻¹` outdoes Jacobi on a smooth force: from a mass, or a channel's profile."""
+        engine, source, answer, roots = (
+            self.engine,
+            self._sources[0],
+            self._answers[0],
+            np.sqrt(abs(diag)),
+        )
+        engine.write(source, roots)
+        engine.run(engine.record(lambda k: self._F.apply(k, answer, source)))
+        return np.asarray(np.fmax(engine.read(answer) * np.copysign(roots, diag), 1))
 
     def _weigh(self, *diagonals: Floats) -> None:
-        weights = np.empty(self.weights.size)
+        sizes = np.empty(self.sizes.size)
         for part, diagonal in zip(self._parts, diagonals, strict=True):
-            weights[part.members] = np.sqrt(reciprocal(abs(diagonal)))
-        (largest,) = self._parts[0].halo.ranks.largest(weights.max(initial=0))
-        self.engine.write(self.weights, weights := np.where(weights > 0, weights, largest or 1))
-        self.engine.write(self.sizes, 1 / weights)
+            sizes[part.members] = diagonal
+        np.sqrt(np.abs(sizes, out=sizes), out=sizes)
+        # A multiplier that meets only other constraints counts as their least.
+        (least,) = self._parts[0].halo.ranks.largest(-np.min(sizes, initial=1e100, where=sizes > 0))
+        self.engine.write(self.sizes, np.maximum(sizes, -least, out=sizes))
+        self.engine.write(self.weights, np.reciprocal(sizes, out=sizes))
 
     def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
-        assert self._F
         (force, flow), (u, p) = self._sources, self._answers
         for source, plan in zip(self._sources, self._plans, strict=True):
             k.emit(Gather(source, plan, x))
         self._S.apply(k, p, flow)
-        k.exchange(p, self._couplings[1].halo)
+        k.exchange(p, self._system_parts[1].halo)
         k.emit(Multiply(force, self._G, p, adds=True))
         self._F.apply(k, u, force)
         k.clear(y)
         for spread, answer in zip(self._spreads, self._answers, strict=True):
             spread.apply(k, y, 1.0 * answer)
 
+    @property
+    def _cycles(self) -> list[Multigrid]:
+        return [each.multigrid for each in (self._F, *self._S.inners) if each.multigrid]
+
+    def observe(self, iterations: int, reduction: float) -> None:
+        for each in self._cycles:
+            each.observe(iterations, reduction)
+
+    @property
+    def is_stale(self) -> bool:
+        return any(each.is_stale for each in self._cycles)
+
+    def renewal_horizon(self, reduction: float) -> float:
+        return max((each.renewal_horizon(reduction) for each in self._cycles), default=np.inf)
+
     def describe(self) -> list[str]:
-        assert self._F
         others, constraints = (part.halo.total for part in self._parts)
-        kind = "the approximation's block" if self._S.is_supplied else f"terms for {self._S.terms}"
         return [
             f"{others:,} unknowns:", *self._F.describe(),
-            f"{constraints:,} constraints, whose Schur complement has {kind}:",
+            f"{constraints:,} constraints, whose Schur complement has {self._S}:",
             *(line for inner in self._S.inners for line in inner.describe()),
         ]  # fmt: skip
 
@@ -158,25 +144,24 @@ class ChannelSchur(Schur):
     feels_walls = True
 
 
-@Ranged
-def _multiply_diagonal(
-    first: int, last: int, offsets: Indices, columns: Indices, D: Floats, mirrors: Floats,
-    inverses: Floats, out: Floats,
-) -> None:  # fmt: skip
-    for row in range(first, last):
-        total = 0.0
-        for k in range(offsets[row], offsets[row + 1]):
-            total -= D[k] * inverses[columns[k]] * mirrors[k]
-        out[row] = total
+def _supplied(S: LduMatrix, coupling: Coupling) -> LduMatrix | None:
+    """An approximation's last block with the sign of `S`, if it far outweighs the system's."""
+    ranks, own = S.topology.halo.ranks, coupling.C.diag
+    counts = [
+        np.sum(abs(S.diag) > 2 * abs(own)),
+        S.n_cells,
+        np.sum(np.sign(S.diag) * np.sign(own + coupling.diagonal)),
+    ]
+    larger, rows, sign = ranks.total(np.array(counts, float))
+    if 2 * larger <= rows:
+        return None
+    return S if sign >= 0 else S.with_coefficients(-S.diag, -S.upper, -S.lower)
 
 
 def _without_fixed(F: LduMatrix) -> LduMatrix:
     """The columns of rows that only fix their value, which would make `F` look convective."""
     if F.lower is F.upper:
         return F
-    halo, n = F.topology.halo, F.n_cells
-    is_free = np.zeros(n + halo.n_ghosts, np.bool_)
-    is_free[F.owner[F.upper != 0]] = is_free[F.neighbour[F.lower != 0]] = True
-    is_free = halo.extend(is_free[:n])
-    keeps = is_free[F.owner] & is_free[F.neighbour]
-    return F.with_coefficients(F.diag, keeps * F.upper, keeps * F.lower)
+    is_fixed = np.ones(F.n_cells + F.topology.halo.n_ghosts, np.bool_)
+    is_fixed[F.owner[F.upper != 0]] = is_fixed[F.neighbour[F.lower != 0]] = False
+    return without_faces(F, is_fixed[: F.n_cells])

@@ -43,8 +43,10 @@ class HeldMatrix:
         self._fields: list[tuple[LduMatrix, float]] = []  # of blocks, that are yet to be searched
 
     def scan(self, A: LduMatrix, changes: Changes = Changes.ALL) -> Snapshot:
-        """For `load`. Penalty rows are capped on the host, and are likely to come again."""
-        surveyor = None if self.penalty else partial(self.precise.survey, changes)
+        """For `load`. Penalty rows and zero diagonals need the host, and will come again."""
+        surveyor = (
+            None if self.penalty or self.has_constraints else partial(self.precise.survey, changes)
+        )
         return self.scanner.scan(A, surveyor=surveyor)
 
     def load(self, snapshot: Snapshot, changes: Changes = Changes.ALL) -> None:
