@@ -19,6 +19,13 @@ class _AdaptiveSolver(Solver):
     _recycles_adaptively = True
 
 
+def penalty_rows(solver: Solver | None) -> NDArray[np.intp]:
+    workspace = solver and solver._workspace
+    penalty = workspace.equation.penalty if isinstance(workspace, Workspace) else None
+    parts = 1 + bool(solver and solver._is_complex)
+    return np.unique(penalty.rows // parts) if penalty else np.empty(0, np.intp)
+
+
 class KeptSolver:
     """Sets up for the first matrix, and updates for each later one."""
 
@@ -44,9 +51,7 @@ class KeptSolver:
     @property
     def penalty_rows(self) -> NDArray[np.intp]:
         """Those of the last matrix, which the residual leaves out."""
-        workspace = self._solver and self._solver._workspace
-        penalty = workspace.equation.penalty if isinstance(workspace, Workspace) else None
-        return penalty.rows if penalty else np.empty(0, np.intp)
+        return penalty_rows(self._solver)
 
     def given(self, A: MatrixLike | DistributedMatrix, n_fields: int = 1) -> Solver:
         """Several fields lie one after another."""

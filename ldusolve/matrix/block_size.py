@@ -12,6 +12,8 @@ from .sparse import checked_rows, indices_of
 
 _LARGEST, _FEWEST = 8, 16  # unknowns in a cell, and cells that show a pattern
 _SAMPLES, _STRIDE = 101, 1_000_003  # and a prime step between them
+# Wide rows nest by chance, so from this many groups on, a cell must meet most of their columns.
+_WIDE, _WHOLE, _LONGEST = 12, 0.9, 1000
 _NESTED = 0.9  # of the cells: the rest may lie at a front, or have their values fixed
 
 
@@ -108,6 +110,18 @@ def _is_stencil(offsets: Indices, columns: Indices) -> bool:
 
 
 @kernel
+def _count_columns(offsets: Indices, columns: Indices, top: int, size: int) -> int:
+    """The distinct ones in a cell's rows."""
+    own, count = columns[offsets[top] : offsets[top + size]], 0
+    for k in range(min(len(own), _LONGEST)):
+        is_new = True
+        for earlier in range(k):
+            is_new &= own[earlier] != own[k]
+        count += is_new
+    return count if len(own) <= _LONGEST else len(own)
+
+
+@kernel
 def _nests(offsets: Indices, columns: Indices, last_rows: Indices, size: int, grain: int) -> bool:
     """Whether in most cells of `size` rows, one meets all groups of `grain` columns that any does.
 
@@ -127,5 +141,9 @@ def _nests(offsets: Indices, columns: Indices, last_rows: Indices, size: int, gr
                     met, met_by_any = met + 1, met_by_any + (last_rows[group] == 0)
                     last_rows[group] = row + 1
             met_by_one = max(met_by_one, met)
-        nested += met_by_one == met_by_any
+        is_whole = (
+            met_by_any < _WIDE
+            or _count_columns(offsets, columns, top, size) >= _WHOLE * grain * met_by_any + size
+        )
+        nested += met_by_one == met_by_any and is_whole
     return nested >= _NESTED * _SAMPLES

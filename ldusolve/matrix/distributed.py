@@ -87,6 +87,7 @@ class DistributedMatrix:
         from ..runtime.world import world_of
 
         self._ranks = ranks = world_of(comm)
+        self._comm = comm
         with ranks.together():
             local = as_given(local)
             given = [interfaces] if isinstance(interfaces, Interface) else list(interfaces)
@@ -110,6 +111,36 @@ class DistributedMatrix:
                 _require_partners(self._interfaces, ranks)
                 last[:] = [_Border(local.topology, self._interfaces, ranks, ranks.serial)]
             self._border = last[0]
+
+    @classmethod
+    def from_scipy(cls, rows: Any, comm: MPI.Intracomm | None = None) -> DistributedMatrix:
+        """Copy this rank's rows from SciPy. This is collective.
+
+        Args:
+            rows: A sparse matrix with this rank's consecutive rows, and all columns. The ranks'
+                rows follow each other in their order. A rank may have none.
+            comm: An mpi4py communicator, which must outlive the result. By default, the world.
+
+        Returns:
+            A scalar `DistributedMatrix`. An entry whose mirror is missing gets a zero there.
+
+        Raises:
+            ValueError: On every rank, if one's rows are damaged, not finite, or do not fit.
+            BackendError: MPI is not available.
+
+        >>> import ldusolve as ldu
+        >>> from mpi4py import MPI
+        >>> rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+        >>> whole = ldu.gallery.poisson((10 * size,)).matrix.to_scipy()
+        >>> A = DistributedMatrix.from_scipy(whole[10 * rank : 10 * rank + 10])
+        >>> ldu.solve(A, [1] * 10).success
+        True
+        """
+        from ..runtime.world import world_of
+        from .consecutive import Assembly, parted
+
+        with (ranks := world_of(comm)).together():
+            return assembled(*Assembly(ranks)(*parted(rows, ranks)), comm)
 
     def _outer(self) -> Floats:
         """The interfaces' coefficients, rank by rank."""
@@ -142,6 +173,28 @@ class DistributedMatrix:
             f"<DistributedMatrix: {self._local.n_cells:,} of {total:,} cells, on rank"
             f" {self._ranks.rank} of {self._ranks.size}>"
         )
+
+
+def assembled(
+    local: LduMatrix, border: Iterable[tuple[int, Any, Any]], comm: MPI.Intracomm | None
+) -> DistributedMatrix:
+    return DistributedMatrix(local, map(Interface._make, border), comm)
+
+
+def regrouped(A: DistributedMatrix, size: int) -> DistributedMatrix:
+    """The same matrix, with that many unknowns in each cell. It is collective."""
+    from scipy.sparse import csr_array
+
+    from .consecutive import Assembly
+
+    border, k, halo = A._border, A.local.block_size, A._border.topology.halo
+    rows, columns = np.indices((k, k))
+    ends = k * halo.numbers(border.ghosts)[:, None, None] + columns
+    places = (k * border.cells.astype(np.int64)[:, None, None] + rows).ravel(), ends.ravel()
+    outer = csr_array((A._outer().ravel(), places), shape=(A.local.shape[0], k * halo.total))
+    B = assembled(*Assembly(A._ranks, size)(A.local.to_scipy(), outer), A._comm)
+    B._epsilon = A._epsilon
+    return B
 
 
 def ranks_of(A: object) -> Ranks:

@@ -1,5 +1,7 @@
 """Which field each unknown belongs to: as the caller says, or as the pattern and the signs show."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +36,12 @@ def fields_of(snapshot: Snapshot) -> Fields:
     def search() -> Fields:
         if given := given_fields(snapshot):
             return given
-        for find in (_components, stacked_fields) if snapshot.elements.positive else ():
-            if (found := find(snapshot)) and _cancel(snapshot, found):
+        for found in (
+            chain(_components(snapshot), stacked_fields(snapshot))
+            if snapshot.elements.positive
+            else ()
+        ):
+            if _cancel(snapshot, found):
                 return found
         return Fields(np.zeros(n, np.uint32), 1)
 
@@ -52,15 +58,14 @@ def given_fields(snapshot: Snapshot) -> Fields | None:
     return Fields(np.searchsorted(names, given).astype(np.uint32), len(names))
 
 
-def stacked_fields(snapshot: Snapshot) -> Fields | None:
+def stacked_fields(snapshot: Snapshot) -> Iterator[Fields]:
     """Whole fields on one mesh, one after another. A few layers of cells look the same."""
     pattern, halo = snapshot.topology.rows.pattern, snapshot.halo
     n, rows = halo.n_cells, (pattern.offsets, pattern.columns, sample_of(halo.n_cells, _SAMPLES))
     for count in range(MOST_FIELDS, 1, -1):
         fits = n % count == 0 and n >= _FEWEST * count
         if halo.ranks.all(fits and _is_stacked(*rows, n // count)):
-            return Fields(np.repeat(np.arange(count, dtype=np.uint32), n // count), count)
-    return None
+            yield Fields(np.repeat(np.arange(count, dtype=np.uint32), n // count), count)
 
 
 def _names(labels: Words) -> Words:
@@ -98,7 +103,7 @@ def _is_stacked(offsets: Indices, columns: Indices, rows: Indices, n_cells: int)
     return is_one and crossing > _CROSSING * entries and alike >= _ALIKE * crossing
 
 
-def _components(snapshot: Snapshot) -> Fields | None:
+def _components(snapshot: Snapshot) -> Iterator[Fields]:
     """Those of a vector whose nodes' unknowns lie together, though some have been eliminated.
 
     A node's rows have one pattern. A short node's unknowns join the fields that they meet most.
@@ -108,7 +113,7 @@ def _components(snapshot: Snapshot) -> Fields | None:
     sample = sample_of(n, _SAMPLES)
     _follow(*rows, sample, follows := np.empty(len(sample), np.bool_))
     if sum(halo.ranks.gather(3 * int(follows.sum()) - len(sample))) <= 0:
-        return None
+        return
     _follow(*rows, np.arange(n, dtype=np.uint32), follows := np.empty(n, np.bool_))
     lengths = np.diff(starts := np.flatnonzero(~follows), append=n)
     wholes = halo.ranks.total(
@@ -122,7 +127,7 @@ def _components(snapshot: Snapshot) -> Fields | None:
         labels[short] = _pulls(snapshot, Fields(labels, count), short.astype(np.uint32))[1].argmax(
             axis=1
         )
-    return Fields(labels, count)
+    yield Fields(labels, count)
 
 
 def _cancel(snapshot: Snapshot, fields: Fields) -> bool:

@@ -23,6 +23,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 _SAMPLES = 2000  # faces
 _SOME, _MOST = 0.02, 0.9  # shares of faces
+_OVERSIZED = 3  # times the geometric mean of its diagonals
 _NOISE = 1e-7  # of its rows' diagonals or of its mirror, below which an entry's sign is rounding
 
 
@@ -40,8 +41,6 @@ def constraints_of(snapshot: Snapshot) -> Mask | None:
             lambda: _around(scalar_snapshot(snapshot), is_zero),
             key,
         )
-    if not (snapshot.has_mixed_signs or snapshot.asymmetry):
-        return None
     return snapshot.unknowns.kept(
         ("constraints", snapshot.topology), lambda: _search(snapshot), snapshot.has_mixed_signs
     )
@@ -91,8 +90,8 @@ def _around(snapshot: Snapshot, is_zero: Mask) -> Mask | None:
 def _search(snapshot: Snapshot) -> Mask | None:
     sample = _Sample(snapshot)
     if sample.share(sample.is_opposed) < _SOME:
-        return None
-    if fields := given_fields(snapshot) or stacked_fields(snapshot):
+        return _tiny(snapshot) if sample.share(sample.is_oversized) >= _SOME else None
+    for fields in [given] if (given := given_fields(snapshot)) else stacked_fields(snapshot):
         for field in reversed(range(fields.n_fields)):
             if sample.is_parted_by(constraints := fields.labels == field):
                 return np.asarray(constraints)
@@ -106,6 +105,26 @@ def _search(snapshot: Snapshot) -> Mask | None:
         if is_saddle and sample.share(sample.is_opposed & ~sample.crosses(constraints)) < _SOME
         else None
     )
+
+
+def _tiny(snapshot: Snapshot) -> Mask | None:
+    """Diagonals with the wrong sign for a penalty, but so small that only their faces count."""
+    topology, (diag, upper, lower) = snapshot.topology, snapshot.coefficients
+    sizes, ends = topology.halo.extend(abs(diag)), (topology.owner, topology.neighbour)
+    faces = _are_oversized(upper, lower, sizes[ends[0]], sizes[ends[1]])
+    ours, theirs = (each[faces] for each in ends)
+    is_tiny = np.zeros(len(sizes), np.bool_)
+    is_tiny[np.where(sizes[ours] < sizes[theirs], ours, theirs)] = True
+    is_few = (
+        2 * sum(topology.halo.ranks.gather(int(is_tiny[: len(diag)].sum()))) < topology.halo.total
+    )
+    return is_tiny[: len(diag)] if is_few else None
+
+
+def _are_oversized(*entries: Floats) -> Mask:
+    """Of faces' two sides and two diagonals: whether no definite matrix could have them."""
+    above, below, own, other = (np.sqrt(abs(each)) for each in entries)
+    return np.asarray(above * below / _OVERSIZED > own * other)
 
 
 def _minority(snapshot: Snapshot) -> Mask | None:
@@ -132,6 +151,7 @@ class _Sample:
             or np.empty(0)
         )
         self._ends, self.is_opposed = [each[signs != 0] for each in ends], signs[signs != 0] < 0
+        self.is_oversized = _are_oversized(*sides, diag[ends[0]], diag[ends[1]])[signs != 0]
         self._ranks = topology.halo.ranks
 
     def share(self, chosen: Any) -> float:

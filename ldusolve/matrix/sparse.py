@@ -105,8 +105,8 @@ def _paired(rows: Any) -> tuple[Indices, Indices, Floats, Floats, Floats]:
         rows = _mirrored(rows)
 
 
-def checked_rows(M: Any) -> Any:
-    """`M` as CSR in double precision. `M` is left as it is."""
+def checked_rows(M: Any, name: str = "A") -> Any:
+    """`M` as CSR in double precision. `M` is left as it is. Only `A` must be square."""
     if not scipy.sparse.issparse(M):
         advice = " For a dense array, pass scipy.sparse.csr_array(A)"
         raise ValueError(
@@ -114,7 +114,7 @@ def checked_rows(M: Any) -> Any:
             + advice * isinstance(M, np.ndarray | list)
         )
     matrix: Any = M
-    if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
+    if len(matrix.shape) != 2 or (name == "A" and matrix.shape[0] != matrix.shape[1]):
         raise ValueError(f"A must be square, but has shape {matrix.shape}")
     dtype = np.complex128 if matrix.dtype.kind == "c" else np.float64
     inputs.require_size(max(matrix.shape[0], matrix.nnz))
@@ -125,7 +125,7 @@ def checked_rows(M: Any) -> Any:
         try:
             matrix.check_format(full_check=True)
         except ValueError as error:
-            raise ValueError(f"A is not a valid {matrix.format} matrix: {error}") from None
+            raise ValueError(f"{name} is not a valid {matrix.format} matrix: {error}") from None
     rows = matrix.tocsr().astype(dtype, copy=False)
     # A new object, because SciPy remembers an answer that later edits may have made wrong.
     return scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)

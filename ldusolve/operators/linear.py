@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from ..backends import Backend, open_engine, resolve
+from ..matrix.distributed import DistributedMatrix, part_of
+from ..matrix.halo import Halo
 from ..matrix.ldu import LduMatrix, MatrixLike, as_matrix, as_real, real_form
 from ..matrix.matrix_free import is_operator
 from ..matrix.snapshot import RowScanner, Snapshot
@@ -28,9 +30,9 @@ from ..storage.stored import StoredMatrix, store
 class _Map:
     """A recorded operator, with the vectors that carry arrays to it and back."""
 
-    def __init__(self, operator: Operator, size: int) -> None:
+    def __init__(self, operator: Operator, halo: Halo) -> None:
         self._engine = engine = operator.engine
-        self._x, self._y = engine.vector(size), engine.vector(size)
+        self._x, self._y = engine.vector_on(halo), engine.vector_on(halo)
         self._program = engine.record(lambda k: operator.apply(k, self._y, self._x))
 
     def __call__(self, x: NDArray[Any], exponent: int) -> NDArray[Any]:
@@ -41,7 +43,7 @@ class _Map:
         largest = largest_magnitude(engine.team, values)
         if not math.isfinite(largest):
             inputs.require_finite("x", values)
-        own = min(max(math.frexp(largest)[1], -1000), 1000)
+        own = min(max(math.frexp(engine.ranks.largest(largest)[0])[1], -1000), 1000)
         engine.write(self._x, values, scale=2.0**-own)
         engine.run(self._program)
         result = np.empty(len(values))
@@ -73,7 +75,7 @@ class MatrixOperator(LinearOperator):
 
     def _product(self, stored: StoredMatrix, snapshot: Snapshot) -> _Map:
         stored.load(snapshot, snapshot.scale)
-        return _Map(Product(self._engine, stored.matrix), self.shape[0])
+        return _Map(Product(self._engine, stored.matrix), snapshot.halo)
 
     def _matvec(self, x: NDArray[Any]) -> NDArray[Any]:
         return _typed(self._forward(x, self._exponent), x, self._engine.dtype)
@@ -133,12 +135,17 @@ class PreconditionerOperator(LinearOperator):
             self._take(self._held(A) if P is None else P)
         self._has_approximation |= P is not None
 
+    def _describe(self) -> list[str]:
+        assert self._set_up
+        return [self._set_up.name, *self._preconditioner.describe()]
+
     def _held(self, A: MatrixLike) -> LduMatrix:
-        return real_form(as_real(self._hints.apply(A)))
+        given = self._hints.apply(A)
+        return part_of(given) if isinstance(given, DistributedMatrix) else real_form(as_real(given))
 
     def _take(self, A: LduMatrix) -> None:
         set_up = self._set_up
-        if not (set_up and set_up.matrix.stored.fits(A)):
+        if not A.topology.halo.ranks.all(set_up and set_up.matrix.stored.fits(A)) or not set_up:
             engine = open_engine(resolve(self._backend, A.topology.halo))
             require_available(self._wanted, A, engine)
             self._unknowns.require_count(A.shape[0])
@@ -149,7 +156,7 @@ class PreconditionerOperator(LinearOperator):
         snapshot = set_up.matrix.scan(A)
         set_up.matrix.load(snapshot)
         if set_up.use(set_up.choose(snapshot), snapshot):
-            self._forward = _Map(set_up.preconditioner, A.shape[0])
+            self._forward = _Map(set_up.preconditioner, snapshot.halo)
             self._transposed = None
         super().__init__(set_up.preconditioner.dtype, A.shape)  # type: ignore[call-arg]
         self._set_up, self._preconditioner = set_up, set_up.preconditioner
@@ -180,6 +187,6 @@ class PreconditionerOperator(LinearOperator):
         M = M or self._preconditioner.transposed(store(engine, snapshot.matrix))
         M.stored.load(snapshot, snapshot.scale)
         if M.refresh(snapshot) or not product:
-            product = _Map(M, self.shape[0])
+            product = _Map(M, snapshot.halo)
         self._transposed = M, product
         return product

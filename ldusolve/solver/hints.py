@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..matrix.distributed import DistributedMatrix
+from ..matrix.distributed import DistributedMatrix, regrouped
 from ..matrix.ldu import LduMatrix, epsilon_of, on_topology
 from ..matrix.matrix_free import is_operator
 from ..runtime import inputs
@@ -29,14 +29,11 @@ class Hints:
     def apply(self, A: Any, name: str = "A") -> Any:
         """SciPy's matrices become ours, which last until the next of that name.
 
-        An operator, or a matrix across ranks, stays as it is.
+        An operator stays as it is.
         """
         size = self._block_size
         if isinstance(A, DistributedMatrix) and size not in (None, A.local.block_size):
-            raise ValueError(
-                f"block_size is {size}, but across ranks it is the local matrix's own, which is"
-                f" {A.local.block_size}. LduMatrix.from_scipy makes one with blocks"
-            )
+            return regrouped(A, size or 1)
         if isinstance(A, DistributedMatrix) or is_operator(A):
             return A
         if not isinstance(A, LduMatrix):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn, Self, TypeAlias, cast
+from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -110,7 +110,7 @@ class Solver:
                 raise ValueError("a LinearOperator cannot precondition a matrix on several ranks")
             self._ranks.require_same(
                 method=method, preconditioner=options.preconditioner, restart=restart,
-                recycle=recycle, approximation=approximation is not None, **options.unknowns.shapes,
+                recycle=recycle, approximation=approximation is not None, block_size=block_size, **options.unknowns.shapes,
             )  # fmt: skip
             self._options, self._hints = (
                 options,
@@ -303,11 +303,7 @@ class Solver:
             given, P = self._hints.apply(A), self._checked_approximation(approximation)
             if isinstance(workspace, Merged):
                 is_alike = has_complex_values(given) == self._is_complex
-                if (
-                    P is not None
-                    or not is_alike
-                    or not workspace.update(cast(DistributedMatrix, A))
-                ):
+                if P is not None or not is_alike or not workspace.update(given):
                     self._set_up(given, P)
                 return
             operands, is_alike = (

@@ -1,7 +1,7 @@
 """Random systems in every guise that can fool a residual, and a judge that solves them exactly.
 
-For a long search: `python tests/solver/hostile.py BACKEND MINUTES [FIRST_SEED]`. Its odd seeds have
-blocks or complex values.
+For a long search: `python tests/solver/hostile.py BACKEND MINUTES [FIRST_SEED]`. Its seeds take
+turns among scalar systems, those with blocks or complex values, and saddle points.
 """
 
 import sys
@@ -129,6 +129,34 @@ def draw_coupled(seed, on_gpu=False):
     return Trial(*arrays, trial.condition + tame.max(), trial.imbalance, options, traits)
 
 
+def draw_saddle(seed, on_gpu=False):
+    """A drawn system gets constraints. If it floated, it is now held and their multipliers float."""
+    trial, rng = draw(seed, on_gpu), np.random.default_rng([seed, 2])
+    n, floats, traits = len(trial.b), trial.imbalance is not None, f"{trial.traits} saddle"
+    m = max(2 * floats, int(rng.integers(1, n // 2 + 2)))
+    D = rng.uniform(-1, 1, (m, n)) * (rng.random((m, n)) < 3 / n) + np.eye(m, n)
+    if floats:
+        D = np.round(64 * D) / 64
+        D[0] -= D.sum(axis=0)
+    C = -(10.0 ** rng.integers(-12, 0)) * np.eye(m) * (not floats and rng.random() < 0.3)
+    sign, F = rng.choice([1, -1]), trial.A + floats * np.eye(n)
+    A = np.block([[sign * C, sign * D], [D.T, F]])
+    tame = np.block([[C, D], [D.T, np.clip(F, -10, 10) if trial.condition < 1e5 else 0 * F]])
+    sizes = np.linalg.svd(tame, compute_uv=False)
+    condition = max(trial.condition, sizes[0] / max(sizes[-1 - floats], 1e-300))
+    flow = sign * (D @ rng.standard_normal(n)) + (trial.imbalance or 0)
+    x0 = np.r_[rng.standard_normal(m) * abs(trial.x0).max(), trial.x0]
+    units = 2.0 ** (rng.integers(-30, 30, 2) * (rng.random() < 0.5))
+    rows, columns = np.r_[[units[0]] * m, trial.rows], np.r_[[units[1]] * m, trial.columns]
+    options = {name: trial.options[name] for name in ("rtol", "max_iter")}
+    if rng.random() < 0.7:
+        options, traits = options | {"preconditioner": "schur", "max_iter": 200}, f"{traits} named"
+    traits += " columns" * bool(units[1] != 1)
+    return Trial(
+        A, np.r_[flow, trial.b], x0, rows, columns, condition, trial.imbalance, options, traits
+    )
+
+
 def exact_inverse(A):
     """Gauss-Jordan elimination with 250 digits."""
     work = np.vectorize(Decimal)(np.hstack([A, np.eye(len(A))]))
@@ -195,7 +223,7 @@ if __name__ == "__main__":
     name, end = sys.argv[1], time.monotonic() + 60 * float(sys.argv[2])
     seed, outcomes = int([*sys.argv, 0][3]), Counter()
     while time.monotonic() < end:
-        drawn = draw_coupled if seed % 2 else draw
+        drawn = (draw, draw_coupled, draw_saddle)[seed % 3]
         try:
             outcome = judge(seed, name, name.startswith("gpu"), drawn)
         except Exception as error:

@@ -20,6 +20,8 @@ from .complement import Complement, Terms
 from .inner import Inner, has_mass, is_like_mass
 from .partition import Coupling, partition, reciprocal, without_faces
 
+_MOST_GAIN = 1e12  # beyond which F is singular, or its cycle has overflowed
+
 
 class Schur(Preconditioner):
     """An approximation gives `F`, and may give `S`. Without constraints, it is a cycle on all."""
@@ -92,7 +94,9 @@ class Schur(Preconditioner):
         )
         engine.write(source, roots)
         engine.run(engine.record(lambda k: self._F.apply(k, answer, source)))
-        return np.asarray(np.fmax(engine.read(answer) * np.copysign(roots, diag), 1))
+        return np.asarray(
+            np.fmin(np.fmax(engine.read(answer) * np.copysign(roots, diag), 1), _MOST_GAIN)
+        )
 
     def _weigh(self, *diagonals: Floats) -> None:
         sizes = np.empty(self.sizes.size)

@@ -123,8 +123,12 @@ class StoppingTest:
         )
         if is_suspect and rounding > _STRICTEST and equation.is_badly_scaled:
             return False
-        is_measurable = _MEASURABLE * EPSILON * true.plain.terms <= met
-        return is_measurable or max(rounding, EPSILON * growth) <= HIDDEN_SHARE[regularity]
+        noise, share = _MEASURABLE * EPSILON * true.plain.terms, max(rounding, EPSILON * growth)
+        if noise <= met or share <= HIDDEN_SHARE[regularity]:
+            return True
+        # A slender solid bends far, but unlike a null vector its `x` has an energy beyond rounding.
+        is_mild = regularity is Regularity.UNKNOWN and share <= HIDDEN_SHARE[Regularity.DOMINANT]
+        return is_mild and equation.energy_per_length() > noise
 
 
 def backward_error(true: TrueResidual) -> float:

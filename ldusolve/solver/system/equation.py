@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ...program.engine import Engine, Program
 from ...program.operands import Vector
 from ...program.operator import Operator
 from ...program.recorder import Recorder
+from ...program.registers import Variables
 from ...runtime import inputs
 from ...runtime.arrays import largest_magnitude, total
 from ...runtime.inputs import EPSILON, Floats
@@ -81,6 +82,21 @@ class Equation(ABC):
         if self.is_symmetric:  # its rows and columns can only have been scaled alike
             return is_uneven and self.matrix.contrast(STIFF) > STIFF
         return is_uneven or self.matrix.contrast(STIFF) > STIFF
+
+    def energy_per_length(self) -> float:
+        """`|x·b| / ‖x‖`, or 0 where that says nothing of a Rayleigh quotient."""
+        if not self.is_symmetric or self.penalty or self.matrix.has_constraints:
+            return 0.0
+        energy, program = self._energy
+        self.engine.run(program)
+        return abs(float(self.engine.get(energy)[0]))
+
+    @cached_property
+    def _energy(self) -> tuple[Variables, Program]:
+        energy = self.engine.variables(1)
+        return energy, self.engine.record(
+            lambda k: k.store(energy[0], k.dot(self.x, self.b) / k.norm_l2(self.x))
+        )
 
     def _record(self) -> None:
         self._residual_of_x = self.engine.record(partial(self._record_residual, x=self.x))

@@ -1,0 +1,155 @@
+"""The solver."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from petsc4py import PETSc
+
+from ...runtime.inputs import Floats, Scalars
+from ...runtime.log import logger
+from ...solver.solution import Status
+from ...solver.solver import Solver
+from .._kept import penalty_rows
+from .arrays import is_assembled
+from .context import Context
+from .matrices import ranks_of
+from .pc import PC
+
+_Reason, _Norm = PETSc.KSP.ConvergedReason, PETSc.KSP.NormType
+_REASONS = {
+    Status.CONVERGED: _Reason.CONVERGED_RTOL,
+    Status.ROUNDOFF: _Reason.CONVERGED_HAPPY_BREAKDOWN,
+    Status.MAX_ITERATIONS: _Reason.DIVERGED_MAX_IT,
+}
+_RESTART = 100  # around a shell
+
+
+class KSP(Context):
+    """For `-ksp_type python -ksp_python_type ldusolve.adapters.petsc.KSP`.
+
+    It keeps one `Solver`, and brings its own preconditioner. It takes the options
+    `-ldusolve_backend`, `-ldusolve_method`, `-ldusolve_preconditioner` and `-ldusolve_recycle`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._options |= {"method": "auto", "recycle": 0}
+        self._least, self._is_from_guess, self._message = 0, False, ""
+        self._inner: Any = None
+
+    def setFromOptions(self, holder: Any) -> None:
+        """Also two of PETSc's own, which petsc4py does not pass on."""
+        super().setFromOptions(holder)
+        given = PETSc.Options(holder.getOptionsPrefix())
+        self._least = given.getInt("ksp_min_it", self._least)
+        self._is_from_guess = given.getBool(
+            "ksp_converged_use_initial_residual_norm", self._is_from_guess
+        )
+
+    def setUp(self, ksp: Any) -> None:
+        """PETSc would next make a preconditioner, which nothing applies."""
+        ksp.getPC().setType("none")
+        if ksp.getNormType() != _Norm.NONE:
+            ksp.setNormType(_Norm.UNPRECONDITIONED)
+
+    def reset(self, holder: Any) -> None:
+        """Free the set-up."""
+        super().reset(holder)
+        self._inner = None
+
+    def solve(self, ksp: Any, b: Any, x: Any) -> None:
+        """Solve `Ax = b`. A failure is a diverged reason, and bad input an error on every rank."""
+        self._solve(ksp, b, x, transpose=False)
+
+    def solveTranspose(self, ksp: Any, b: Any, x: Any) -> None:
+        """Solve `Aᵀx = b`."""
+        self._solve(ksp, b, x, transpose=True)
+
+    def _solve(self, ksp: Any, b: Any, x: Any, *, transpose: bool) -> None:
+        A, P = ksp.getOperators()
+        method = self._solve_assembled if is_assembled(A) else self._solve_shell
+        reason, history = method(ksp, A, P, b, x, transpose)
+        if reason == _Reason.CONVERGED_RTOL and history[-1] < ksp.atol:
+            reason = _Reason.CONVERGED_ATOL
+        if reason == _Reason.DIVERGED_MAX_IT and ksp.getNormType() == _Norm.NONE:
+            reason = _Reason.CONVERGED_ITS
+        if space := A.getTransposeNullSpace() if transpose else A.getNullSpace():
+            space.remove(x)
+        for iteration, residual in enumerate(history.tolist()):
+            ksp.its, ksp.norm = iteration, residual
+            ksp.logConvergenceHistory(residual)
+            ksp.monitor(iteration, residual)
+        ksp.reason = reason
+        if reason < 0 and ksp.comm.rank == 0:
+            logger.warning("ldusolve: %s", self._message)
+
+    def _solve_assembled(
+        self, ksp: Any, A: Any, P: Any, b: Any, x: Any, transpose: bool
+    ) -> tuple[int, Floats]:
+        with ranks_of(ksp.comm).together():
+            self._follow(*((A,) if P == A or not is_assembled(P) else (A, P)))
+            with b.getBuffer(readonly=True) as source, x as answer:
+                rtol, atol = (0.0, 0.0) if ksp.getNormType() == _Norm.NONE else (ksp.rtol, ksp.atol)
+                guess = answer.copy() if ksp.getInitialGuessNonzero() else None
+                if (
+                    guess is not None
+                    and not self._is_from_guess
+                    and (norm := self._norm(ksp, source))
+                ):
+                    rtol, atol = 0.0, max(atol, rtol * norm)
+                solution = self._held.solve(
+                    source, guess, rtol=rtol, atol=atol, min_iter=self._least, max_iter=ksp.max_it,
+                    check=False, transpose=transpose,
+                )  # fmt: skip
+                answer[:], self._message = solution.x, solution.message
+        return _REASONS.get(solution.status, _Reason.DIVERGED_BREAKDOWN), solution.history
+
+    def _norm(self, ksp: Any, b: Scalars) -> float:
+        """PETSc's tolerance is relative to this. Penalty rows would swamp it."""
+        own = np.delete(b, penalty_rows(self._held))
+        norm = float(
+            np.hypot.reduce(ranks_of(ksp.comm).gather(scipy.linalg.norm(own, check_finite=False)))
+        )
+        return norm if np.isfinite(norm) else 0.0
+
+    def _solve_shell(
+        self, ksp: Any, A: Any, P: Any, b: Any, x: Any, transpose: bool
+    ) -> tuple[int, Floats]:
+        """Only PETSc can multiply, so its flexible GMRES iterates with our preconditioner."""
+        if not (inner := self._inner):
+            inner = self._inner = PETSc.KSP().create(ksp.comm)
+            inner.setType("fgmres")
+            inner.setGMRESRestart(_RESTART)
+            inner.pc.setType("python")
+            inner.pc.setPythonContext(context := PC())
+            context._options = {name: self._options[name] for name in context._options}
+        inner.setOperators(A, P)
+        inner.setTolerances(*ksp.getTolerances())
+        inner.setInitialGuessNonzero(ksp.getInitialGuessNonzero())
+        inner.setConvergenceHistory(ksp.max_it + 1, reset=True)
+        (inner.solveTranspose if transpose else inner.solve)(b, x)
+
+        (A.multTranspose if transpose else A.mult)(x, residual := b.duplicate())
+        residual.axpy(-1, b)
+        history, reason = (
+            np.append(inner.getConvergenceHistory()[: inner.its], residual.norm()),
+            inner.reason,
+        )
+        self._message = (
+            f"the residual is {history[-1]:.3g} after {inner.its} iterations on a shell."
+        )
+        is_met = history[-1] <= 2 * max(ksp.atol, ksp.rtol * (b.norm() or history[0]))
+        return reason if reason < 0 or is_met else _Reason.DIVERGED_BREAKDOWN, history
+
+    def _set_up(self, *matrices: Any, **hints: Any) -> Solver:
+        approximation = matrices[1] if matrices[1:] else None
+        return Solver(matrices[0], approximation=approximation, **self._options, **hints)
+
+    def _describe(self) -> list[str]:
+        if self._inner:
+            return [
+                "Flexible GMRES on a shell, with",
+                *self._inner.pc.getPythonContext()._describe(),
+            ]
+        return [*repr(self._held).splitlines(), self._message] if self._held else []
