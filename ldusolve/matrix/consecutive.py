@@ -23,7 +23,7 @@ def parted(rows: Any, ranks: Ranks) -> tuple[Any, Any]:
     rows, numbering = checked_rows(given, "rows"), Halo(given.shape[0], ranks)
     if rows.shape[1] != numbering.total:
         raise ValueError(
-            f"rows has {rows.shape[1]:,} columns, but the ranks have {numbering.total:,} rows together"
+            f"rows has {rows.shape[1]:,} columns, but the ranks have {numbering.total:,} rows"
         )
     inputs.require_finite("rows.data", rows.data)
     first, n = int(numbering.firsts[ranks.rank]), rows.shape[0]
@@ -62,7 +62,7 @@ class Assembly:
         ]
 
     def _plan(self, outer: Any, numbering: Halo) -> None:
-        """A face is there if either side has an entry. Its key is the pair of its cells' numbers."""
+        """A face is there if either side has an entry. Its key is the pair of its cells."""
         ranks, size, total = self._ranks, self._size, numbering.total
         rows = np.repeat(np.arange(outer.shape[0]), np.diff(outer.indptr))
         ours, theirs = numbering.numbers(rows // size), outer.indices.astype(np.int64) // size

@@ -110,7 +110,8 @@ class Solver:
                 raise ValueError("a LinearOperator cannot precondition a matrix on several ranks")
             self._ranks.require_same(
                 method=method, preconditioner=options.preconditioner, restart=restart,
-                recycle=recycle, approximation=approximation is not None, block_size=block_size, **options.unknowns.shapes,
+                recycle=recycle, approximation=approximation is not None, block_size=block_size,
+                **options.unknowns.shapes,
             )  # fmt: skip
             self._options, self._hints = (
                 options,

@@ -130,7 +130,7 @@ def draw_coupled(seed, on_gpu=False):
 
 
 def draw_saddle(seed, on_gpu=False):
-    """A drawn system gets constraints. If it floated, it is now held and their multipliers float."""
+    """A drawn system gets constraints. If it floated, it is now held, and they float."""
     trial, rng = draw(seed, on_gpu), np.random.default_rng([seed, 2])
     n, floats, traits = len(trial.b), trial.imbalance is not None, f"{trial.traits} saddle"
     m = max(2 * floats, int(rng.integers(1, n // 2 + 2)))

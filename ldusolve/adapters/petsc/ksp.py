@@ -16,7 +16,7 @@ from .context import Context
 from .matrices import ranks_of
 from .pc import PC
 
-_Reason, _Norm = PETSc.KSP.ConvergedReason, PETSc.KSP.NormType
+_Reason = PETSc.KSP.ConvergedReason
 _REASONS = {
     Status.CONVERGED: _Reason.CONVERGED_RTOL,
     Status.ROUNDOFF: _Reason.CONVERGED_HAPPY_BREAKDOWN,
@@ -50,8 +50,7 @@ class KSP(Context):
     def setUp(self, ksp: Any) -> None:
         """PETSc would next make a preconditioner, which nothing applies."""
         ksp.getPC().setType("none")
-        if ksp.getNormType() != _Norm.NONE:
-            ksp.setNormType(_Norm.UNPRECONDITIONED)
+        ksp.setNormType(PETSc.KSP.NormType.UNPRECONDITIONED)
 
     def reset(self, holder: Any) -> None:
         """Free the set-up."""
@@ -72,8 +71,6 @@ class KSP(Context):
         reason, history = method(ksp, A, P, b, x, transpose)
         if reason == _Reason.CONVERGED_RTOL and history[-1] < ksp.atol:
             reason = _Reason.CONVERGED_ATOL
-        if reason == _Reason.DIVERGED_MAX_IT and ksp.getNormType() == _Norm.NONE:
-            reason = _Reason.CONVERGED_ITS
         if space := A.getTransposeNullSpace() if transpose else A.getNullSpace():
             space.remove(x)
         for iteration, residual in enumerate(history.tolist()):
@@ -90,7 +87,7 @@ class KSP(Context):
         with ranks_of(ksp.comm).together():
             self._follow(*((A,) if P == A or not is_assembled(P) else (A, P)))
             with b.getBuffer(readonly=True) as source, x as answer:
-                rtol, atol = (0.0, 0.0) if ksp.getNormType() == _Norm.NONE else (ksp.rtol, ksp.atol)
+                rtol, atol = ksp.rtol, ksp.atol
                 guess = answer.copy() if ksp.getInitialGuessNonzero() else None
                 if (
                     guess is not None

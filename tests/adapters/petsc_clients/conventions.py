@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import traceback
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,7 +45,8 @@ def whole(vec):
 
 
 def solver(options, *mats, prefix="own_"):
-    PETSc.Options().clear()
+    for name in PETSc.Options().getAll():
+        PETSc.Options().delValue(name)
     PETSc.Options().insertString(f" -ksp_rtol 1e-10 {options}".replace(" -", f" -{prefix}"))
     (ksp := PETSc.KSP().create()).setOptionsPrefix(prefix)
     ksp.setOperators(*mats)
@@ -64,12 +66,13 @@ def assert_close(x, expected):
 
 @contextmanager
 def refused(words):
+    """PETSc's error 101 has ours as its cause."""
+    said = "no error"
     try:
         yield
-    except Exception as error:
-        assert words in str(error.__cause__ or error), repr(error)
-    else:
-        raise AssertionError(f"nothing said {words!r}")
+    except PETSc.Error:
+        said = traceback.format_exc()
+    assert words in said.split("The above exception")[0].split("Error: ")[-1], said
 
 
 def viewed(ksp):
@@ -122,7 +125,6 @@ def tolerances_and_monitors():
     for options, reason in [
         ("-ksp_rtol 0 -ksp_atol 1e-3", REASON.CONVERGED_ATOL),
         ("-ksp_max_it 2", REASON.DIVERGED_MAX_IT),
-        ("-ksp_max_it 2 -ksp_norm_type none", REASON.CONVERGED_ITS),
         ("-ksp_rtol 0", REASON.CONVERGED_HAPPY_BREAKDOWN),
     ]:
         solved(ksp := solver(f"{SOLVER} {options}", mat), b)
@@ -182,7 +184,8 @@ def nests_and_null_spaces():
     source, x, null = (nest.createVecLeft() for _ in range(3))
     source.array[:], null.array[:] = b[order], fields[1][order] / 48
     nest.setNullSpace(PETSc.NullSpace().create(vectors=[null]))
-    split = "-ksp_type fgmres -pc_type fieldsplit -pc_fieldsplit_type schur -pc_fieldsplit_schur_precondition selfp"
+    split = "-ksp_type fgmres -pc_type fieldsplit -pc_fieldsplit_type schur"
+    split += " -pc_fieldsplit_schur_precondition selfp"
     split += f" {PRECONDITIONER} -ksp_type preonly".replace(" -", " -fieldsplit_0_")
     split += " -fieldsplit_1_ksp_type preonly -fieldsplit_1_pc_type jacobi"
     for options in SOLVER, split:
@@ -208,7 +211,16 @@ def bad_input():
         solved(solver(SOLVER, matrix(M[:, :-12])), b)
 
 
-for name in sys.argv[1:]:
-    globals()[name]()
+CHECKS = [
+    formats_and_modes,
+    tolerances_and_monitors,
+    options_and_updates,
+    transposes,
+    shells_and_approximations,
+    nests_and_null_spaces,
+    bad_input,
+]
+for check in [globals()[name] for name in sys.argv[1:]] or CHECKS:
+    check()
 if COMM.allreduce(1) and COMM.rank == 0:
     print("all passed")

@@ -118,10 +118,9 @@ def race(size):
             ksp.solve(problem.b, problem.x)
             times[name].append((COMM.allreduce(time.perf_counter(), MPI.MAX) - start, ksp.its))
             ksp.destroy()
-        lines += [
-            f"{make.__name__}, {problem.b.size:,}, {name}: {sorted(each)[1][0]:.2f} s, {each[0][1]} iterations"
-            for name, each in times.items()
-        ]
+        for name, each in times.items():
+            seconds, iterations = sorted(each)[1]
+            lines.append(f"{make.__name__} {problem.b.size} {name}: {seconds:.2f} s, {iterations}")
     return "\n".join(lines)
 
 
