@@ -40,7 +40,7 @@ def cantilever(
     >>> import ldusolve as ldu
     >>> beam = ldu.gallery.cantilever((80, 8))
     >>> x = ldu.solve(*beam, near_null=ldu.rigid_body_modes(beam.points)).x
-    >>> round(x[-1] / (4 * 10**3), 1)
+    >>> round(float(x[-1]) / (4 * 10**3), 1)
     -1.0
     """
     if not isinstance(shape, Sequence):

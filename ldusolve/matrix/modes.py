@@ -17,6 +17,7 @@ _WITNESSES = 500  # cells that are asked first
 _UNBALANCED = 1e-8  # of its size: a row's sum that no assembly's rounding explains
 _HELD = 1e-12  # of a vector's squared terms: a squared product above this is far from rounding
 _DEPENDENT = 1e-8  # of its length, that a vector must keep in a body beside the earlier ones
+_CANCELLED = 1e-4  # of its own terms: the most that is left of a null vector
 _ASSEMBLY = 1e3 * EPSILON  # of a row's terms: what integration over an element leaves of a zero
 
 
@@ -64,7 +65,7 @@ def floating_modes(snapshot: Snapshot, B: Floats) -> Modes | None:
 
 def _still_float(snapshot: Snapshot, modes: Modes, count: int) -> bool:
     """And they are that many, in all regions together."""
-    shares = _shares(snapshot, np.array(modes.basis))
+    shares, _ = _shares(snapshot, np.array(modes.basis))
     holds = all(np.all(abs(each) <= _rounding(snapshot)) for each in shares)
     return snapshot.halo.ranks.all(holds) and count == round(
         sum(modes.sums(each**2).sum() for each in modes.basis)
@@ -75,14 +76,18 @@ def _rounding(snapshot: Snapshot) -> float:
     return max(_ASSEMBLY, 16 * epsilon_of(snapshot.matrix))
 
 
-def _shares(snapshot: Snapshot, vectors: Floats) -> list[Floats]:
-    """Their products with `A`, and with `Aᵀ` if that differs, over the rows' largest terms."""
+def _shares(snapshot: Snapshot, vectors: Floats) -> tuple[list[Floats], Floats]:
+    """Their products with `A`, and with `Aᵀ` if that differs, over the rows' largest terms.
+
+    And their own terms, over the same.
+    """
     size, n, shares = snapshot.coefficients.block_size, snapshot.topology.n_cells, []
     B = np.ascontiguousarray(vectors.reshape(len(vectors), n, size).swapaxes(0, 1))
     for transposed in (False, True)[: 1 + bool(snapshot.asymmetry)]:
         sums, terms = products(snapshot, B, np.arange(n, dtype=np.uint32), transposed=transposed)
-        shares.append(_by_vector(sums / terms.max(axis=1, keepdims=True).clip(1e-300)))
-    return shares
+        largest = terms.max(axis=1, keepdims=True).clip(1e-300)
+        shares.append(_by_vector(sums / largest))
+    return shares, _by_vector(terms / largest)
 
 
 def _search(
@@ -166,7 +171,7 @@ def _orthonormal(regions: Regions, B: Floats) -> Floats:
 
 def _null_basis(snapshot: Snapshot, regions: Regions, Q: Floats) -> list[Floats]:
     """Of the mixtures that `A` shrinks most, those of which it leaves only rounding."""
-    count, labels, shares = len(regions.sizes), regions.labels, _shares(snapshot, Q)
+    count, labels, (shares, terms) = len(regions.sizes), regions.labels, _shares(snapshot, Q)
     gram = sum(_gram(labels, count, each, snapshot) for each in shares)
     is_absent = np.array([regions.sums(each**2) == 0 for each in Q]).T
     mixtures = np.linalg.eigh(
@@ -179,6 +184,10 @@ def _null_basis(snapshot: Snapshot, regions: Regions, Q: Floats) -> list[Floats]
     basis, rounding = [], _rounding(snapshot)
     for weights in mixtures.transpose(2, 0, 1):
         misses = sum(regions.sums(1.0 * (abs(mixed(each, weights)) > rounding)) for each in shares)
+        left, whole = (
+            regions.sums(mixed(*each) ** 2) for each in ((shares[-1], weights), (terms, abs(weights)))
+        )
+        misses += left > _CANCELLED**2 * whole  # it is merely small beside the other fields
         is_null = (misses == 0) & (np.sum(weights**2 * is_absent, axis=1) < 0.5)
         if is_null.any():
             basis.append(mixed(Q, weights * is_null[:, None]))

@@ -140,19 +140,20 @@ def _sort_rows(
             ascends &= columns[np.uint64(k - 1)] < columns[np.uint64(k)]
         if ascends:
             continue
-        if end - start > _SHORT:
-            order = np.argsort(columns[start:end], kind="mergesort")
-            unsorted = columns[start:end].copy(), sides[start:end].copy()
-            for k in range(len(order)):
-                columns[start + k], sides[start + k] = unsorted[0][order[k]], unsorted[1][order[k]]
-        for k in range(start + 1, end):
-            column, side, place = columns[k], sides[k], k
-            while place > start and columns[place - 1] > column:
-                columns[place], sides[place] = columns[place - 1], sides[place - 1]
-                place -= 1
-            columns[place], sides[place] = column, side
-            if place > start and columns[place - 1] == column:
-                has_repeats[0] = True
+        gap = 1  # Shell's sort, by column and then by side, with Knuth's gaps
+        while end - start > _SHORT and 9 * gap < end - start:
+            gap = 3 * gap + 1
+        while gap:
+            for k in range(start + gap, end):
+                column, side, place = columns[k], sides[k], k
+                for before in range(k - gap, start - 1, -gap):
+                    if columns[before] == column:
+                        has_repeats[0] = True
+                    if (columns[before], sides[before]) < (column, side):
+                        break
+                    columns[place], sides[place], place = columns[before], sides[before], before
+                columns[place], sides[place] = column, side
+            gap //= 3
 
 
 @kernel

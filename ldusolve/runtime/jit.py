@@ -4,6 +4,7 @@ A kernel and the kernels that it calls stay in one file, because Numba's cache w
 only the caller's file.
 """
 
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -31,7 +32,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def compile(self, signature: Any) -> Any:
         """Numba's compilation, which looks here first. It ends by releasing any lock."""
-        with self._held:
+        with ExitStack() as stack, self._held:
+            if gc.isenabled():  # it would walk the compiler's many lasting objects again and again
+                gc.disable()
+                stack.callback(gc.enable)
             return self._compile(signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:

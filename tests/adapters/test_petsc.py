@@ -1,4 +1,4 @@
-"""PETSc's own clients, which are in the folder beside this.
+"""Clients of PETSc, which are in the folder beside this.
 
 FENICSX_PREFIX names a conda environment with FEniCSx, a C compiler and our dependencies.
 """

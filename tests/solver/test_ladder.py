@@ -40,8 +40,8 @@ def test_jacobi_follows_bad_pivots_at_once():
 
 
 def test_cg_that_converges_on_a_definite_matrix_is_not_dropped():
-    solution = ldu.solve(A := diffusion(56) @ diffusion(56).T, noise(56**2), rtol=1e-6)
-    assert_solves(solution, A, noise(56**2))
+    solution = ldu.solve(A := diffusion(150) @ diffusion(150).T, b := noise(150**2), rtol=1e-6)
+    assert_solves(solution, A, b)
     assert (solution.method, "failed" in solution.message) == ("cg", False)
     assert solution.iterations > 500
 

@@ -26,8 +26,9 @@ def residual(plain, equilibrated=None, terms=1.0):
 def verdict(true, *, first=None, contrast=1.0, is_refined=False, options=(), **facts):
     """With a tolerance of 1e-8, unless the options have another."""
     facts = {"regularity": Regularity.DOMINANT, "regions": None, "weakest_face": 0} | facts
-    facts["is_badly_scaled"] = contrast > 1
+    facts = {"is_badly_scaled": contrast > 1, "energy_per_length": lambda: 0.0} | facts
     matrix = SimpleNamespace(block_size=1, spread=1.0, contrast=lambda enough: contrast)
+    matrix.has_constraints = False
     equation = SimpleNamespace(scaling=Scaling(), matrix=matrix, **facts)
     usual = {"rtol": 1e-8, "atol": 0, "norm": "l2", "min_iter": 0, "max_iter": 9, "callback": None}
     test = StoppingTest(Criteria(**usual | dict(options)), equation, first or residual(1.0))
@@ -79,6 +80,12 @@ def test_the_rounding_of_a_large_x_may_hide_only_so_much(regularity, contrast, s
         true = residual(factor * share, terms=factor * share / EPSILON)
         assert verdict(true, **facts) == expected
         assert verdict(true, **facts | {"regularity": Regularity.REGULAR}) == "roundoff"
+
+
+@pytest.mark.parametrize(("energy", "expected"), [(1.0, "roundoff"), (1e-9, None)])
+def test_an_energy_beyond_rounding_excuses_a_large_x(energy, expected):
+    facts = {"regularity": Regularity.UNKNOWN, "energy_per_length": lambda: energy, **EXACT}
+    assert verdict(residual(1e-6, terms=1e-6 / EPSILON), **facts) == expected
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ class HeldMatrix:
         self.epsilon = epsilon_of(snapshot.matrix)
         self.spread, self._contrast, units = snapshot.spread, None, snapshot
         self.has_constraints = (constraints := constraints_of(snapshot)) is not None
-        if constraints is not None and not snapshot.fields:
+        if constraints is not None and not (snapshot.fields or self.penalty):
             # A constraint's zero hides no units: its row has those of the unknowns that it binds.
             units = replace(snapshot, any_flags=snapshot.any_flags & ~ZERO_DIAGONAL)
             self.spread = spread_of_rows(snapshot, constraints)
