@@ -26,6 +26,7 @@ from .krylov_peers import krylov_peers
 from .memory import scaling
 from .multigrid import auto, iterations, updates
 from .multigrid_peers import multigrid_peers
+from .picture import draw_races
 from .ranks import ranks, ranks_parity
 from .sharing import sharing
 from .small import small_systems, start_up
@@ -116,6 +117,7 @@ def main(cases: Sequence[Path], argv: Sequence[str] | None = None) -> int:
     text = json.dumps(as_json(tables), indent=1, ensure_ascii=False)
     (arguments.output / "report.json").write_text(text, encoding="utf-8")
     (arguments.output / "report.html").write_text(as_html(tables), encoding="utf-8")
+    draw_races(tables, arguments.output / "peers.svg")
     console.print(f"Wrote report.json and report.html to {arguments.output}")
     return int(any(table.failed for table in tables))
 

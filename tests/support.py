@@ -11,9 +11,6 @@ import pytest
 
 import ldusolve as ldu
 from ldusolve.backends import Backend, open_engine
-from ldusolve.backends.gpu import adapters
-from ldusolve.backends.gpu.device import Device
-from ldusolve.backends.gpu.engine import GpuEngine
 from ldusolve.runtime.team import Team
 
 ROOT = Path(__file__).parents[1]
@@ -42,10 +39,13 @@ def float64_gpu():
 
 def gpu_with_limits(limits=None):
     """A backend on a device of its own, whose kernels are compiled anew."""
-    backend_or_skip("gpu")
+    backend_or_skip("gpu")  # without which these imports may fail
+    from ldusolve.backends.gpu import adapters, engine
+    from ldusolve.backends.gpu.device import Device
+
     device = Device(adapters.list_adapters()[0], limits)
     name, dtype = ("gpu", np.float64) if device.has_float64 else ("gpu-f32", np.float32)
-    return Backend(name, device.name, lambda: GpuEngine(device, dtype, Team()))
+    return Backend(name, device.name, lambda: engine.GpuEngine(device, dtype, Team()))
 
 
 def preconditioners_of(backend):

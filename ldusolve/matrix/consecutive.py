@@ -18,7 +18,8 @@ Border = list[tuple[int, Words, Scalars]]  # for each interface: its rank, cells
 
 def parted(rows: Any, ranks: Ranks) -> tuple[Any, Any]:
     """The square of this rank's own columns, and the rest. It is collective."""
-    if not scipy.sparse.issparse(given := rows) or len(rows.shape) != 2:
+    given, is_sparse = rows, scipy.sparse.issparse(rows)
+    if not is_sparse or rows.ndim != 2:
         raise ValueError(f"rows must be a SciPy sparse matrix, not {type(rows).__name__}")
     rows, numbering = checked_rows(given, "rows"), Halo(given.shape[0], ranks)
     if rows.shape[1] != numbering.total:

@@ -185,10 +185,11 @@ def _null_basis(snapshot: Snapshot, regions: Regions, Q: Floats) -> list[Floats]
     for weights in mixtures.transpose(2, 0, 1):
         misses = sum(regions.sums(1.0 * (abs(mixed(each, weights)) > rounding)) for each in shares)
         left, whole = (
-            regions.sums(mixed(*each) ** 2) for each in ((shares[-1], weights), (terms, abs(weights)))
+            regions.sums(mixed(*each) ** 2)
+            for each in ((shares[-1], weights), (terms, abs(weights)))
         )
-        misses += left > _CANCELLED**2 * whole  # it is merely small beside the other fields
-        is_null = (misses == 0) & (np.sum(weights**2 * is_absent, axis=1) < 0.5)
+        cancels = left <= _CANCELLED**2 * whole  # and is not merely small beside the other fields
+        is_null = cancels & (misses == 0) & (np.sum(weights**2 * is_absent, axis=1) < 0.5)
         if is_null.any():
             basis.append(mixed(Q, weights * is_null[:, None]))
     return basis

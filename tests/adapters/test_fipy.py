@@ -30,6 +30,23 @@ def test_a_small_rise_at_300_kelvin_matches_lu_with_one_set_up(velocity, monkeyp
     assert len(built) == 1
 
 
+def test_coupled_equations_pass_their_fields(monkeypatch):
+    def phases(solver):
+        mesh = fipy.Grid2D(nx=56, ny=56, dx=0.5, dy=0.5)
+        c = fipy.CellVariable(mesh, value=0.5 + 0.1 * np.sin(mesh.x.value * mesh.y.value))
+        mu = fipy.CellVariable(mesh)
+        transport = fipy.TransientTerm(var=c) == fipy.DiffusionTerm(1, var=mu)
+        potential = fipy.ImplicitSourceTerm(1, var=mu) == -fipy.DiffusionTerm(1, var=c)
+        (transport & potential).solve(dt=1, solver=solver)
+        return c.value
+
+    options, build = [], Workspace.__init__
+    monkeypatch.setattr(Workspace, "__init__", lambda *all: options.append(all[2]) or build(*all))
+    expected = phases(fipy.solvers.scipy.LinearLUSolver(tolerance=1e-15))
+    np.testing.assert_allclose(phases(LduSolver()), expected, atol=1e-7)
+    assert np.bincount(options[0].unknowns.fields).tolist() == [56**2] * 2
+
+
 def steady():
     mesh = fipy.Grid2D(nx=30, ny=30)
     variable = fipy.CellVariable(mesh)

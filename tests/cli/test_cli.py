@@ -8,10 +8,9 @@ import sys
 
 import numpy as np
 import pytest
-from support import CASES, environment, relative_residual
+from support import CASES, backend_or_skip, environment, relative_residual
 
 import ldusolve as ldu
-from ldusolve.backends.gpu import adapters
 from ldusolve.cli import main
 from ldusolve.gates import parity, samples
 
@@ -39,6 +38,30 @@ def test_json_rhs_and_output(tmp_path, capsys, backend):
     }
     assert (result["status"], result["backend"]) == ("converged", backend.name)
     assert relative_residual(ldu.load(CAVITY).matrix, b, np.load(tmp_path / "x.npy")) < 2e-8
+
+
+def test_hints_come_from_text_or_npy(tmp_path, capsys):
+    beam = ldu.gallery.cantilever(5)
+    ldu.save(system := tmp_path / "beam.npz", *beam)
+    np.savetxt(tmp_path / "modes.txt", modes := ldu.rigid_body_modes(beam.points))
+    np.save(tmp_path / "modes.npy", modes)
+    np.savetxt(tmp_path / "fields.txt", np.arange(len(modes)) % 3, "%d")
+    counts = []
+    for hint in "--fields fields.txt", "--near-null modes.txt", "--near-null modes.npy":
+        flag, name = hint.split()
+        assert main(["solve", str(system), "--json", flag, str(tmp_path / name)]) == 0
+        counts.append(json.loads(capsys.readouterr().out)["iterations"])
+    assert counts[0] > 1.5 * counts[1] == 1.5 * counts[2]
+    np.savetxt(tmp_path / "modes.txt", modes[1:])
+    assert main(["solve", str(system), "--near-null", str(tmp_path / "modes.txt")]) == 2
+    assert "modes.txt" in capsys.readouterr().err
+
+
+def test_inspect_shows_a_flows_fields(tmp_path, capsys):
+    ldu.save(system := tmp_path / "flow.npz", *ldu.gallery.stokes((48, 48)))
+    assert main(["inspect", str(system)]) == 0
+    said = capsys.readouterr().out
+    assert [each in said for each in ("2, found", "2,304 constraints", "with schur")] == [True] * 3
 
 
 def test_a_failed_solve_exits_1_and_keeps_the_old_output(tmp_path, capsys):
@@ -142,7 +165,8 @@ def test_check_exits_1_if_a_gate_fails(monkeypatch, capsys):
 
 @pytest.mark.usefixtures("few_gates")
 def test_check_without_a_gpu(monkeypatch, capsys):
-    monkeypatch.setattr(adapters, "_enumerate", list)
+    backend_or_skip("gpu")
+    monkeypatch.setattr("ldusolve.backends.gpu.adapters._enumerate", list)
     assert main(["check"]) == 0
     assert "Skipping gpu: no GPU adapter" in capsys.readouterr().out
     assert main(["check", "--backend", "gpu"]) == 2

@@ -38,6 +38,7 @@ def grouped(numbers):
         on_ranks.columns_and_transposes("gpu")
         on_ranks.the_ladder("gpu")
         on_ranks.blocks("gpu")
+        on_ranks.solids_and_flows("gpu")
         on_ranks.a_change_on_one_rank_is_seen("gpu")
 
 

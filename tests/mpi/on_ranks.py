@@ -375,6 +375,40 @@ def ctrl_c_on_a_waiting_rank():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def rows_of(M, size=1):
+    """Consecutive ones. On three ranks, the middle one has none."""
+    cuts = [0, 0.4, 0.4, 1] if SIZE == 3 else np.linspace(0, 1, SIZE + 1)
+    rows = slice(*(size * int(M.shape[0] // size * each) for each in cuts[RANK : RANK + 2]))
+    return rows, DistributedMatrix.from_scipy(sp.csr_array(M)[rows])
+
+
+def from_scipy():
+    A, b, _ = ldu.gallery.convection_diffusion(8)
+    rows, own = rows_of(M := sp.csr_array(sp.tril(A.to_scipy(), 20)))  # an unsymmetric pattern
+    np.testing.assert_allclose(own @ b[rows], (M @ b)[rows], atol=1e-12)
+    x = np.concatenate(COMM.allgather(ldu.solve(own, b[rows], transpose=True).x))
+    assert np.linalg.norm(b - M.T @ x) <= 1e-8 * np.linalg.norm(b)
+    with pytest.raises(ValueError, match="columns"):
+        DistributedMatrix.from_scipy(M[rows][:, : M.shape[1] - (RANK == LAST)])
+    with pytest.raises(ValueError, match="non-finite"):
+        DistributedMatrix.from_scipy(M[rows] * (np.nan if RANK == LAST else 1))
+
+
+def solids_and_flows(backend="auto"):
+    beam, free = (ldu.gallery.cantilever(5, clamped=each) for each in (True, False))
+    for (A, b, _), size in (beam, 3), (free, 3), (ldu.gallery.stokes((48, 48)), 1):
+        modes = ldu.rigid_body_modes(beam.points) if size == 3 else np.empty((len(b), 0))
+        rows, own = rows_of(M := A.to_scipy(), size)
+        hints = [{"block_size": 3, "near_null": each} for each in (modes, modes[rows])]
+        alone = ldu.solve(M, b, **hints[0] if size == 3 else {})
+        solver = ldu.Solver(own, backend=backend, **hints[1] if size == 3 else {})
+        solver.update(rows_of(2 * M, size)[1])
+        solution = solver.solve(2 * b[rows])
+        assert solution.preconditioner == alone.preconditioner != "lu"
+        assert solution.iterations <= 1.3 * alone.iterations
+        np.testing.assert_allclose(solution.x, alone.x[rows], atol=1e-5 * abs(alone.x).max())
+
+
 def blocks(backend="auto"):
     box, b, _ = ldu.gallery.convection_diffusion((30, 20), peclet=1)
     waves = box.with_coefficients((1 + 0.01j) * box.diag, box.upper, box.lower), 1j * b, None

@@ -54,7 +54,8 @@ def test_hard_systems_and_failures_on_three_ranks():
         3, "real_systems", "every_choice_with_every_level_split", "floating_regions",
         "a_face_of_zero_parts_regions", "penalty_rows", "the_ladder serial", "ranks_without_cells",
         "bad_input_raises_everywhere", "an_exception_anywhere_raises_everywhere",
-        "columns_and_transposes serial", "an_approximation serial", "blocks",
+        "columns_and_transposes serial", "an_approximation serial", "blocks", "from_scipy",
+        "solids_and_flows",
     )  # fmt: skip
 
 

@@ -8,7 +8,7 @@ from support import ROOT
 import ldusolve as ldu
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/solving.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/solving.md", "docs/elements.md"])
 def test_examples_in_the_manual(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
@@ -29,6 +29,15 @@ def test_the_graph_page():
     page = (ROOT / "docs/graph.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], scope := {})
     assert scope["to_wall"].max() == 19
+
+
+@pytest.mark.slow
+def test_stokes_and_elasticity_on_scikit_fems_page():
+    pytest.importorskip("skfem")
+    page = (ROOT / "docs/skfem.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), scope := {})
+    assert abs(scope["D"] @ scope["flow"][: scope["V"].N]).max() < 1e-10 < abs(scope["flow"]).max()
+    assert scope["bent"][1::2].max() > 0.1
 
 
 @pytest.mark.parametrize("host", ["scipy", "fipy", "skfem", "jax"])

@@ -33,6 +33,17 @@ def test_it_times_coupled_steps(report, tmp_path):
     assert [0 < row["iterations"] < 30 for row in tables["Coupled steps"]["rows"]] == [True] * 3
 
 
+@pytest.mark.slow
+def test_it_races_finite_elements_and_draws_them(report, tmp_path):
+    pytest.importorskip("skfem")
+    assert report("--sections", "elements", "saddle-points", "--backends", "serial") == 0
+    tables = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))
+    rows = tables["Finite elements against peers"]["rows"]
+    assert {"ldusolve", "PyAMG"} <= {row["solver"] for row in rows if row["residual"] < 1e-7}
+    assert len(tables["Steps of a Stokes flow"]["rows"]) == 2
+    assert "slanted anisotropy" in (tmp_path / "peers.svg").read_text(encoding="utf-8")
+
+
 def test_it_exits_1_if_a_gate_fails(report, monkeypatch, capsys):
     monkeypatch.setattr(parity, "FLOAT64_LIMIT", 1e-20)
     assert report("--sections", "parity") == 1

@@ -77,4 +77,4 @@ def _view(address: ctypes.c_void_p, count: int, dtype: DTypeLike) -> NDArray[Any
     if not address.value:
         return np.zeros(count, dtype)
     memory = (ctypes.c_char * (int(count) * np.dtype(dtype).itemsize)).from_address(address.value)
-    return np.frombuffer(memory, dtype)
+    return np.frombuffer(memoryview(memory), dtype)

@@ -32,7 +32,7 @@ class PC(Context):
             result[:] = function(given)
 
     def _set_up(self, *matrices: Any, **hints: Any) -> Any:
-        return aspreconditioner(*matrices, **self._options, **hints)
+        return aspreconditioner(matrices[0], **self._options, **hints)
 
     def _describe(self) -> list[str]:
         return list(self._held._describe()) if self._held is not None else []

@@ -20,9 +20,7 @@ from .native import Dispatch
 HEIGHT = 32
 MAX_ROW = 240_000  # entries for one thread; Mesa silently ends a shader after 65,535 loop turns
 
-import os
-
-_COLUMNS = int(os.environ.get("COL", 12))  # of blocks, for each thread of a product
+_COLUMNS = 12  # of blocks, for each thread of a product
 _MEMBERS = 8  # as in restrict_residual.wgsl
 _BATCH, _FORWARDED = 64, 0x10000  # as in calculate.wgsl
 _PANEL = 32  # as in invert/panel.wgsl

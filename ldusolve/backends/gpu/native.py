@@ -14,13 +14,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from wgpu import GPUError
-from wgpu.backends.wgpu_native import _api
-from wgpu.backends.wgpu_native._api import libf as checked  # raises validation errors
-from wgpu.backends.wgpu_native._ffi import ffi, lib
 
+from ...runtime.errors import BackendError
 from ...runtime.foreign import call
 from ...runtime.inputs import Words
 from ...runtime.jit import kernel
+
+try:
+    from wgpu.backends.wgpu_native import _api
+    from wgpu.backends.wgpu_native._api import libf as checked  # raises validation errors
+    from wgpu.backends.wgpu_native._ffi import ffi, lib
+except OSError as error:
+    raise BackendError(f"wgpu's library does not load on this system: {error}") from None
 
 _ENTRIES, _DESCRIPTOR, _ADDRESS = map(
     ffi.typeof, ("WGPUBindGroupEntry[]", "WGPUBindGroupDescriptor *", "intptr_t")
