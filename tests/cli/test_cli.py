@@ -81,6 +81,7 @@ def test_a_failed_solve_exits_1_and_keeps_the_old_output(tmp_path, capsys):
     ],
 )
 def test_bad_input_exits_2_with_one_line(capsys, arguments, message):
+    backend_or_skip("gpu" if "gpu" in arguments else "serial")
     assert main(["solve", *arguments]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
@@ -176,7 +177,8 @@ def test_check_without_a_gpu(monkeypatch, capsys):
 def test_an_output_never_replaces_an_input(tmp_path, capsys, flag):
     ldu.save(system := tmp_path / "system.png", *ldu.gallery.poisson(2))
     (rhs := tmp_path / "b.png").write_text("1\n" * 8)
-    (link := tmp_path / "link.png").symlink_to(system)
+    link = tmp_path / "link.png"
+    link.symlink_to(system) if os.name == "posix" else link.hardlink_to(system)
     (twin := tmp_path / "twin.png").hardlink_to(system)
     before = system.read_bytes(), rhs.read_bytes()
     for output in system, link, twin, rhs:
@@ -185,6 +187,11 @@ def test_an_output_never_replaces_an_input(tmp_path, capsys, flag):
     assert (system.read_bytes(), rhs.read_bytes()) == before
 
 
+def test_an_output_may_be_thrown_away():
+    assert main(["solve", CAVITY, "--output", os.devnull, "--plot", os.devnull]) == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs /dev/stdout")
 def test_an_output_is_written_through_to_a_pipe_a_device_or_a_log(tmp_path):
     command = [sys.executable, "-P", "-m", "ldusolve", "solve", CAVITY, "--output", "/dev/stdout"]
     piped = subprocess.run(command, env=environment(), capture_output=True, check=True)

@@ -32,7 +32,7 @@ def test_a_failure_changes_nothing_and_names_its_file(files, monkeypatch, owner,
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, second_fails)
-    with pytest.raises(OSError, match=r"No space.*/c'"):
+    with pytest.raises(OSError, match=r"No space.*[/\\]c'"):
         replace_all(files)
     assert held(files) == {"b": "b", "c": "c"}
 

@@ -396,8 +396,9 @@ def from_scipy():
 
 def solids_and_flows(backend="auto"):
     beam, free = (ldu.gallery.cantilever(5, clamped=each) for each in (True, False))
-    for (A, b, _), size in (beam, 3), (free, 3), (ldu.gallery.stokes((48, 48)), 1):
-        modes = ldu.rigid_body_modes(beam.points) if size == 3 else np.empty((len(b), 0))
+    for system, size in (beam, 3), (free, 3), (ldu.gallery.stokes((48, 48)), 1):
+        A, b, _ = system
+        modes = ldu.rigid_body_modes(system.points) if size == 3 else np.empty((len(b), 0))
         rows, own = rows_of(M := A.to_scipy(), size)
         hints = [{"block_size": 3, "near_null": each} for each in (modes, modes[rows])]
         alone = ldu.solve(M, b, **hints[0] if size == 3 else {})

@@ -89,7 +89,7 @@ def compare():
             error,
             ksp.its,
         )
-    return "all passed"
+    PETSc.Sys.Print("all passed")
 
 
 def race(size):
@@ -104,26 +104,21 @@ def race(size):
         ("strong_threshold", 0.5),
     ):
         peers["hypre"][f"pc_hypre_boomeramg_{name}"] = value
-    lines = []
     for make in poisson, elasticity:
         (problem := make(OURS, size)).solve()
-        times = {name: [] for name in ("ldusolve", *peers)}
-        for name, options in [*({"ldusolve": OURS} | peers).items()] * 3:
+        for name, options in ({"ldusolve": OURS} | peers).items():
             (ksp := PETSc.KSP().create()).setOptionsPrefix(f"{name}_")
-            for key, value in (options | {"ksp_rtol": 1e-8}).items():
+            for key, value in (options | {"ksp_rtol": 1e-8, "ksp_max_it": 200}).items():
                 PETSc.Options(f"{name}_")[key] = value
             ksp.setOperators(problem.A)
             ksp.setFromOptions()
             start = COMM.allreduce(time.perf_counter(), MPI.MAX)
             ksp.solve(problem.b, problem.x)
-            times[name].append((COMM.allreduce(time.perf_counter(), MPI.MAX) - start, ksp.its))
+            seconds = COMM.allreduce(time.perf_counter(), MPI.MAX) - start
+            PETSc.Sys.Print(
+                make.__name__, problem.b.size, name, f"{seconds:.2f} s", ksp.its, ksp.reason
+            )
             ksp.destroy()
-        for name, each in times.items():
-            seconds, iterations = sorted(each)[1]
-            lines.append(f"{make.__name__} {problem.b.size} {name}: {seconds:.2f} s, {iterations}")
-    return "\n".join(lines)
 
 
-report = race(int(sys.argv[2])) if sys.argv[1:] else compare()
-if COMM.rank == 0:
-    print(report)
+race(int(sys.argv[2])) if sys.argv[1:] else compare()
