@@ -14,7 +14,7 @@ from .._kept import penalty_rows
 from .arrays import is_assembled
 from .context import Context
 from .matrices import ranks_of
-from .pc import PC
+from .shell import Shell
 
 _Reason = PETSc.KSP.ConvergedReason
 _REASONS = {
@@ -22,7 +22,6 @@ _REASONS = {
     Status.ROUNDOFF: _Reason.CONVERGED_HAPPY_BREAKDOWN,
     Status.MAX_ITERATIONS: _Reason.DIVERGED_MAX_IT,
 }
-_RESTART = 100  # around a shell
 
 
 class KSP(Context):
@@ -36,7 +35,7 @@ class KSP(Context):
         super().__init__()
         self._options |= {"method": "auto", "recycle": 0}
         self._least, self._is_from_guess, self._message = 0, False, ""
-        self._inner: Any = None
+        self._shell: Shell | None = None
 
     def setFromOptions(self, holder: Any) -> None:
         """Also two of PETSc's own, which petsc4py does not pass on."""
@@ -55,7 +54,7 @@ class KSP(Context):
     def reset(self, holder: Any) -> None:
         """Free the set-up."""
         super().reset(holder)
-        self._inner = None
+        self._shell = None
 
     def solve(self, ksp: Any, b: Any, x: Any) -> None:
         """Solve `Ax = b`. A failure is a diverged reason, and bad input an error on every rank."""
@@ -72,7 +71,10 @@ class KSP(Context):
         if reason == _Reason.CONVERGED_RTOL and history[-1] < ksp.atol:
             reason = _Reason.CONVERGED_ATOL
         if space := A.getTransposeNullSpace() if transpose else A.getNullSpace():
-            space.remove(x)
+            space.remove(projected := x.copy())
+            (A.multTranspose if transpose else A.mult)(x - projected, change := b.duplicate())
+            if change.norm() <= history[-1]:  # a wrong null space must not spoil the answer
+                projected.copy(x)
         for iteration, residual in enumerate(history.tolist()):
             ksp.its, ksp.norm = iteration, residual
             ksp.logConvergenceHistory(residual)
@@ -87,20 +89,21 @@ class KSP(Context):
         with ranks_of(ksp.comm).together():
             self._follow(*((A,) if P == A or not is_assembled(P) else (A, P)))
             with b.getBuffer(readonly=True) as source, x as answer:
-                rtol, atol = ksp.rtol, ksp.atol
                 guess = answer.copy() if ksp.getInitialGuessNonzero() else None
-                if (
-                    guess is not None
-                    and not self._is_from_guess
-                    and (norm := self._norm(ksp, source))
-                ):
-                    rtol, atol = 0.0, max(atol, rtol * norm)
+                rtol, atol = self._tolerances(ksp, 0 if guess is None else self._norm(ksp, source))
                 solution = self._held.solve(
                     source, guess, rtol=rtol, atol=atol, min_iter=self._least, max_iter=ksp.max_it,
                     check=False, transpose=transpose,
                 )  # fmt: skip
                 answer[:], self._message = solution.x, solution.message
-        return _REASONS.get(solution.status, _Reason.DIVERGED_BREAKDOWN), solution.history
+        history = np.append(solution.history[:-1], solution.final_residual)
+        return _REASONS.get(solution.status, _Reason.DIVERGED_BREAKDOWN), history
+
+    def _tolerances(self, ksp: Any, norm: float) -> tuple[float, float]:
+        """Ours, which are relative to the first residual. `norm` is that of `b`, or 0."""
+        if norm and not self._is_from_guess:
+            return 0.0, max(ksp.atol, ksp.rtol * norm)
+        return ksp.rtol, ksp.atol
 
     def _norm(self, ksp: Any, b: Scalars) -> float:
         """PETSc's tolerance is relative to this. Penalty rows would swamp it."""
@@ -113,40 +116,20 @@ class KSP(Context):
     def _solve_shell(
         self, ksp: Any, A: Any, P: Any, b: Any, x: Any, transpose: bool
     ) -> tuple[int, Floats]:
-        """Only PETSc can multiply, so its flexible GMRES iterates with our preconditioner."""
-        if not (inner := self._inner):
-            inner = self._inner = PETSc.KSP().create(ksp.comm)
-            inner.setType("fgmres")
-            inner.setGMRESRestart(_RESTART)
-            inner.pc.setType("python")
-            inner.pc.setPythonContext(context := PC())
-            context._options = {name: self._options[name] for name in context._options}
-        inner.setOperators(A, P)
-        inner.setTolerances(*ksp.getTolerances())
-        inner.setInitialGuessNonzero(ksp.getInitialGuessNonzero())
-        inner.setConvergenceHistory(ksp.max_it + 1, reset=True)
-        (inner.solveTranspose if transpose else inner.solve)(b, x)
-
-        (A.multTranspose if transpose else A.mult)(x, residual := b.duplicate())
-        residual.axpy(-1, b)
-        history, reason = (
-            np.append(inner.getConvergenceHistory()[: inner.its], residual.norm()),
-            inner.reason,
-        )
-        self._message = (
-            f"the residual is {history[-1]:.3g} after {inner.its} iterations on a shell."
-        )
-        is_met = history[-1] <= 2 * max(ksp.atol, ksp.rtol * (b.norm() or history[0]))
-        return reason if reason < 0 or is_met else _Reason.DIVERGED_BREAKDOWN, history
+        shell = self._shell = self._shell or Shell(self._options)
+        norm = shell.prepare(A, P, b, transpose=transpose)
+        if not (norm and ksp.getInitialGuessNonzero()):
+            x.set(0)
+        reason, history = shell.run(ksp, b, x, *self._tolerances(ksp, norm), self._least)
+        self._message = f"the residual is {history[-1]:.3g} after {len(history) - 1} iterations."
+        self._message += " Try a looser tolerance, or a Pmat more like the shell." * (reason < 0)
+        return reason, history
 
     def _set_up(self, *matrices: Any, **hints: Any) -> Solver:
         approximation = matrices[1] if matrices[1:] else None
         return Solver(matrices[0], approximation=approximation, **self._options, **hints)
 
     def _describe(self) -> list[str]:
-        if self._inner:
-            return [
-                "Flexible GMRES on a shell, with",
-                *self._inner.pc.getPythonContext()._describe(),
-            ]
+        if self._shell:
+            return ["Flexible GMRES on a shell, with", *self._shell._describe()]
         return [*repr(self._held).splitlines(), self._message] if self._held else []

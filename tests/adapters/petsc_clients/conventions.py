@@ -171,11 +171,21 @@ def shells_and_approximations():
         assert_close(solved(ksp := solver(SOLVER, mat, inner), b), spsolve(shifted, b))
         assert (ksp.reason, ksp.its <= 30) == (REASON.CONVERGED_RTOL, True)
     assert "approximation" in viewed(ksp)
+    inner = matrix(M + sp.diags_array(np.r_[1e30, 0 * b[1:]]))  # a penalty row
+    shifted, fixed = shifted + sp.diags_array(np.r_[1e30, 0 * b[1:]]), np.r_[1e30, b[1:]]
+    assert_close(solved(ksp := solver(SOLVER, shell, inner), fixed), spsolve(shifted, fixed))
+    assert ksp.reason == REASON.CONVERGED_RTOL
+    solved(ksp := solver(f"{SOLVER} -ksp_rtol 0.5 -ksp_min_it 4", shell, inner), fixed)
+    assert ksp.its == 4
     with refused("Pmat"):
         solved(solver(SOLVER, shell), b)
 
 
 def nests_and_null_spaces():
+    M, b = poisson()
+    (held := matrix(M)).setNullSpace(PETSc.NullSpace().create(constant=True))  # which is wrong
+    assert_close(solved(solver(SOLVER, held), b), spsolve(M, b))
+
     A, b, _ = ldu.gallery.stokes((48, 48))
     M, fields = A.to_scipy(), [A.diag != 0, A.diag == 0]
     blocks = [[matrix(M[i][:, j]) if i[0] or j[0] else None for j in fields] for i in fields]
