@@ -219,6 +219,7 @@ def test_a_linear_cycle_has_an_exact_transpose():
     assert relative_residual(A.T, x, solver.solve(x, transpose=True).x) <= 1e-8
 
 
+@pytest.mark.slow
 def test_a_damped_solid_takes_its_modes_too():
     A, b, modes = beam((16, 4, 4))
     M = (1 + 0.02j) * A.to_scipy()

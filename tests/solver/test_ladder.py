@@ -9,8 +9,6 @@ from test_hard_systems import assert_solves, convection, diffusion, noise
 import ldusolve as ldu
 from ldusolve.adapters import scipy as like_scipy
 from ldusolve.cli import main
-from ldusolve.matrix.elements import ElementSigns
-from ldusolve.matrix.snapshot import Snapshot
 from ldusolve.preconditioners import factors
 
 
@@ -41,12 +39,11 @@ def test_jacobi_follows_bad_pivots_at_once():
     assert (solution.preconditioner, "dic has bad pivots" in solution.message) == ("jacobi", True)
 
 
-def test_cg_that_converges_on_a_definite_matrix_is_not_dropped(monkeypatch):
-    monkeypatch.setattr(Snapshot, "elements", ElementSigns())  # so that multigrid is weak
-    solution = ldu.solve(A := diffusion(56) @ diffusion(56).T, noise(56**2), rtol=1e-6)
-    assert_solves(solution, A, noise(56**2))
+def test_cg_that_converges_on_a_definite_matrix_is_not_dropped():
+    solution = ldu.solve(A := diffusion(96) @ diffusion(96).T, b := noise(96**2), rtol=1e-6)
+    assert_solves(solution, A, b)
     assert (solution.method, "failed" in solution.message) == ("cg", False)
-    assert solution.iterations > 500
+    assert solution.iterations > 4 * 64  # so its rate was judged several times
 
 
 @pytest.mark.parametrize("name", ["auto", "amg"])
