@@ -120,9 +120,8 @@ def _gram(labels: Indices, count: int, vectors: Floats, snapshot: Snapshot) -> F
     """The products of all pairs of vectors, in each region."""
     gram = np.zeros((count, len(vectors), len(vectors)))
     for i, j in zip(*np.tril_indices(len(vectors)), strict=True):
-        gram[:, i, j] = np.bincount(np.minimum(labels, count), vectors[i] * vectors[j], count)[
-            :count
-        ]
+        sums = np.bincount(np.minimum(labels, count), vectors[i] * vectors[j], count)
+        gram[:, i, j] = sums[:count]
     return snapshot.halo.ranks.total(gram)
 
 
@@ -145,10 +144,8 @@ def _most_modes(snapshot: Snapshot, B: Floats, bodies: Indices, count: int) -> W
 
     def bounds(cells: Indices) -> Words:
         sums, terms = products(snapshot, B, cells)
-        largest, labels = (
-            terms.max(axis=1, keepdims=True).clip(1e-300),
-            np.repeat(bodies[cells], size),
-        )
+        largest = terms.max(axis=1, keepdims=True).clip(1e-300)
+        labels = np.repeat(bodies[cells], size)
         gram = _gram(labels, count, _by_vector(sums / largest), snapshot)
         rows = region_sums(labels, None, count, snapshot.halo)
         return np.asarray(np.sum(np.linalg.eigvalsh(gram) <= _HELD * rows[:, None], axis=1))

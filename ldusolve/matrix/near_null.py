@@ -24,13 +24,8 @@ from .snapshot import Snapshot
 MOST_VECTORS = 12  # coarse blocks grow with their square
 
 _SAMPLES = 500  # cells
-_SMOOTH, _MANY = (
-    0.02,
-    0.25,
-)  # a vector is of use if its terms cancel that far, in such a share of rows
-_DEPENDENT = (
-    1e-6  # of its length: what a vector keeps beside the earlier ones may be float32's rounding
-)
+_SMOOTH, _MANY = 0.02, 0.25  # a vector is of use if its terms cancel so far, in that share of rows
+_DEPENDENT = 1e-6  # of its length: what is left beside the earlier ones may be float32's rounding
 
 
 def near_null_vectors(snapshot: Snapshot, constraints: Mask | None = None) -> Floats:

@@ -142,10 +142,8 @@ class _Sample:
         topology, (diag, upper, lower) = snapshot.topology, snapshot.coefficients
         faces = sample_of(topology.n_faces, _SAMPLES)
         faces = faces[topology.neighbour[faces] < topology.n_cells]
-        ends, sides = (
-            (topology.owner[faces], topology.neighbour[faces]),
-            (upper[faces], lower[faces]),
-        )
+        ends = topology.owner[faces], topology.neighbour[faces]
+        sides = upper[faces], lower[faces]
         signs = np.array(
             [_sign(*each) for each in zip(*sides, diag[ends[0]], diag[ends[1]], strict=True)]
             or np.empty(0)
@@ -163,9 +161,8 @@ class _Sample:
 
     def is_parted_by(self, constraints: Mask, *, or_rare: bool = False) -> bool:
         crossing = self.share(crosses := self.crosses(constraints))
-        return (or_rare or crossing >= _SOME) and self.share(
-            crosses & self.is_opposed
-        ) >= _MOST * crossing
+        opposed = self.share(crosses & self.is_opposed)
+        return (or_rare or crossing >= _SOME) and opposed >= _MOST * crossing
 
 
 def _two_colours(snapshot: Snapshot) -> Mask:

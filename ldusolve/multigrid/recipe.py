@@ -62,10 +62,8 @@ def is_solid(snapshot: Snapshot) -> bool:
 
 def smoothed_recipe(reason: str, *, degree: int = 2, is_sturdy: bool = False) -> Recipe:
     """Over hundreds of iterations, CG gains more from a linear cycle than from a K-cycle."""
-    coarsening, shape = (
-        SmoothedAggregation(6 if is_sturdy else degree),
-        Shape.V if is_sturdy else Shape.K,
-    )
+    coarsening = SmoothedAggregation(6 if is_sturdy else degree)
+    shape = Shape.V if is_sturdy else Shape.K
     summary = f"Smoothed aggregation, as {reason}"
     return Recipe(coarsening, coarsening.smoother, (shape, shape), summary)
 

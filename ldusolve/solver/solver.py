@@ -113,10 +113,8 @@ class Solver:
                 recycle=recycle, approximation=approximation is not None, block_size=block_size,
                 **options.unknowns.shapes,
             )  # fmt: skip
-            self._options, self._hints = (
-                options,
-                Hints(block_size, options.preconditioner, options.unknowns.fields),
-            )
+            self._options = options
+            self._hints = Hints(block_size, options.preconditioner, options.unknowns.fields)
             self._set_up(self._hints.apply(A), self._checked_approximation(approximation))
 
     def _checked_approximation(self, P: Assembled | None) -> Given | None:

@@ -30,6 +30,7 @@ def test_a_small_rise_at_300_kelvin_matches_lu_with_one_set_up(velocity, monkeyp
     assert len(built) == 1
 
 
+@pytest.mark.slow
 def test_coupled_equations_pass_their_fields(monkeypatch):
     def phases(solver):
         mesh = fipy.Grid2D(nx=56, ny=56, dx=0.5, dy=0.5)

@@ -37,6 +37,7 @@ def test_a_cantilever_bends_as_beam_theory_says(backend):
     assert solution.iterations <= (70 if backend.name == "gpu-f32" else 25)
 
 
+@pytest.mark.slow
 def test_a_beam_that_float32_could_not_hold():
     A, b, modes = beam((1200, 2, 2))
     solution = ldu.solve(A, b, near_null=modes, preconditioner="amg")

@@ -58,9 +58,7 @@ class SmoothedAggregation(Coarsening):
         rows = Compressed.of_square(pattern, places, halo.n_cells + halo.n_ghosts, team)
         B, size = near_null_vectors(snapshot), finest.matrix.block_size
         labels, _ = fields_of(snapshot)
-        fields = (
-            labels if size == 1 else np.zeros(halo.n_cells, np.uint32)
-        )  # in which aggregates stay
+        fields = labels if size == 1 else np.zeros(halo.n_cells, np.uint32)  # which part aggregates
         self._floats = floating_regions(snapshot, team) is not None
         self._enough = int(np.clip(np.cbrt(3 * finest.n_entries * size**2), *_COARSEST))
         while True:

@@ -86,13 +86,8 @@ class Schur(Preconditioner):
 
     def _gains(self, diag: Floats) -> Floats:
         """By which `F⁻¹` outdoes Jacobi on a smooth force: from a mass, or a channel's profile."""
-        engine, source, answer, roots = (
-            self.engine,
-            self._sources[0],
-            self._answers[0],
-            np.sqrt(abs(diag)),
-        )
-        engine.write(source, roots)
+        engine, source, answer = self.engine, self._sources[0], self._answers[0]
+        engine.write(source, roots := np.sqrt(abs(diag)))
         engine.run(engine.record(lambda k: self._F.apply(k, answer, source)))
         return np.asarray(
             np.fmin(np.fmax(engine.read(answer) * np.copysign(roots, diag), 1), _MOST_GAIN)

@@ -51,10 +51,8 @@ def _of_roundoff(refinement: Refinement) -> list[str]:
 
 
 def _of_saddle_point(regularity: Regularity, stronger: str) -> tuple[str, str]:
-    cause, remedy = (
-        "its constraints are dependent, or its elements are an unstable pair",
-        "stable or stabilised elements",
-    )
+    cause = "its constraints are dependent, or its elements are an unstable pair"
+    remedy = "stable or stabilised elements"
     if regularity is Regularity.SINGULAR:
         return (
             f"The saddle point is singular to working precision: {cause}",
