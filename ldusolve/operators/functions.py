@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from ..backends import Backend
+from ..matrix.distributed import DistributedMatrix
 from ..matrix.ldu import MatrixLike
 from ..matrix.matrix_free import LinearOperator
 from ..matrix.unknowns import Unknowns
@@ -78,5 +79,7 @@ def aspreconditioner(
     """
     from .linear import PreconditionerOperator
 
+    if isinstance(A, DistributedMatrix) or isinstance(approximation, DistributedMatrix):
+        raise ValueError("aspreconditioner takes a matrix of one process, not DistributedMatrix")
     unknowns = Unknowns.of(fields, near_null).real_form(is_complex=False)
     return PreconditionerOperator(A, preconditioner, backend, approximation, block_size, unknowns)

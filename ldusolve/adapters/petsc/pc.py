@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ...operators.functions import aspreconditioner
+from ...matrix.unknowns import Unknowns
+from ...operators.linear import PreconditionerOperator
 from .context import Context
 from .matrices import ranks_of
 
@@ -32,7 +33,10 @@ class PC(Context):
             result[:] = function(given)
 
     def _set_up(self, *matrices: Any, **hints: Any) -> Any:
-        return aspreconditioner(matrices[0], **self._options, **hints)
+        unknowns = Unknowns.of(hints["fields"], hints["near_null"]).real_form(is_complex=False)
+        name, backend = self._options["preconditioner"], self._options["backend"]
+        size = hints["block_size"]
+        return PreconditionerOperator(matrices[0], name, backend, None, size, unknowns)
 
     def _describe(self) -> list[str]:
         return list(self._held._describe()) if self._held is not None else []
