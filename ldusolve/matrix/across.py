@@ -57,12 +57,11 @@ class Faces:
         self._sent = {rank: at[np.argsort(columns[at], kind="stable")] for rank, at in sent.items()}
         self.topology = Topology(rows[self._upper], columns[self._upper], halo)
 
-    def matrix(self, values: Floats, *, symmetric: bool) -> LduMatrix:
-        upper, lower = values[self._upper], None
-        if not symmetric:
-            lower, inner = np.empty_like(upper), len(self._lower)
-            lower[:inner] = values[self._lower]
-            ours = {rank: values[at] for rank, at in self._sent.items()}
-            for rank, theirs in self.topology.halo.swap(ours).items():
-                lower[inner + self._slots[rank]] = theirs
+    def matrix(self, values: Floats) -> LduMatrix:
+        upper, inner = values[self._upper], len(self._lower)
+        lower = np.empty_like(upper)
+        lower[:inner] = values[self._lower]
+        ours = {rank: values[at] for rank, at in self._sent.items()}
+        for rank, theirs in self.topology.halo.swap(ours).items():
+            lower[inner + self._slots[rank]] = theirs
         return on_topology(self.topology, values[self._diagonal], upper, lower)

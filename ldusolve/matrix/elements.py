@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..runtime.inputs import Indices
 from .pattern import sample_of
 from .topology import Coefficients, Topology
 
@@ -19,10 +20,14 @@ class ElementSigns(NamedTuple):
     one_sided: float = 0.0  # as beside a row that fixes its value, or in upwind convection
 
 
+def some_faces(topology: Topology) -> Indices:
+    """A sample of those within this rank."""
+    faces = sample_of(topology.n_faces, _SAMPLES)
+    return faces[topology.neighbour[faces] < topology.n_cells]
+
+
 def sample_faces(topology: Topology, coefficients: Coefficients) -> ElementSigns:
-    n, k = topology.n_faces, coefficients.block_size
-    faces = sample_of(n, _SAMPLES)
-    faces = faces[topology.neighbour[faces] < topology.n_cells]
+    faces, k = some_faces(topology), coefficients.block_size
     diag, upper, lower = (each.reshape(-1, k, k) for each in coefficients)
     ours, theirs = (
         np.einsum("fii->fi", diag[each[faces]]) for each in (topology.owner, topology.neighbour)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..runtime.inputs import EPSILON, NOWHERE, Floats, Indices, Words
 from .components import components_of
 from .ldu import epsilon_of
-from .near_null import products
+from .near_null import by_cell, products
 from .pattern import sample_of
 from .regions import Regions, label_cells, region_sums
 from .snapshot import Snapshot
@@ -82,7 +82,7 @@ def _shares(snapshot: Snapshot, vectors: Floats) -> tuple[list[Floats], Floats]:
     And their own terms, over the same.
     """
     size, n, shares = snapshot.coefficients.block_size, snapshot.topology.n_cells, []
-    B = np.ascontiguousarray(vectors.reshape(len(vectors), n, size).swapaxes(0, 1))
+    B = by_cell(vectors, size)
     for transposed in (False, True)[: 1 + bool(snapshot.asymmetry)]:
         sums, terms = products(snapshot, B, np.arange(n, dtype=np.uint32), transposed=transposed)
         largest = terms.max(axis=1, keepdims=True).clip(1e-300)

@@ -38,12 +38,12 @@ def near_null_vectors(snapshot: Snapshot, constraints: Mask | None = None) -> Fl
         )
         constants = np.asarray(labels == np.arange(count)[:, None], np.float64)
         if unknowns.near_null is None:
-            return _by_cell(constants, size)
+            return by_cell(constants, size)
         largest = abs(unknowns.near_null).max(axis=1, initial=1e-300)
         given = unknowns.near_null / np.max(snapshot.halo.ranks.gather(largest), axis=0)[:, None]
         if len(useful := given[_are_smooth(snapshot, given)]) >= count and constraints is None:
             constants = constants[_are_smooth(snapshot, constants)]  # not if unknowns are scaled
-        return _by_cell(_orthogonal(snapshot, [*constants, *useful]), size)
+        return by_cell(_orthogonal(snapshot, [*constants, *useful]), size)
 
     return unknowns.kept(("near null", snapshot.topology, constraints is None), search)
 
@@ -69,14 +69,14 @@ def spread_of_rows(snapshot: Snapshot, constraints: Mask) -> float:
     return float(max(usual) / min(usual))
 
 
-def _by_cell(vectors: Floats, size: int) -> Floats:
+def by_cell(vectors: Floats, size: int) -> Floats:
     cells = vectors.reshape(len(vectors), vectors.shape[1] // size, size)
     return np.ascontiguousarray(cells.swapaxes(0, 1))
 
 
 def _are_smooth(snapshot: Snapshot, vectors: Floats) -> Mask:
     n, size = snapshot.topology.n_cells, snapshot.coefficients.block_size
-    sums, terms = products(snapshot, _by_cell(vectors, size), sample_of(n, _SAMPLES))
+    sums, terms = products(snapshot, by_cell(vectors, size), sample_of(n, _SAMPLES))
     counts = np.sum([abs(sums) < _SMOOTH * terms, terms > 0], axis=(1, 3), dtype=np.float64)
     smooth, rows = snapshot.halo.ranks.total(np.asarray(counts))
     return np.asarray(smooth > _MANY * rows)

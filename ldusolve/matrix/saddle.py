@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from ..runtime.inputs import NOWHERE, Floats, Indices
 from ..runtime.jit import kernel
 from .block_survey import BlockSurvey
+from .elements import some_faces
 from .fields import Fields, given_fields, stacked_fields
 from .ldu import on_topology, scalar_form
-from .pattern import sample_of
 from .snapshot import RowScanner, Snapshot
 from .survey import NOT_DOMINANT, ZERO_DIAGONAL
 
 Mask: TypeAlias = NDArray[np.bool_]
 
-_SAMPLES = 2000  # faces
 _SOME, _MOST = 0.02, 0.9  # shares of faces
 _OVERSIZED = 3  # times the geometric mean of its diagonals
 _NOISE = 1e-7  # of its rows' diagonals or of its mirror, below which an entry's sign is rounding
@@ -140,8 +139,7 @@ class _Sample:
 
     def __init__(self, snapshot: Snapshot) -> None:
         topology, (diag, upper, lower) = snapshot.topology, snapshot.coefficients
-        faces = sample_of(topology.n_faces, _SAMPLES)
-        faces = faces[topology.neighbour[faces] < topology.n_cells]
+        faces = some_faces(topology)
         ends = topology.owner[faces], topology.neighbour[faces]
         sides = upper[faces], lower[faces]
         signs = np.array(

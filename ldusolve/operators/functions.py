@@ -10,7 +10,6 @@ from ..backends import Backend
 from ..matrix.distributed import DistributedMatrix
 from ..matrix.ldu import MatrixLike
 from ..matrix.matrix_free import LinearOperator
-from ..matrix.unknowns import Unknowns
 from ..runtime.names import BackendName, PreconditionerName
 
 if TYPE_CHECKING:  # SciPy's solvers take long to import, so they wait until they are needed
@@ -81,5 +80,6 @@ def aspreconditioner(
 
     if isinstance(A, DistributedMatrix) or isinstance(approximation, DistributedMatrix):
         raise ValueError("aspreconditioner takes a matrix of one process, not DistributedMatrix")
-    unknowns = Unknowns.of(fields, near_null).real_form(is_complex=False)
-    return PreconditionerOperator(A, preconditioner, backend, approximation, block_size, unknowns)
+    return PreconditionerOperator(
+        A, preconditioner, backend, approximation, block_size, fields, near_null
+    )

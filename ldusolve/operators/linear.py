@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from ..backends import Backend, open_engine, resolve
@@ -97,8 +97,10 @@ class PreconditionerOperator(LinearOperator):
         backend: str | Backend,
         approximation: MatrixLike | None,
         block_size: int | None,
-        unknowns: Unknowns,
+        fields: ArrayLike | None,
+        near_null: ArrayLike | None,
     ) -> None:
+        unknowns = Unknowns.of(fields, near_null).real_form(is_complex=False)
         self._hints, self._unknowns = Hints(block_size, preconditioner, unknowns.fields), unknowns
         self._needs_diagonal = Options(preconditioner=preconditioner).needs_diagonal
         self._wanted, self._backend = preconditioner, backend

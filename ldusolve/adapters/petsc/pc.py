@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ...matrix.unknowns import Unknowns
 from ...operators.linear import PreconditionerOperator
 from .context import Context
 from .matrices import ranks_of
@@ -33,10 +32,7 @@ class PC(Context):
             result[:] = function(given)
 
     def _set_up(self, *matrices: Any, **hints: Any) -> Any:
-        unknowns = Unknowns.of(hints["fields"], hints["near_null"]).real_form(is_complex=False)
-        name, backend = self._options["preconditioner"], self._options["backend"]
-        size = hints["block_size"]
-        return PreconditionerOperator(matrices[0], name, backend, None, size, unknowns)
+        return PreconditionerOperator(matrices[0], approximation=None, **self._options, **hints)
 
     def _describe(self) -> list[str]:
         return list(self._held._describe()) if self._held is not None else []

@@ -183,7 +183,7 @@ class _Product:
         values = self._pattern.fill_product(
             self._left, left, self._right, np.concatenate(right), self._team
         )
-        return self._faces.matrix(values, symmetric=False)
+        return self._faces.matrix(values)
 
 
 def _schur_diagonal(C: LduMatrix, diag: Floats) -> Floats:
