@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from ..runtime.arrays import running_totals
 from ..runtime.inputs import Indices
 from ..runtime.jit import Ranged, inline, kernel
+from ..runtime.sorting import sort_row
 from ..runtime.team import Team
 from .pattern import Pattern
 
 _BLOCK = 32  # faces
 _MOST_PARTS = 63  # a bit for each, and one for a face that joins a cell to itself
 _LOOP = np.uint64(1 << 63)
-_SHORT = 32  # entries in a row, up to which insertion is the quickest sort
 
 Marks = NDArray[np.uint64]
 
@@ -140,20 +140,10 @@ def _sort_rows(
             ascends &= columns[np.uint64(k - 1)] < columns[np.uint64(k)]
         if ascends:
             continue
-        gap = 1  # Shell's sort, by column and then by side, with Knuth's gaps
-        while end - start > _SHORT and 9 * gap < end - start:
-            gap = 3 * gap + 1
-        while gap:
-            for k in range(start + gap, end):
-                column, side, place = columns[k], sides[k], k
-                for before in range(k - gap, start - 1, -gap):
-                    if columns[before] == column:
-                        has_repeats[0] = True
-                    if (columns[before], sides[before]) < (column, side):
-                        break
-                    columns[place], sides[place], place = columns[before], sides[before], before
-                columns[place], sides[place] = column, side
-            gap //= 3
+        sort_row(columns, sides, start, end)
+        for k in range(start + 1, end):
+            if columns[np.uint64(k - 1)] == columns[np.uint64(k)]:
+                has_repeats[0] = True
 
 
 @kernel

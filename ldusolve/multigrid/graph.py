@@ -12,6 +12,7 @@ from ..program.builder import Array, Builder
 from ..program.engine import Engine
 from ..runtime.inputs import NOWHERE, Floats, Indices
 from ..runtime.jit import Ranged
+from ..runtime.sorting import sort_row
 from ..storage.slices import Placed
 from ..storage.stored import StoredBlocks, StoredFaces, StoredMatrix
 
@@ -199,14 +200,11 @@ def _pack(
     for row in range(first, last):
         start, length = starts[row], offsets[row + 1] - offsets[row]
         own = columns[start : start + length]
-        if len(own) > _SHORT:
-            for rank, k in enumerate(np.argsort(own, kind="mergesort")):
-                place = offsets[row] + rank
-                new_columns[place], new_strengths[place] = own[k], strengths[start + np.uint32(k)]
-            continue
         for k in range(len(own)):
-            rank = 0
-            for other in range(len(own)):
+            rank = 0 if length <= _SHORT else k
+            for other in range(length if length <= _SHORT else 0):
                 rank += own[other] < own[k]
             place = offsets[row] + rank
             new_columns[place], new_strengths[place] = own[k], strengths[start + np.uint32(k)]
+        if length > _SHORT:
+            sort_row(new_columns, new_strengths, np.int64(offsets[row]), np.int64(offsets[row + 1]))

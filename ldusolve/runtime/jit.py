@@ -8,11 +8,13 @@ import gc
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
+from .compiler import Compiler, RangedCompiler
 from .ties import FunctionCache, misfit, rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,12 +51,15 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return self._load_overload(signature, context)
 
 
-def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
+def _compile_lazily(function: Callable[..., Any], compiler: type[Compiler], **options: Any) -> Any:
     # No fastmath: it reorders sums and hides NaN. No C wrapper: nothing here calls one.
     options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    dispatcher = numba.njit(function, **options)
+    return numba.njit(function, pipeline_class=compiler, **options)
+
+
+def _cached(dispatcher: Any) -> Any:
     try:
-        dispatcher._cache = cache = _Cache(function, dispatcher.compile)
+        dispatcher._cache = cache = _Cache(dispatcher.py_func, dispatcher.compile)
         dispatcher.compile = cache.compile
     except RuntimeError:  # no folder for the cache is writable
         pass
@@ -65,21 +70,27 @@ def compile_lazily(function: Callable[..., Any], **options: Any) -> Any:
 
 def kernel(function: Function) -> Function:
     """Compile a serial kernel when it is first called."""
-    return cast(Function, compile_lazily(function))
+    return cast(Function, _cached(_compile_lazily(function, Compiler)))
 
 
 def inline(function: Function) -> Function:
-    """Compile a small function that only other kernels call.
-
-    It can make no array, and so need not count references to those that it is given.
-    """
+    """Compile a small function that only other kernels call. It can make no array."""
     options = {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
-    return cast(Function, compile_lazily(function, **options))
+    return cast(Function, _compile_lazily(function, Compiler, **options))
 
 
 class Ranged:
     """A kernel `f(first, last, ...)` over independent items, which a `Team` can share out."""
 
     def __init__(self, function: Callable[..., bool | None]) -> None:
-        self.compiled, self.name = compile_lazily(function), function.__name__.lstrip("_")
+        self.compiled = _cached(_compile_lazily(function, RangedCompiler))
+        self.name = function.__name__.lstrip("_")
         self.arguments = function.__code__.co_varnames[2 : function.__code__.co_argcount]
+
+
+@cache
+def address_of(dispatcher: Any, signature: tuple[Any, ...]) -> int:
+    """A kernel's machine code for these types, compiled now if need be."""
+    dispatcher.compile(signature)
+    compiled = dispatcher.overloads[signature]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))

@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
 Size: TypeAlias = NDArray[np.bytes_]  # from `size_of`
@@ -330,24 +330,19 @@ def _call(builder: Any, name: str, result: Any, operands: Any) -> Any:
 def _define(instruction: str, *operators: Callable[[Any, Any], Any]) -> None:
     """Give lanes an arithmetic operator. Mixed precisions meet in the wider one."""
 
-    @intrinsic
-    def arithmetic(_: Any, left: Any, right: Any) -> Any:
-        result = max(left, right, key=lambda lanes: lanes.dtype.bitwidth)
-
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            a = _convert(context, builder, args[0], left, result)
-            b = _convert(context, builder, args[1], right, result)
-            return getattr(builder, instruction)(a, b)
-
-        return result(left, right), emit
-
-    def choose(left, right):  # type: ignore[no-untyped-def]  # must match the lambda's signature
+    def result_of(left: Any, right: Any) -> Any:
         if isinstance(left, _Lanes) and isinstance(right, _Lanes):
-            return lambda left, right: arithmetic(left, right)
+            return left if left.dtype.bitwidth >= right.dtype.bitwidth else right
         return None
 
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a = _convert(context, builder, args[0], signature.args[0], signature.return_type)
+        b = _convert(context, builder, args[1], signature.args[1], signature.return_type)
+        return getattr(builder, instruction)(a, b)
+
     for each in operators:
-        overload(each)(choose)
+        type_callable(each)(lambda _: result_of)
+        lower_builtin(each, _Lanes, _Lanes)(emit)
 
 
 _define("fadd", operator.add, operator.iadd)

@@ -207,14 +207,15 @@ def share_out(board: int, task: int, frame: int, threads: int, pieces: int, coun
     _store(board + _FRAME, frame)
     _store(board + _COUNT, count)
     _store(board + _JOB, job)
-    _rouse(board, job, 0)
-    _work_off(board, job, 0)
+    caller = int(np.int64(0))  # a literal would have its own copy of each helper compiled
+    _rouse(board, job, caller)
+    _work_off(board, job, caller)
     busy, polls = threads, 0
     while busy:
         busy, polls = 0, polls + 1
         for thread in range(threads):
             busy += _load(_seat(board, thread) + _DONE) < job + pieces
         if busy and polls == 1 + _POLLS * (pieces == 1):  # a small piece is best left to its cache
-            _help(board, job, 0)
+            _help(board, job, caller)
         elif busy:
             _linger(board, polls)

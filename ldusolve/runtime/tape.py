@@ -13,13 +13,13 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import callconv, cgutils
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from . import forkjoin
 from .foreign import WORD
-from .jit import Ranged, kernel
+from .jit import Ranged, address_of, kernel
 from .team import Division, with_threads
 
 _ADDRESS, _THREADS, _PIECES, _COUNT, _EXCEPTION, _ARGUMENTS = range(6)  # places in a row
@@ -89,7 +89,7 @@ def _address(ranged: Ranged, *kinds: Any) -> int:
         else types.int64
         for kind in (None, None, *kinds)
     ]
-    return forkjoin.address_for(ranged.compiled, tuple(signature))
+    return address_of(ranged.compiled, tuple(signature))
 
 
 def _emit_call(builder: Any, row: Any, first: Any, last: Any) -> Any:
@@ -100,8 +100,7 @@ def _emit_call(builder: Any, row: Any, first: Any, last: Any) -> Any:
     arguments = [result, exception, first, last, *words[_ARGUMENTS:]]
     signature = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
     status = builder.call(builder.inttoptr(words[_ADDRESS], signature.as_pointer()), arguments)
-    has_failed = builder.icmp_signed(">=", status, callconv.RETCODE_USEREXC)
-    forkjoin.emit_keeping(builder, has_failed, builder.load(exception), _slot(builder, row))
+    forkjoin.emit_keeping(builder, status, exception, _slot(builder, row))
     return builder.load(result)
 
 

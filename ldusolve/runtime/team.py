@@ -1,5 +1,6 @@
 """Shares ranged kernels among threads, where that pays."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -9,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numba
 
-from . import forkjoin
-from .jit import Ranged
+from .forkjoin import LOOP
+from .jit import Ranged, address_of
 from .pool import Pool, share_out
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ def with_threads(threads: int, function: Callable[..., T], *args: Any) -> T:
     """Call `function(loop, board, *args)`, which may share kernels among that many."""
     with _lock:
         (pool := _pool(max(threads, available_threads()))).start(threads)
-        return function(forkjoin.loop_address(), pool.board, *args)
+        return function(address_of(share_out, LOOP), pool.board, *args)
 
 
 def started_team() -> "Team":
@@ -57,6 +58,16 @@ def send_to_sleep() -> None:
     """The threads, which would otherwise wait a while for more work."""
     with _lock:
         share_out(_pool(available_threads()).board, 0, 0, 0, 0, 0)
+
+
+@cache
+def _plan(*words: int) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(words))(*words)
+
+
+def _share(loop: int, board: int, division: "Division", kernel: Ranged, *args: Any) -> None:
+    """`forkjoin.emit_sharing` says how a kernel reads this."""
+    kernel.compiled(-ctypes.addressof(_plan(loop, board, *division)), *args)
 
 
 class Division(NamedTuple):
@@ -78,11 +89,10 @@ class Team:
 
     def bind(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> Callable[[], None]:
         """A call of `kernel` on `count` items."""
-        threads, pieces = self.divide(count, rows)
-        if threads < 2:
+        division = self.divide(count, rows)
+        if division.threads < 2:
             return partial(kernel.compiled, 0, count, *args)
-        address = forkjoin.address_of(kernel.compiled, 0, count, *args)
-        return partial(with_threads, threads, forkjoin.run, threads, pieces, count, address, args)
+        return partial(with_threads, division.threads, _share, division, kernel, count, *args)
 
     def run(self, kernel: Ranged, count: int, *args: Any, rows: int = 0) -> None:
         self.bind(kernel, count, *args, rows=rows)()

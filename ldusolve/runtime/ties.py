@@ -5,7 +5,10 @@ from typing import Any
 import numba
 from numba import types
 
-__all__ = ["FunctionCache", "misfit", "require_convention", "rtsys"]
+__all__ = [
+    "TYPED_PASSES", "UNTYPED_PASSES", "FunctionCache", "JITCodeLibrary", "Lower", "NativeLowering",
+    "NoPythonBackend", "misfit", "require_convention", "rtsys",
+]  # fmt: skip
 
 _TESTED = "0.68"
 
@@ -20,15 +23,29 @@ def misfit(cause: object) -> ImportError:
 if numba.config.DISABLE_JIT:
     raise ImportError("ldusolve's kernels run only compiled: unset NUMBA_DISABLE_JIT")
 try:
+    from numba.core import typed_passes, untyped_passes
     from numba.core.caching import FunctionCache
     from numba.core.callconv import CPUCallConv
+    from numba.core.codegen import JITCodeLibrary
     from numba.core.cpu import CPUTargetOptions
+    from numba.core.lowering import Lower
     from numba.core.runtime import rtsys
+    from numba.core.typed_passes import NativeLowering, NoPythonBackend
 
+    UNTYPED_PASSES = (
+        untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing,
+        untyped_passes.GenericRewrites, untyped_passes.ReconstructSSA,
+    )  # fmt: skip
+    TYPED_PASSES = (
+        typed_passes.NopythonTypeInference, typed_passes.PreLowerStripPhis,
+        typed_passes.IRLegalization,
+    )  # fmt: skip
     _USED = (
         FunctionCache._load_overload, FunctionCache.load_overload, rtsys.initialize,
         CPUTargetOptions._nrt, CPUTargetOptions.no_cfunc_wrapper, CPUTargetOptions.forceinline,
         CPUCallConv._get_return_status, CPUCallConv.return_status_propagate,
+        JITCodeLibrary._optimize_functions, JITCodeLibrary._optimize_final_module,
+        Lower.extract_function_arguments, NativeLowering.lowering_class,
     )  # fmt: skip
 except (ImportError, AttributeError) as error:
     raise misfit(error) from None
