@@ -24,6 +24,7 @@ from ..runtime.names import BackendName
 from ..solver.once import solve
 from ..solver.solution import Solution
 from . import hints
+from .ahead import compiling_ahead
 from .exits import BAD_INPUT, REFUSALS
 from .plot import HistoryPlot
 from .progress import progress_bar
@@ -66,8 +67,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.mpi:
         return _run_on_ranks(arguments)
     backend, plot = _backend(arguments), _prepare_outputs(arguments)
-    system, unknowns = _read(arguments)
-    solution = _solve(arguments, *system, unknowns, backend, shows=True)
+    with compiling_ahead(1 if arguments.backend.startswith("gpu") else arguments.threads):
+        system, unknowns = _read(arguments)
+        solution = _solve(arguments, *system, unknowns, backend, shows=True)
     where = solution.backend if isinstance(backend, str) else repr(backend)
     _report(arguments, system.matrix, solution, where, plot)
     return 0 if solution.success else 1

@@ -1,13 +1,15 @@
 """Numba's compiler, without the work that our kernels have no use for.
 
-Numba's own optimises each function twice, copies it into its Python wrapper, makes machine code
-of every helper, and counts references to arrays that a kernel only borrows.
+Numba's own copies a function into its Python wrapper and optimises both, makes machine code of
+every helper, and counts references to arrays that a kernel only borrows.
 """
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+from llvmlite.ir import IRBuilder
 from numba import types
 from numba.core import compiler, ir
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
@@ -27,8 +29,6 @@ from .ties import (
 class _Library(JITCodeLibrary):
     """A kernel's machine code. Its Python wrapper only unpacks arguments, and is not optimised."""
 
-    counts_references = False
-
     def add_ir_module(self, module: Any) -> None:
         if module.name == "wrapper":
             for function in _definitions(module):
@@ -37,9 +37,8 @@ class _Library(JITCodeLibrary):
         super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
-        """The module's passes repeat these, which matter only for pruning reference counts."""
         module.data_layout = self._final_module.data_layout
-        if self.counts_references and module.name != "wrapper":
+        if module.name != "wrapper":
             super()._optimize_functions(module)
 
 
@@ -109,12 +108,15 @@ class _ReplaceBuiltins(FunctionPass):
 
 
 class _Lower(Lower):
-    def extract_function_arguments(self) -> Any:
-        if not self.flags.forceinline:
-            self.function.attributes.add("noinline")
+    builder: Any
+
+    def setup_function(self, description: Any) -> None:
+        super().setup_function(description)
         if self.metadata["is_ranged"]:
-            forkjoin.emit_sharing(self.context, self.builder)
-        return super().extract_function_arguments()
+            self.function = forkjoin.emit_entry(self.context, self.builder)
+            self.entry_block = self.function.append_basic_block()
+            self.builder = IRBuilder(self.entry_block)
+            self.call_helper = self.call_conv.init_call_helper(self.builder)
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -125,7 +127,7 @@ class _Lowering(NativeLowering):
         kind = _InlinedLibrary if state.flags.forceinline else _Library
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        state.library.counts_references = counts = state.flags.nrt and _makes_arrays(state)
+        counts = state.flags.nrt and _makes_arrays(state)
         state.targetctx = state.targetctx.subtarget(enable_nrt=counts)
         return bool(super().run_pass(state))
 
@@ -143,6 +145,23 @@ def _makes_arrays(state: Any) -> bool:
     return any(state.targetctx.data_model_manager[each].contains_nrt_meminfo() for each in made)
 
 
+@cache
+class _Typing:
+    """Numba's typing context, but for remembering what an operator makes of each pair of types."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._resolve = cache(lambda *call: context.resolve_function_type(*call, {}))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, args: Any, keywords: Any) -> Any:
+        if keywords or isinstance(function, types.Type):
+            return self._context.resolve_function_type(function, args, keywords)
+        return self._resolve(function, tuple(args))
+
+
 class Compiler(compiler.CompilerBase):
     """It has no passes for closures, `with`, or the fusion of arithmetic on whole arrays."""
 
@@ -150,6 +169,7 @@ class Compiler(compiler.CompilerBase):
 
     def define_pipelines(self) -> list[Any]:
         self.state.metadata["is_ranged"] = self.is_ranged
+        self.state.typingctx = _Typing(self.state.typingctx)
         passes = PassManager("ldusolve")
         for each in *UNTYPED_PASSES, _ReplaceBuiltins, *TYPED_PASSES, _Lowering, NoPythonBackend:
             passes.add_pass(each)

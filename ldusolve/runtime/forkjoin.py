@@ -53,14 +53,17 @@ def emit_raising(context: Any, builder: Any, slot: Any) -> None:
         context.call_conv.return_status_propagate(builder, status)
 
 
-def emit_sharing(context: Any, builder: Any) -> None:
-    """A ranged kernel's opening. Called with a negative `first`, it shares `range(last)` out.
+def emit_entry(context: Any, builder: Any) -> Any:
+    """Fill a ranged kernel's function with its entry. Returns an empty one for its loop.
 
-    `-first` is then the address of four words: the loop, its board, the threads, and the pieces for
-    each. The other arguments go into a frame, from which a task calls the kernel again.
+    A negative `first` asks it to share `range(last)` out. `-first` is then the address of four
+    words: the pool's loop, its board, the threads, and the pieces for each.
     """
-    kernel = builder.function
-    first, count, *arguments = kernel.args[2:]
+    entry = builder.function
+    kernel = ir.Function(builder.module, entry.ftype, f"{entry.name}.items")
+    kernel.linkage = "internal"
+    kernel.attributes.add("noinline")
+    first, count, *arguments = entry.args[2:]
     with builder.if_then(builder.icmp_signed("<", first, WORD(0)), likely=False):
         slot = cgutils.alloca_once_value(builder, WORD(0))
         packed = cgutils.make_anonymous_struct(builder, [slot, *arguments])
@@ -80,3 +83,5 @@ def emit_sharing(context: Any, builder: Any) -> None:
         emit_loop(context, builder, loop, board, task, *words)
         emit_raising(context, builder, slot)
         context.call_conv.return_native_none(builder)
+    builder.ret(builder.call(kernel, entry.args))
+    return kernel

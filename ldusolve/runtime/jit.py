@@ -1,11 +1,12 @@
 """The compilation policy for every Numba kernel.
 
-A kernel and the kernels that it calls stay in one file, because Numba's cache watches
-only the caller's file.
+A kernel and the kernels that it calls stay in one file, because the cache watches only
+the caller's file, and those of `_SHARED`.
 """
 
 import gc
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -18,6 +19,21 @@ from .compiler import Compiler, RangedCompiler
 from .ties import FunctionCache, misfit, rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+_SHARED = (
+    "compiler",
+    "foreign",
+    "forkjoin",
+    "lanes",
+    "small",
+    "sorting",
+)  # any kernel may hold these
+
+
+@cache
+def _shared_source() -> int:
+    return zlib.crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _SHARED))
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -40,6 +56,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
                 stack.callback(gc.enable)
             return self._compile(signature)
 
+    def _index_key(self, *what: Any) -> tuple[Any, ...]:
+        return *super()._index_key(*what), _shared_source()
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
         if (found := self._load_overload(signature, context)) or sys.platform == "win32":
@@ -59,8 +78,8 @@ def _compile_lazily(function: Callable[..., Any], compiler: type[Compiler], **op
 
 def _cached(dispatcher: Any) -> Any:
     try:
-        dispatcher._cache = cache = _Cache(dispatcher.py_func, dispatcher.compile)
-        dispatcher.compile = cache.compile
+        dispatcher._cache = _Cache(dispatcher.py_func, dispatcher.compile)
+        dispatcher.compile = dispatcher._cache.compile
     except RuntimeError:  # no folder for the cache is writable
         pass
     except AttributeError as error:

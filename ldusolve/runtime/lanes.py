@@ -2,8 +2,6 @@
 
 LLVM vectorises neither a sparse row product nor an ordered sum by itself. With these
 the kernels state the lanes themselves, so results do not depend on the instruction set.
-
-Numba's cache does not watch this file: after editing it, delete `__pycache__`.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The inverse of one block, for kernels. Like `lanes`, Numba's cache does not watch it."""
+"""The inverse of one block, for kernels."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""A sort of one row, for kernels. Like `lanes`, Numba's cache does not watch it.
+"""A sort of one row, for kernels.
 
 Numba's own sorts take longer to compile than ten of our kernels.
 """

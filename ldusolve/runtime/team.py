@@ -60,19 +60,19 @@ def send_to_sleep() -> None:
         share_out(_pool(available_threads()).board, 0, 0, 0, 0, 0)
 
 
+class Division(NamedTuple):
+    threads: int = 1
+    pieces: int = 1  # for each
+
+
 @cache
 def _plan(*words: int) -> ctypes.Array[ctypes.c_int64]:
     return (ctypes.c_int64 * len(words))(*words)
 
 
-def _share(loop: int, board: int, division: "Division", kernel: Ranged, *args: Any) -> None:
-    """`forkjoin.emit_sharing` says how a kernel reads this."""
+def _share(loop: int, board: int, division: Division, kernel: Ranged, *args: Any) -> None:
+    """`forkjoin.emit_entry` says how a kernel reads its first argument."""
     kernel.compiled(-ctypes.addressof(_plan(loop, board, *division)), *args)
-
-
-class Division(NamedTuple):
-    threads: int = 1
-    pieces: int = 1  # for each
 
 
 @dataclass(frozen=True)

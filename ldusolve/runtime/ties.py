@@ -41,11 +41,12 @@ try:
         typed_passes.IRLegalization,
     )  # fmt: skip
     _USED = (
-        FunctionCache._load_overload, FunctionCache.load_overload, rtsys.initialize,
+        FunctionCache._load_overload, FunctionCache.load_overload, FunctionCache._index_key,
+        rtsys.initialize,
         CPUTargetOptions._nrt, CPUTargetOptions.no_cfunc_wrapper, CPUTargetOptions.forceinline,
         CPUCallConv._get_return_status, CPUCallConv.return_status_propagate,
         JITCodeLibrary._optimize_functions, JITCodeLibrary._optimize_final_module,
-        Lower.extract_function_arguments, NativeLowering.lowering_class,
+        Lower.setup_function, NativeLowering.lowering_class,
     )  # fmt: skip
 except (ImportError, AttributeError) as error:
     raise misfit(error) from None

@@ -4,15 +4,17 @@ import re
 import subprocess
 import sys
 import time
+import tracemalloc
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 from llvmlite import ir
 from support import environment
 
-from ldusolve.runtime import ties
-from ldusolve.runtime.jit import Ranged
+from ldusolve.runtime import jit, ties
+from ldusolve.runtime.jit import Ranged, kernel
 from ldusolve.runtime.tape import Call, Tape
 from ldusolve.runtime.team import MIN_SHARE, Division, Team, available_threads
 
@@ -60,11 +62,72 @@ def test_a_numba_that_does_not_fit_is_named(change, variables, message):
     assert re.match(f"ImportError: .*{message}", result.stderr.splitlines()[-1])
 
 
+def test_code_from_another_compiler_is_not_loaded(monkeypatch):
+    """After an upgrade a kernel's own file may be the same, and its entry not."""
+
+    def misses():
+        fresh = kernel(extremes.py_func)
+        fresh(1, 2)
+        return len(fresh.stats.cache_misses)
+
+    misses()
+    assert not misses()
+    monkeypatch.setattr(jit, "_shared_source", time.time_ns)
+    assert misses()
+
+
 def test_another_calling_convention_is_named():
     other = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 10)
     context = SimpleNamespace(call_conv=SimpleNamespace(get_function_type=lambda *_: other))
     with pytest.raises(ImportError, match="calling convention"):
         ties.require_convention(context)
+
+
+@kernel
+def extremes(a, b):
+    return min(a, b), max(a, b), int(b)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [(2, -3), (np.uint32(2**32 - 1), -1), (np.float32(0.1), 0.1), (np.nan, 1.5), (-0.0, 0.0)],
+)
+def test_our_builtins_are_numbas(pair):
+    assert repr(extremes(*pair)) == repr(numba.njit(extremes.py_func)(*pair))
+
+
+@kernel
+def from_a_slice(a):
+    return len(a[1:])
+
+
+@kernel
+def from_a_copy(a):
+    return len(a.copy())
+
+
+@kernel
+def from_indices(a):
+    return len(a[a])
+
+
+@kernel
+def from_a_shift(a):
+    a[1:] = a[:-1]
+    return 0
+
+
+@pytest.mark.parametrize("function", [from_a_slice, from_a_copy, from_indices, from_a_shift])
+def test_a_kernel_frees_the_arrays_that_it_makes(function):
+    given = np.zeros(100_000, np.int64)
+    assert function(given) == function.py_func(given)
+    references = sys.getrefcount(given)
+    tracemalloc.start()
+    function(given)
+    left, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert left < given.nbytes / 2
+    assert sys.getrefcount(given) == references
 
 
 @Ranged

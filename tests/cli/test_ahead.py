@@ -1,0 +1,64 @@
+"""Kernels that other processes compile for a first solve."""
+
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+from numba.core import event
+from support import environment
+
+from ldusolve.cli import ahead
+from ldusolve.matrix.ldu import _multiply
+from ldusolve.runtime.pool import share_out
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="its cache has no locks")
+
+
+def python(*arguments, **variables):
+    command, env = [sys.executable, *map(str, arguments)], environment(**variables)
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+
+
+def test_the_list_is_that_of_the_first_solve():
+    """To renew it: `python tests/cli/first_solve.py`, into ldusolve/cli/first_solve.txt."""
+    assert python(ROOT / "tests/cli/first_solve.py").stdout == ahead.LIST.read_text()
+
+
+def helper(cache):
+    command = sys.executable, "-c", ahead._HELPER, ahead._ROOT, "0", "1"
+    env = environment(NUMBA_CACHE_DIR=str(cache))
+    return subprocess.Popen(command, env=env, stdin=subprocess.PIPE)
+
+
+@pytest.mark.slow
+def test_a_helper_leaves_nothing_for_the_solve_to_compile(tmp_path):
+    with helper(tmp_path) as process:
+        assert process.wait() == 0
+    case = ROOT / "cases/pitzDaily_p.npz"
+    solve = python("-m", "ldusolve", "solve", case, NUMBA_CACHE_DIR=str(tmp_path))
+    assert "converged" in solve.stdout
+    assert "compiling" not in solve.stderr
+
+
+def test_a_helper_ends_with_its_caller(tmp_path):
+    with helper(tmp_path) as process:
+        pass
+    assert process.returncode == 0
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize(("threads", "cores", "count"), [(None, 16, 4), (3, 16, 2), (8, 1, 0)])
+def test_helpers_start_once_on_the_cores_that_are_allowed(monkeypatch, threads, cores, count):
+    started = []
+    monkeypatch.setattr(ahead, "available_threads", lambda: cores)
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: started.append(1) or nullcontext())
+    with ahead.compiling_ahead(threads):
+        event.start_event("numba:compile", {"dispatcher": _multiply})  # which is not listed
+        assert not started
+        for _ in range(2):
+            event.start_event("numba:compile", {"dispatcher": share_out})
+    assert len(started) == count
