@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..runtime import inputs
 from ..runtime.inputs import NOWHERE, Floats, Indices
-from ..runtime.jit import Ranged
+from ..runtime.jit import Ranged, inline
 from ..runtime.lanes import Size, count_of, size_of
 from ..runtime.team import started_team
 from .ldu import LduMatrix, on_topology
@@ -43,6 +43,33 @@ class Refill:
         return on_topology(topology, diag, upper, None if is_shared else lower) if fits[0] else None
 
 
+@inline
+def _copy_in_order(
+    cell: int, size: Size, starts: Indices, indices: Indices, entries: Floats, offsets: Indices,
+    columns: Indices, sides: Indices, n_faces: int, values: Floats,
+) -> bool:  # fmt: skip
+    """Returns whether the cell's rows are sorted, and hold each entry of its blocks once."""
+    k, n, one = np.uint64(count_of(size)), np.uint64(len(offsets) - 1), np.uint64(1)
+    own, low, high = np.uint64(cell), np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])
+    for i in range(k):
+        start, end = np.uint64(starts[k * own + i]), np.uint64(starts[k * own + i + one])
+        if end != start + k * (high - low + one) or end > len(indices):
+            return False
+        slot = low
+        for entry in range(start, end, k):
+            other, place = own, own
+            if slot < high and indices[entry] != k * own:
+                other, side = np.uint64(columns[slot]), np.uint64(sides[slot])
+                place, slot = n + (side >> one) + np.uint64(n_faces) * (side & one), slot + one
+            for j in range(k):
+                if indices[entry + j] != k * other + j:
+                    return False
+                values[(place * k + i) * k + j] = entries[entry + j]
+        if slot < high:
+            return False
+    return True
+
+
 @Ranged
 def _refill(
     first: int, last: int, size: Size, starts: Indices, indices: Indices, entries: Floats,
@@ -52,6 +79,9 @@ def _refill(
     k, n = np.uint32(count_of(size)), len(offsets) - 1
     slots = np.zeros(n, np.uint32)  # for each cell, its entry in the present row, if that has one
     for cell in range(np.uint32(first), np.uint32(last)):
+        rows = starts, indices, entries, offsets, columns, sides
+        if _copy_in_order(cell, size, *rows, n_faces, values):
+            continue
         for i in range(k * k):
             values[k * k * cell + i] = 0
         for slot in range(offsets[cell], offsets[cell + 1]):
