@@ -188,6 +188,20 @@ def test_an_approximation_supplies_the_complement(sign):
     np.testing.assert_allclose(solver.solve(b).x, first.x / 2, atol=1e-7)
 
 
+def test_the_norm_of_hdiv_is_passed_over_for_the_system():
+    M, b, is_pressure = flow((48, 40))
+    only, pressures = sp.diags_array(1.0 * ~is_pressure), sp.diags_array(1.0 * is_pressure)
+    darcy, D = M - only @ M @ only + only / 40**2, pressures @ M
+    P = only / 40**2 + 40**2 * D.T @ D + pressures / 40**2
+    b = b + np.sin(np.arange(len(b)))
+    solver = ldu.Solver(darcy, approximation=P)
+    for scale in 1, 2:
+        solver.update(scale * darcy, scale * P)
+        solution = solver.solve(b)
+        assert solution.preconditioner == "schur"
+        assert solution.iterations <= ldu.solve(darcy, b).iterations + 2
+
+
 def test_an_update_keeps_the_set_up_and_the_transpose_follows(monkeypatch):
     M, b, is_pressure = flow((48, 40), time_step=0.01)
     solver = ldu.Solver(with_wind(M, is_pressure, 10, 40))

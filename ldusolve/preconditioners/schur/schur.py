@@ -7,7 +7,7 @@ import numpy as np
 from ...matrix.ldu import LduMatrix
 from ...matrix.saddle import Mask, constraints_of, scalar_snapshot
 from ...matrix.skew import Transport
-from ...matrix.snapshot import Snapshot
+from ...matrix.snapshot import RowScanner, Snapshot
 from ...program.operands import Plan, Vector
 from ...program.operations import Gather, Multiply
 from ...program.recorder import Recorder
@@ -42,6 +42,8 @@ class Schur(Preconditioner):
         system = snapshot.system and replace(
             scalar_snapshot(snapshot.system), magnitude=own.magnitude
         )
+        if system and self._is_augmented(own, system, constraints):
+            own, system = system, None
         last = self._laid_out
         if is_new := not last or last[0] is not constraints or last[1] != bool(system):
             self._lay_out(own, system, constraints)
@@ -51,7 +53,8 @@ class Schur(Preconditioner):
         coupling = Coupling.of(system or own, *self._system_parts, inverses)
         self.engine.write(self._G.values, coupling.G, scale=-1.0)
 
-        if system and (S := _supplied(self._parts[1].diagonal_block(own), coupling)):
+        may_supply = system and not self.feels_walls
+        if may_supply and (S := _supplied(self._parts[1].diagonal_block(own), coupling)):
             is_new |= self._S.supply(S)
         else:
             terms = Terms(
@@ -63,6 +66,22 @@ class Schur(Preconditioner):
             is_new |= self._S.follow(F, coupling, terms, W)
         self._weigh(F.coefficients.diag, coupling.row_sizes)
         return is_new
+
+    def _is_augmented(self, own: Snapshot, system: Snapshot, constraints: Mask | None) -> bool:
+        """Whether the approximation adds far more to an `F` that is a mass, as H(div)'s norm does.
+
+        That is made for a solver in auxiliary spaces. Ours does better with the system's own.
+        """
+        if constraints is None:
+            return False
+        given, true = (abs(each.coefficients.diag[~constraints]) for each in (own, system))
+        counts = np.array([np.sum(given > 2 * true), len(true)], float)
+        larger, rows = own.halo.ranks.total(counts)
+        if 2 * larger <= rows:
+            return False
+        others, _ = partition(system.topology, constraints, team := self.engine.team)
+        F = _without_fixed(others.diagonal_block(system))
+        return is_like_mass(RowScanner(others.topology, team).scan(F, invertible=False))
 
     def _lay_out(self, own: Snapshot, system: Snapshot | None, constraints: Mask | None) -> None:
         engine, n, self._laid_out = self.engine, own.topology.n_cells, None
