@@ -124,6 +124,8 @@ class _Lowering(NativeLowering):
     _name, lowering_class = "ldusolve_lowering", _Lower
 
     def run_pass(self, state: Any) -> bool:
+        if state.flags.forceinline and _is_counted(state, state.return_type):
+            raise TypeError("an inline helper can return no array: its caller would free that")
         kind = _InlinedLibrary if state.flags.forceinline else _Library
         state.library = kind(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
@@ -142,7 +144,11 @@ def _makes_arrays(state: Any) -> bool:
             made += signature.args[1:]  # an array as an index or as a value needs a copy
         elif signature and operation not in ("getiter", "iternext"):
             made.append(signature.return_type)
-    return any(state.targetctx.data_model_manager[each].contains_nrt_meminfo() for each in made)
+    return any(_is_counted(state, each) for each in made)
+
+
+def _is_counted(state: Any, kind: Any) -> bool:
+    return bool(state.targetctx.data_model_manager[kind].contains_nrt_meminfo())
 
 
 @cache

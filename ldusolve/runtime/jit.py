@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -21,19 +22,14 @@ from .ties import FunctionCache, misfit, rtsys
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-_SHARED = (
-    "compiler",
-    "foreign",
-    "forkjoin",
-    "lanes",
-    "small",
-    "sorting",
-)  # any kernel may hold these
+_SHARED = "compiler", "foreign", "forkjoin", "jit", "lanes", "small", "sorting", "ties"
 
 
 @cache
 def _shared_source() -> int:
-    return zlib.crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in _SHARED))
+    """A checksum of the modules that shape any kernel's machine code."""
+    specs: list[Any] = [find_spec(f".{name}", __package__) for name in _SHARED]
+    return zlib.crc32(str([spec.loader.get_source(spec.name) for spec in specs]).encode())
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
@@ -61,13 +57,23 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
-        if (found := self._load_overload(signature, context)) or sys.platform == "win32":
+        if found := self._load_overload(signature, context):
             return found
-        import fcntl
+        if sys.platform != "win32":
+            import fcntl
 
-        with suppress(OSError):  # a file system without locks
-            fcntl.lockf(self._held.enter_context(self._lock_file.open("w")), fcntl.LOCK_EX)
+            with suppress(OSError):  # a file system without locks
+                lock = self._held.enter_context(self._lock_file.open("w"))
+                fcntl.lockf(lock, fcntl.LOCK_EX)
+        with suppress(OSError):
+            self._drop_outdated()
         return self._load_overload(signature, context)
+
+    def _drop_outdated(self) -> None:
+        """Numba lists an entry before it writes it, so another process could load the old one."""
+        if not self._cache_file._load_index():
+            for path in Path(self.cache_path).glob(f"{self._impl.filename_base}.*.nbc"):
+                path.unlink()
 
 
 def _compile_lazily(function: Callable[..., Any], compiler: type[Compiler], **options: Any) -> Any:

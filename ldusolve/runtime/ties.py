@@ -24,7 +24,7 @@ if numba.config.DISABLE_JIT:
     raise ImportError("ldusolve's kernels run only compiled: unset NUMBA_DISABLE_JIT")
 try:
     from numba.core import typed_passes, untyped_passes
-    from numba.core.caching import FunctionCache
+    from numba.core.caching import FunctionCache, IndexDataCacheFile
     from numba.core.callconv import CPUCallConv
     from numba.core.codegen import JITCodeLibrary
     from numba.core.cpu import CPUTargetOptions
@@ -42,7 +42,7 @@ try:
     )  # fmt: skip
     _USED = (
         FunctionCache._load_overload, FunctionCache.load_overload, FunctionCache._index_key,
-        rtsys.initialize,
+        IndexDataCacheFile._load_index, rtsys.initialize,
         CPUTargetOptions._nrt, CPUTargetOptions.no_cfunc_wrapper, CPUTargetOptions.forceinline,
         CPUCallConv._get_return_status, CPUCallConv.return_status_propagate,
         JITCodeLibrary._optimize_functions, JITCodeLibrary._optimize_final_module,

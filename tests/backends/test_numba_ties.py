@@ -76,6 +76,26 @@ def test_code_from_another_compiler_is_not_loaded(monkeypatch):
     assert misses()
 
 
+def test_an_entry_that_is_listed_but_not_yet_written_is_not_an_outdated_one(tmp_path):
+    def result(addend, change=""):
+        source = f"from ldusolve.runtime.jit import kernel\nf = kernel(lambda x: x + {addend})\n"
+        if not (path := tmp_path / "own.py").exists() or path.read_text() != source:
+            path.write_text(source)
+        code = f"from numba.core.caching import *\n{change}\nimport own; print(own.f(0))"
+        command = sys.executable, "-B", "-c", code
+        return int(subprocess.check_output(command, cwd=tmp_path, env=environment()))
+
+    assert result(1) == 1
+    assert result(1000, "IndexDataCacheFile._save_data = lambda *_: None") == 1000
+    assert result(1000) == 1000
+
+
+def test_a_helper_that_returns_an_array_is_refused():
+    parts = jit.inline(lambda a: (a[:1], a[1:]))
+    with pytest.raises(TypeError, match="no array"):
+        parts.compile((numba.int64[::1],))
+
+
 def test_another_calling_convention_is_named():
     other = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 10)
     context = SimpleNamespace(call_conv=SimpleNamespace(get_function_type=lambda *_: other))

@@ -2,8 +2,8 @@
 
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from numba.core import event
@@ -28,26 +28,25 @@ def test_the_list_is_that_of_the_first_solve():
     assert python(ROOT / "tests/cli/first_solve.py").stdout == ahead.LIST.read_text()
 
 
-def helper(cache):
-    command = sys.executable, "-c", ahead._HELPER, ahead._ROOT, "0", "1"
-    env = environment(NUMBA_CACHE_DIR=str(cache))
-    return subprocess.Popen(command, env=env, stdin=subprocess.PIPE)
+@pytest.fixture
+def helper(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with ahead._start(0, 1) as process:
+        yield process
 
 
 @pytest.mark.slow
-def test_a_helper_leaves_nothing_for_the_solve_to_compile(tmp_path):
-    with helper(tmp_path) as process:
-        assert process.wait() == 0
+def test_a_helper_leaves_nothing_for_the_solve_to_compile(helper, tmp_path):
+    assert helper.wait() == 0
     case = ROOT / "cases/pitzDaily_p.npz"
     solve = python("-m", "ldusolve", "solve", case, NUMBA_CACHE_DIR=str(tmp_path))
     assert "converged" in solve.stdout
     assert "compiling" not in solve.stderr
 
 
-def test_a_helper_ends_with_its_caller(tmp_path):
-    with helper(tmp_path) as process:
-        pass
-    assert process.returncode == 0
+def test_a_helper_ends_with_its_caller(helper, tmp_path):
+    helper.stdin.close()
+    assert helper.wait() == 0
     assert not list(tmp_path.rglob("*.nbi"))
 
 
@@ -55,10 +54,18 @@ def test_a_helper_ends_with_its_caller(tmp_path):
 def test_helpers_start_once_on_the_cores_that_are_allowed(monkeypatch, threads, cores, count):
     started = []
     monkeypatch.setattr(ahead, "available_threads", lambda: cores)
-    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: started.append(1) or nullcontext())
+    monkeypatch.setattr(ahead, "_start", lambda *_: started.append(Mock()) or started[-1])
     with ahead.compiling_ahead(threads):
         event.start_event("numba:compile", {"dispatcher": _multiply})  # which is not listed
         assert not started
         for _ in range(2):
             event.start_event("numba:compile", {"dispatcher": share_out})
-    assert len(started) == count
+    assert [each.wait.call_count for each in started] == [1] * count
+
+
+def test_a_helper_that_cannot_start_is_done_without(monkeypatch):
+    monkeypatch.setattr(ahead, "available_threads", lambda: 2)
+    monkeypatch.setattr(ahead, "Popen", refusal := Mock(side_effect=BlockingIOError))
+    with ahead.compiling_ahead(None):
+        event.start_event("numba:compile", {"dispatcher": share_out})
+    assert refusal.called

@@ -1,5 +1,6 @@
 """The solver."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,17 @@ _REASONS = {
     Status.ROUNDOFF: _Reason.CONVERGED_HAPPY_BREAKDOWN,
     Status.MAX_ITERATIONS: _Reason.DIVERGED_MAX_IT,
 }
+_WORDS = {
+    r"\bmax_iter\b": "-ksp_max_it",
+    r"\brtol\b": "-ksp_rtol",
+    r"\b(method|preconditioner)='(\w+)'": r"-ldusolve_\1 \2",
+}
+
+
+def _in_petscs_words(message: str) -> str:
+    for ours, theirs in _WORDS.items():
+        message = re.sub(ours, theirs, message)
+    return message
 
 
 class KSP(Context):
@@ -95,7 +107,7 @@ class KSP(Context):
                     source, guess, rtol=rtol, atol=atol, min_iter=self._least, max_iter=ksp.max_it,
                     check=False, transpose=transpose,
                 )  # fmt: skip
-                answer[:], self._message = solution.x, solution.message
+                answer[:], self._message = solution.x, _in_petscs_words(solution.message)
         history = np.append(solution.history[:-1], solution.final_residual)
         return _REASONS.get(solution.status, _Reason.DIVERGED_BREAKDOWN), history
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from petsc4py import PETSc
+
 from ...operators.linear import PreconditionerOperator
 from .context import Context
 from .matrices import ranks_of
@@ -32,6 +35,11 @@ class PC(Context):
             result[:] = function(given)
 
     def _set_up(self, *matrices: Any, **hints: Any) -> Any:
+        if np.issubdtype(PETSc.ScalarType, np.complexfloating):
+            raise ValueError(
+                "this PETSc has complex scalars, which ldusolve's PC and shells cannot take."
+                " Use ldusolve.adapters.petsc.KSP on an assembled matrix"
+            )
         return PreconditionerOperator(matrices[0], approximation=None, **self._options, **hints)
 
     def _describe(self) -> list[str]:

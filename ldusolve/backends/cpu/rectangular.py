@@ -28,8 +28,9 @@ def multiply(
 
 
 @inline
-def _parts(words: Indices, n_rows: int) -> tuple[Indices, Indices, Indices]:
-    return words, words[n_rows + 1 :], words[n_rows + 1 + words[n_rows] :]
+def _parts(words: Indices, n_rows: int) -> tuple[int, int]:
+    """Where the columns and the places begin. The offsets come first."""
+    return n_rows + 1, n_rows + 1 + words[n_rows]
 
 
 @Ranged
@@ -39,9 +40,12 @@ def compose(
     right_words: Indices, right: Floats, out_first: int, n_out: int, words: Indices, out: Floats,
 ) -> None:  # fmt: skip
     """Row by row (Gustavson, 1978)."""
-    left_offsets, left_columns, _ = _parts(left_words, n_left)
-    right_offsets, right_columns, right_places = _parts(right_words, n_right)
-    offsets, columns, places = _parts(words, n_out)
+    left_offsets, left_columns = left_words, left_words[n_left + 1 :]
+    middle, end = _parts(right_words, n_right)
+    right_offsets, right_columns = right_words, right_words[middle:]
+    right_places = right_words[end:]
+    middle, end = _parts(words, n_out)
+    offsets, columns, places = words, words[middle:], words[end:]
     h, m, w = count_of(height), count_of(inner), count_of(width)
     place_of, zero = np.empty(n_columns, np.uint32), beside(load_cell(height, out, 0), 0)
     for row in range(np.uint32(start + first), np.uint32(start + last)):
@@ -50,8 +54,8 @@ def compose(
             for j in range(w):
                 store(out, h * (w * place + j), zero)
         for k in range(left_offsets[row], left_offsets[row + 1]):
-            factor, middle = h * m * (k - left_first), left_columns[k]
-            for entry in range(right_offsets[middle], right_offsets[middle + 1]):
+            factor, via = h * m * (k - left_first), left_columns[k]
+            for entry in range(right_offsets[via], right_offsets[via + 1]):
                 source = m * w * (right_places[entry] if len(right_places) else entry)
                 target = h * w * place_of[right_columns[entry]]
                 for j in range(w):

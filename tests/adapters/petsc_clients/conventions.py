@@ -129,6 +129,7 @@ def tolerances_and_monitors():
     ]:
         solved(ksp := solver(f"{SOLVER} {options}", mat), b)
         assert ksp.reason == reason, (options, ksp.reason)
+        assert ("Raise -ksp_max_it" in viewed(ksp)) == (reason == REASON.DIVERGED_MAX_IT)
 
 
 def options_and_updates():
