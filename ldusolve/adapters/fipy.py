@@ -73,7 +73,8 @@ class LduSolver(ScipySolver):  # type: ignore[misc]
         self._kept = KeptSolver(method, preconditioner, backend)
 
     def _solve_(self, L: Any, x: Floats, b: Floats) -> Floats:
-        solver = self._kept.given(L, n_fields=len(x) // self.var.mesh.numberOfCells)
+        n_cells = self.var.mesh.numberOfCells if hasattr(self, "var") else len(x)
+        solver = self._kept.given(L, n_fields=len(x) // n_cells)
         rtol, atol = self.tolerance, self.absolute_tolerance
         if self.criterion != "initial":
             # Penalty rows would swamp these norms, and are not in the residual either.

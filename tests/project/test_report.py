@@ -44,6 +44,17 @@ def test_it_races_finite_elements_and_draws_them(report, tmp_path):
     assert "slanted anisotropy" in (tmp_path / "peers.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "section", ["fixed-costs", "columns", "iterations", "auto", "small", "bandwidth", "fipy"]
+)
+def test_a_section_that_is_not_a_default_runs(report, tmp_path, section):
+    system = str(CASES / "pitzDaily_p.npz")
+    backends = ["serial", "gpu"] if section == "fixed-costs" else ["serial"]
+    assert report("--sections", section, "--systems", system, "--backends", *backends) == 0
+    assert "<td" in (tmp_path / "report.html").read_text().rpartition("<table")[2]
+
+
 def test_it_exits_1_if_a_gate_fails(report, monkeypatch, capsys):
     monkeypatch.setattr(parity, "FLOAT64_LIMIT", 1e-20)
     assert report("--sections", "parity") == 1
