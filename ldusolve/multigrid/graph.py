@@ -197,6 +197,7 @@ def _pack(
     first: int, last: int, starts: Indices, columns: Indices, strengths: Floats, offsets: Indices,
     new_columns: Indices, new_strengths: Floats,
 ) -> None:  # fmt: skip
+    """In a short row, an entry's place is the count of lesser columns. A long one is sorted."""
     for row in range(first, last):
         start, length = starts[row], offsets[row + 1] - offsets[row]
         own = columns[start : start + length]

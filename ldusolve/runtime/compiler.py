@@ -37,6 +37,7 @@ class _Library(JITCodeLibrary):
         super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
+        """The module's passes repeat these, but some set-up kernels are a third slower without."""
         module.data_layout = self._final_module.data_layout
         if module.name != "wrapper":
             super()._optimize_functions(module)

@@ -21,7 +21,6 @@ from .ties import FunctionCache, misfit, rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-
 _SHARED = "compiler", "foreign", "forkjoin", "jit", "lanes", "small", "sorting", "ties"
 
 
