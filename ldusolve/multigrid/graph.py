@@ -200,12 +200,16 @@ def _pack(
     """In a short row, an entry's place is the count of lesser columns. A long one is sorted."""
     for row in range(first, last):
         start, length = starts[row], offsets[row + 1] - offsets[row]
-        own = columns[start : start + length]
+        own, begin = columns[start : start + length], np.int64(offsets[row])
+        if length > _SHORT:
+            for k in range(len(own)):
+                new_columns[begin + k] = own[k]
+                new_strengths[begin + k] = strengths[start + np.uint32(k)]
+            sort_row(new_columns, new_strengths, begin, begin + length)
+            continue
         for k in range(len(own)):
-            rank = 0 if length <= _SHORT else k
-            for other in range(length if length <= _SHORT else 0):
+            rank = 0
+            for other in range(len(own)):
                 rank += own[other] < own[k]
             place = offsets[row] + rank
             new_columns[place], new_strengths[place] = own[k], strengths[start + np.uint32(k)]
-        if length > _SHORT:
-            sort_row(new_columns, new_strengths, np.int64(offsets[row]), np.int64(offsets[row + 1]))

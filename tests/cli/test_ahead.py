@@ -2,18 +2,15 @@
 
 import subprocess
 import sys
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 from numba.core import event
-from support import environment
+from support import CASES, ROOT, environment
 
 from ldusolve.cli import ahead
 from ldusolve.matrix.ldu import _multiply
 from ldusolve.runtime.pool import share_out
-
-ROOT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="its cache has no locks")
 
@@ -38,7 +35,7 @@ def helper(monkeypatch, tmp_path):
 @pytest.mark.slow
 def test_a_helper_leaves_nothing_for_the_solve_to_compile(helper, tmp_path):
     assert helper.wait() == 0
-    case = ROOT / "cases/pitzDaily_p.npz"
+    case = CASES / "pitzDaily_p.npz"
     solve = python("-m", "ldusolve", "solve", case, NUMBA_CACHE_DIR=str(tmp_path))
     assert "converged" in solve.stdout
     assert "compiling" not in solve.stderr
