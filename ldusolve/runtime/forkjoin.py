@@ -18,24 +18,6 @@ LOOP = (types.int64,) * 6  # the arguments of `share_out`
 _TASK = ir.FunctionType(ir.VoidType(), [WORD] * 3)  # task(frame, first, last)
 
 
-def new_task(builder: Any) -> tuple[Any, Any]:
-    """An empty function `task(frame, first, last)` for the loop, and the builder of its body."""
-    task = ir.Function(builder.module, _TASK, builder.module.get_unique_name("task"))
-    task.linkage = "internal"
-    return task, ir.IRBuilder(task.append_basic_block())
-
-
-def emit_loop(context: Any, builder: Any, loop: Any, board: Any, task: Any, *words: Any) -> None:
-    """`words` are the task's frame, the threads, the pieces for each, and the count of items."""
-    share_out = context.call_conv.get_function_type(types.none, LOOP).as_pointer()
-    status, _ = context.call_conv.call_function(
-        builder, builder.inttoptr(loop, share_out), types.none, LOOP,
-        [board, builder.ptrtoint(task, WORD), *words],
-    )  # fmt: skip
-    with builder.if_then(status.is_error, likely=False):
-        context.call_conv.return_status_propagate(builder, status)
-
-
 def emit_keeping(builder: Any, status: Any, exception: Any, slot: Any) -> None:
     """A thread cannot raise, so it leaves the exception in a word that its caller reads."""
     with builder.if_then(builder.icmp_signed(">=", status, callconv.RETCODE_USEREXC), likely=False):
@@ -69,7 +51,9 @@ def emit_entry(context: Any, builder: Any) -> Any:
         packed = cgutils.make_anonymous_struct(builder, [slot, *arguments])
         frame = cgutils.alloca_once_value(builder, packed)
 
-        task, body = new_task(builder)
+        task = ir.Function(builder.module, _TASK, f"{entry.name}.task")
+        task.linkage = "internal"
+        body = ir.IRBuilder(task.append_basic_block())
         loaded = body.load(body.inttoptr(task.args[0], frame.type))
         shared_slot, *passed = cgutils.unpack_tuple(body, loaded, 1 + len(arguments))
         result, exception = (cgutils.alloca_once(body, out.type.pointee) for out in kernel.args[:2])
@@ -79,9 +63,19 @@ def emit_entry(context: Any, builder: Any) -> Any:
 
         plan = builder.inttoptr(builder.neg(first), ir.ArrayType(WORD, 4).as_pointer())
         loop, board, *division = cgutils.unpack_tuple(builder, builder.load(plan))
-        words = builder.ptrtoint(frame, WORD), *division, count
-        emit_loop(context, builder, loop, board, task, *words)
+        addresses = (builder.ptrtoint(each, WORD) for each in (task, frame))
+        _emit_loop(context, builder, loop, board, *addresses, *division, count)
         emit_raising(context, builder, slot)
         context.call_conv.return_native_none(builder)
     builder.ret(builder.call(kernel, entry.args))
     return kernel
+
+
+def _emit_loop(context: Any, builder: Any, loop: Any, *words: Any) -> None:
+    """A call of `share_out`, whose address is `loop`."""
+    share_out = context.call_conv.get_function_type(types.none, LOOP).as_pointer()
+    status, _ = context.call_conv.call_function(
+        builder, builder.inttoptr(loop, share_out), types.none, LOOP, words
+    )
+    with builder.if_then(status.is_error, likely=False):
+        context.call_conv.return_status_propagate(builder, status)

@@ -22,8 +22,9 @@ from .foreign import WORD
 from .jit import Ranged, address_of, kernel
 from .team import Division, with_threads
 
-_ADDRESS, _THREADS, _PIECES, _COUNT, _EXCEPTION, _ARGUMENTS = range(6)  # places in a row
-_WIDTH = 90
+# Places in a row. The first four are the words by which `forkjoin.emit_entry` shares a kernel.
+_LOOP, _BOARD, _THREADS, _PIECES, _COUNT, _ADDRESS, _ARGUMENTS = range(7)
+_WIDTH = 91
 
 
 class Call(NamedTuple):
@@ -44,7 +45,7 @@ class Tape:
         self._rows = np.zeros((len(self._calls), _WIDTH), np.int64)
         known: dict[int, tuple[Any, tuple[int, ...]]] = {}
         for row, call in zip(self._rows, self._calls, strict=True):
-            kinds, words = [], [0, *call.division, call.n_items, 0]
+            kinds, words = [], [0, 0, *call.division, call.n_items, 0]
             for argument in call.arguments:
                 if id(argument) not in known:
                     known[id(argument)] = _passed(argument)
@@ -92,44 +93,22 @@ def _address(ranged: Ranged, *kinds: Any) -> int:
     return address_of(ranged.compiled, tuple(signature))
 
 
-def _emit_call(builder: Any, row: Any, first: Any, last: Any) -> Any:
-    """Numba's convention: pointers for the result and for an exception, and then the arguments."""
-    start = builder.inttoptr(row, WORD.as_pointer())
-    words = [builder.load(builder.gep(start, [WORD(place)])) for place in range(_WIDTH)]
-    result, exception = (cgutils.alloca_once_value(builder, WORD(0)) for _ in range(2))
-    arguments = [result, exception, first, last, *words[_ARGUMENTS:]]
-    signature = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
-    status = builder.call(builder.inttoptr(words[_ADDRESS], signature.as_pointer()), arguments)
-    forkjoin.emit_keeping(builder, status, exception, _slot(builder, row))
-    return builder.load(result)
-
-
-def _slot(builder: Any, row: Any) -> Any:
-    return builder.gep(builder.inttoptr(row, WORD.as_pointer()), [WORD(_EXCEPTION)])
-
-
 @intrinsic
-def _call(_: Any, row: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result = _emit_call(builder, values[0], WORD(0), values[1])
-        forkjoin.emit_raising(context, builder, _slot(builder, values[0]))
-        return result
+def _call(_: Any, row: Any, first: Any) -> Any:
+    """Numba's convention: pointers for the result and for an exception, and then the arguments."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        start = builder.inttoptr(values[0], WORD.as_pointer())
+        words = [builder.load(builder.gep(start, [WORD(place)])) for place in range(_WIDTH)]
+        result, exception, slot = (cgutils.alloca_once_value(builder, WORD(0)) for _ in range(3))
+        arguments = [result, exception, values[1], words[_COUNT], *words[_ARGUMENTS:]]
+        signature = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
+        status = builder.call(builder.inttoptr(words[_ADDRESS], signature.as_pointer()), arguments)
+        forkjoin.emit_keeping(builder, status, exception, slot)
+        forkjoin.emit_raising(context, builder, slot)
+        return builder.load(result)
 
     return types.int64(types.int64, types.int64), emit
-
-
-@intrinsic
-def _call_shared(
-    _: Any, loop: Any, board: Any, row: Any, threads: Any, pieces: Any, count: Any
-) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        task, body = forkjoin.new_task(builder)
-        _emit_call(body, *task.args)
-        body.ret_void()
-        forkjoin.emit_loop(context, builder, *values[:2], task, *values[2:])
-        forkjoin.emit_raising(context, builder, _slot(builder, values[2]))
-
-    return types.void(*[types.int64] * 6), emit
 
 
 @kernel
@@ -137,9 +116,7 @@ def _replay(loop: int, board: int, rows: NDArray[np.int64], times: int) -> bool:
     for _ in range(times):
         for index in range(len(rows)):
             row = rows.ctypes.data + 8 * _WIDTH * index
-            threads, count = rows[index, _THREADS], rows[index, _COUNT]
-            if threads > 1:
-                _call_shared(loop, board, row, threads, rows[index, _PIECES], count)
-            elif _call(row, count):
+            rows[index, _LOOP], rows[index, _BOARD] = loop, board
+            if _call(row, -np.int64(row) if rows[index, _THREADS] > 1 else 0):
                 return True
     return False
