@@ -7,7 +7,7 @@ the kernels state the lanes themselves, so results do not depend on the instruct
 import math
 import operator
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,9 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numpy.typing import NDArray
 
-Size: TypeAlias = NDArray[np.bytes_]  # from `size_of`
+Size: TypeAlias = tuple[tuple[()], ...]  # from `size_of`
 
 LANES = 8
 AHEAD = 256  # elements to prefetch by; hardware prefetchers stop at every page
@@ -148,7 +147,7 @@ def prefetch_block(_: Any, size: Any, array: Any, index: Any) -> Any:
     bits = array.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        for step in range(0, size.dtype.count**2, _LINE // bits):
+        for step in range(0, size.count**2, _LINE // bits):
             _prefetch(context, builder, array, args[1], builder.add(args[2], _INT64(step)))
 
     return types.void(size, array, types.uint64), emit
@@ -244,20 +243,22 @@ def beside(_: Any, lanes: Any, number: Any) -> Any:
     return lanes(lanes, number), emit
 
 
-@cache
 def size_of(count: int) -> Size:
-    """An argument whose type holds the count, so that a kernel is compiled for each block size."""
-    return np.empty(0, f"S{count}")
+    """An argument whose type holds the count, so that a kernel is compiled for each block size.
+
+    It takes no machine word, and Numba's dispatcher knows its type without a call of Python.
+    """
+    return ((),) * count
 
 
 @intrinsic
 def count_of(_: Any, size: Any) -> Any:
-    return types.int64(size), lambda *_: _INT64(size.dtype.count)
+    return types.int64(size), lambda *_: _INT64(size.count)
 
 
 def _load_sized(power: int) -> Any:
     def typed(_: Any, size: Any, array: Any, index: Any) -> Any:
-        width = size.dtype.count**power
+        width = size.count**power
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             address = _address(context, builder, array, args[1], args[2])

@@ -30,7 +30,7 @@ _WIDTH = 91
 class Call(NamedTuple):
     """`kernel(0, count, *arguments)`, shared among threads. A result of True halts the tape.
 
-    Arguments are integers and contiguous arrays, which every platform passes as whole words.
+    Arguments are integers, sizes and contiguous arrays, which all platforms pass as whole words.
     """
 
     kernel: Ranged
@@ -67,28 +67,33 @@ class Tape:
         return with_threads(self._threads, _replay, self._rows, times)
 
 
+class _Array(NamedTuple):
+    dtype: np.dtype[Any]
+    ndim: int
+    is_frozen: bool
+
+
 def _passed(argument: Any) -> tuple[Any, tuple[int, ...]]:
     """A key for an argument's type, and its words. An array goes without a reference count."""
     if isinstance(argument, int):
-        return None, (argument,)
+        return 0, (argument,)
+    if isinstance(argument, tuple):  # a size
+        return argument, ()
     flags = argument.flags
     if not flags.c_contiguous:
         raise ValueError("a kernel on a tape takes only contiguous arrays")
     head = 0, 0, argument.size, argument.itemsize, argument.ctypes.data
-    return (
-        argument.dtype,
-        argument.ndim,
-        flags.writeable,
-    ), head + argument.shape + argument.strides
+    kind = _Array(argument.dtype, argument.ndim, not flags.writeable)
+    return kind, head + argument.shape + argument.strides
 
 
 @cache
 def _address(ranged: Ranged, *kinds: Any) -> int:
     signature = [
-        types.Array(numba.from_dtype(kind[0]), kind[1], "C", readonly=not kind[2])
-        if kind
-        else types.int64
-        for kind in (None, None, *kinds)
+        types.Array(numba.from_dtype(kind.dtype), kind.ndim, "C", kind.is_frozen)
+        if isinstance(kind, _Array)
+        else numba.typeof(kind)
+        for kind in (0, 0, *kinds)
     ]
     return address_of(ranged.compiled, tuple(signature))
 

@@ -15,6 +15,7 @@ from support import environment
 
 from ldusolve.runtime import jit, ties
 from ldusolve.runtime.jit import Ranged, kernel
+from ldusolve.runtime.lanes import count_of, size_of
 from ldusolve.runtime.tape import Call, Tape
 from ldusolve.runtime.team import MIN_SHARE, Division, Team, available_threads
 
@@ -41,6 +42,17 @@ def test_a_kernels_exception_reaches_its_caller(way, size, error):
         run()
     sizes[-1] = 1
     run()
+
+
+def test_a_size_is_dispatched_without_python(monkeypatch):
+    @kernel
+    def count(size):
+        return count_of(size)
+
+    counts = [1, 3, 16]
+    assert [count(size_of(each)) for each in counts] == counts
+    monkeypatch.setattr(type(count), "typeof_pyval", lambda *_: pytest.fail("typed in Python"))
+    assert [count(size_of(each)) for each in counts] == counts
 
 
 @pytest.mark.parametrize(
