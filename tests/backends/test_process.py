@@ -147,6 +147,7 @@ def test_2000_solvers_leave_nothing_behind(name):
     assert device_held < 3e6
 
 
+@pytest.mark.slow
 def test_a_matrix_in_several_bindings_gives_the_same_bits():
     A, b, _ = ldu.gallery.poisson(28)
     backend = gpu_with_limits({"max-storage-buffer-binding-size": 5 * 2**15})  # under a vector

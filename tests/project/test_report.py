@@ -27,6 +27,7 @@ def test_it_writes_json_and_a_self_contained_page(report, tmp_path):
     assert not any(link in page for link in (" src=", 'href="http', "<link"))
 
 
+@pytest.mark.slow
 def test_it_times_coupled_steps(report, tmp_path):
     assert report("--sections", "coupled", "--sizes", "9", "--backends", "serial") == 0
     tables = json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))

@@ -245,6 +245,7 @@ def test_the_command_line_finds_blocks_or_is_told(tmp_path, capsys):
     assert main(["solve", path, "--block-size", "7"]) == 2
 
 
+@pytest.mark.slow
 def test_hostile_systems(backend):
     on_gpu = backend.name in GPU_BACKENDS
     deceptive = 311, 507, 513, 100185, 100289, 100485, 100699, 200274, 200383, 200699, 300199

@@ -221,6 +221,7 @@ def test_factors_are_the_next_rung_and_serve_small_systems():
     np.testing.assert_allclose(M @ (ldu.aspreconditioner(M) @ b), b, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_hostile_saddle_points(backend):
     on_gpu = backend.name in GPU_BACKENDS
     seeds = range(4) if on_gpu else range(150) if backend.name == "serial" else range(150, 180)
