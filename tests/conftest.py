@@ -25,7 +25,9 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "plug_in" in item.fixturenames:
+        # Mesa compiles every shader again for float32. Its gates stay among the quick tests.
+        repeats_gpu = "gpu-f32" in item.name and item.path.parent.name in ("solver", "multigrid")
+        if repeats_gpu or "plug_in" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
 
 
