@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import ldusolve as ldu
 from ldusolve.backends import Backend, open_engine
@@ -56,6 +57,19 @@ def relative_residual(A, b, x):
     """Computed by SciPy alone."""
     M = A.to_scipy() if isinstance(A, ldu.LduMatrix) else A
     return np.linalg.norm(b - M @ x) / np.linalg.norm(b)
+
+
+def with_boundary_rows(n, scale, *, has_neumann=True, peclet=0.0):
+    """Finite differences, whose inner rows alone have that scale: A, b and the exact x."""
+    i, j = np.indices((n, n)).reshape(2, -1)
+    is_edge = (i % (n - 1) == 0) | (j % (n - 1) == 0)
+    sides = np.flatnonzero(is_edge & (j % (n - 1) > 0) & has_neumann)
+    inner = np.where(i[sides] == 0, sides + n, sides - n)
+    line = sp.diags_array([-1 - peclet, 2 + peclet, -1], offsets=[-1, 0, 1], shape=(n, n))
+    A = sp.diags_array(scale * ~is_edge) @ sp.kronsum(line, line) + sp.diags_array(1.0 * is_edge)
+    A = (A - sp.coo_array((np.ones(len(sides)), (sides, inner)), A.shape)).tocsr()
+    exact = np.cos(3 * i / n) + j / n
+    return A, A @ exact, exact
 
 
 def environment(**variables):

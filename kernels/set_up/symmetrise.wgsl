@@ -1,6 +1,9 @@
 // A row of a matrix's symmetric part, with the sign of a positive definite one.
 // uses: threads set_up/items
 
+// Times its links: the excess of a row that only fixes its value, and so has no aggregate.
+const HELD = 8f;
+
 struct Parameters {
     count: u32,
     upper: u32,
@@ -29,12 +32,17 @@ fn item(row: u32) {
     let half = select(Real(0.5), Real(-0.5), diagonal > Real(0));
     // From a row sum only the skew part is taken, so nothing large cancels in float32.
     var rest = Real(-2) * half * faces[row];
+    var reach = 0f;
+    var is_fixed = true;
     for (var k = start; k < end; k++) {
         let own = coefficient(sides[k]);
         let other = coefficient(sides[k] ^ 1u);
-        strengths[k] = f32(half * (own + other));
+        let strength = f32(half * (own + other));
+        strengths[k] = strength;
+        reach += abs(strength);
+        is_fixed = is_fixed && own == Real(0);
         rest -= half * (other + select(own, -own, holds_sums));
     }
     lengths[row] = end - start;
-    excess[row] = max(f32(rest), 0f);
+    excess[row] = max(f32(rest), select(0f, HELD * reach, is_fixed));
 }

@@ -91,7 +91,16 @@ def starry(n_cells: int) -> LduMatrix:
     return LduMatrix(owner, neighbour, reach * np.where(cells % 7, 1.01, 9), upper)
 
 
+def walled(shape: tuple[int, ...]) -> LduMatrix:
+    """A box in which every eleventh row only fixes its value, though its column stays."""
+    A = boxed(shape)
+    is_free = np.arange(A.n_cells) % 11 > 0
+    sides = A.upper * is_free[A.owner], A.upper * is_free[A.neighbour]
+    return A.with_coefficients(np.where(is_free, A.diag, 0.1), *sides)
+
+
 def coarsened() -> dict[str, LduMatrix]:
     """For the set-up. The line is longer than one thread walks, and has work for two threads."""
     boxes = {f"box{shape}": boxed(shape) for shape in ((43, 9, 7), (17_001,))}
-    return boxes | {"tangled(257)": tangled(257), "starry(900)": starry(900)}
+    others = {"tangled(257)": tangled(257), "starry(900)": starry(900)}
+    return boxes | others | {"walled(30, 30)": walled((30, 30))}

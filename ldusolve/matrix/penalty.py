@@ -23,6 +23,7 @@ class Penalty:
     rows: NDArray[np.intp]
     diag: Floats  # of those rows, as given
     factors: Floats  # that bring their diagonal and source down to the cap
+    is_capped: bool  # some factor is below 1, on any rank
 
     def cap(self, b: Floats) -> Floats:
         capped = b.copy()
@@ -68,4 +69,6 @@ def find_penalty(
     )
     with np.errstate(over="ignore"):
         factors = np.minimum(1, _CAP * (np.maximum(largest, reach[rows]) / size[rows]))
-    return Penalty(rows, diag[rows], factors) if halo.ranks.any(len(rows)) else None
+    if not halo.ranks.any(len(rows)):
+        return None
+    return Penalty(rows, diag[rows], factors, halo.ranks.any(np.any(factors < 1)))

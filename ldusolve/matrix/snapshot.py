@@ -83,7 +83,7 @@ class Snapshot:
     most: float
     least: float  # of the ordinary diagonals, like the last
     team: Team  # for what is found later
-    row_weights: Floats | None = None  # that make the columns of floating regions sum to zero
+    row_weights: Floats | None = None  # under which multigrid may add its rows up
     fields: tuple["Snapshot", ...] = ()  # with blocks, of each field's own operator
     is_steady: bool = False  # most of those cells' row sums all but vanish, as a time step's do not
     spread: float = 1.0  # of the usual sizes of a cell's equations
@@ -188,16 +188,14 @@ class Snapshot:
 
     def transposed(self) -> "Snapshot":
         """The coefficients and row sums of `Aᵀ`, with this one's scale and penalty rows."""
-        (pattern, sides, _, _), (diag, upper, lower) = self.topology.rows, self.coefficients
+        (pattern, sides, _, _), coefficients = self.topology.rows, self.coefficients.transposed()
         if self.fields:
-            flipped = (frozen(each.swapaxes(1, 2).copy()) for each in (diag, lower, upper))
-            coefficients, epsilon = Coefficients(*flipped), epsilon_of(self.matrix)
-            survey = survey_blocks(self.topology, coefficients, epsilon, self.team)
+            survey = survey_blocks(self.topology, coefficients, epsilon_of(self.matrix), self.team)
             return replace(self, coefficients=coefficients, survey=survey)
         rows = np.repeat(np.arange(pattern.n_rows), np.diff(pattern.offsets))
-        gains = (lower - upper)[sides >> 1] * np.where(sides & 1, -1, 1)
+        gains = (coefficients.upper - coefficients.lower)[sides >> 1] * np.where(sides & 1, -1, 1)
         column_sums = self.row_sums + np.bincount(rows, gains, pattern.n_rows)
-        return self._with(Coefficients(diag, lower, upper), column_sums)
+        return self._with(coefficients, column_sums)
 
     def _with(self, coefficients: Coefficients, row_sums: Floats) -> "Snapshot":
         if isinstance(self.survey, BlockSurvey):  # which has arrays of its own
@@ -345,7 +343,7 @@ def _refuse_row(row: int, value: float, flag: int) -> None:
     if value != 0:
         raise ValueError(f"the coefficients of row {row} overflow float64 when summed")
     if flag & UNUSABLE:
-        raise ValueError(f"zero diagonal in row {row}, which is empty: no x can solve it")
+        raise ValueError(f"zero diagonal in row {row}, which is empty: fix that unknown's value")
     raise ValueError(
         f"zero diagonal in row {row}, by which this preconditioner would divide. Choose"
         " 'auto', 'ilu' or 'lu'"

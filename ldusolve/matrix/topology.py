@@ -36,6 +36,12 @@ class Coefficients(NamedTuple):
         """A view with each unknown's own entry, in a flat iterator if there are blocks."""
         return np.einsum("cii->ci", self.diag).flat if self.diag.ndim == 3 else self.diag
 
+    def transposed(self) -> "Coefficients":
+        diag, upper, lower = self
+        if diag.ndim == 1:
+            return Coefficients(diag, lower, upper)
+        return Coefficients(*(frozen(each.swapaxes(1, 2).copy()) for each in (diag, lower, upper)))
+
 
 class Topology:
     """Which cells each face joins. Opaque to users.

@@ -17,6 +17,9 @@ from ..storage.slices import Placed
 from ..storage.stored import StoredBlocks, StoredFaces, StoredMatrix
 
 _SHORT = 256  # entries in a row, up to which counting is quicker than sorting
+_HELD = (
+    8.0  # times its links: the excess of a row that only fixes its value, and so has no aggregate
+)
 
 
 class Graph(NamedTuple):
@@ -151,11 +154,13 @@ def _symmetrise(
         for k in range(start, end if holds_sums else start):
             diagonal -= faces[upper + (sides[k] >> 1) + gap * (sides[k] & 1)]
         half, rest = -0.5 if diagonal > 0 else 0.5, abs(diagonal)
+        reach, is_fixed = 0.0, True
         for k in range(start, end):
             face = sides[k] >> np.uint32(1)
             strengths[k] = strength = half * (uppers[face] + lowers[face])
-            rest -= strength
-        lengths[row], excess[row] = end - start, max(rest, 0.0)
+            rest, reach = rest - strength, reach + abs(strength)
+            is_fixed &= (lowers[face] if sides[k] & 1 else uppers[face]) == 0
+        lengths[row], excess[row] = end - start, max(rest, _HELD * reach if is_fixed else 0.0)
 
 
 @Ranged

@@ -56,6 +56,12 @@ def why_smoothed(snapshot: Snapshot) -> str:
     return "" if snapshot.fields and for_waves(snapshot) else reason
 
 
+def is_surely_plain(snapshot: Snapshot) -> bool:
+    """Whether it gets scalar plain aggregation, whatever its rows' signs. It is collective."""
+    may_hide_elements = snapshot.has_mixed_signs and snapshot.any_flags & NOT_DOMINANT
+    return not (snapshot.fields or may_hide_elements or why_smoothed(snapshot))
+
+
 def is_solid(snapshot: Snapshot) -> bool:
     return snapshot.elements.crossing > _CROSSING and snapshot.elements.skew <= _LITTLE_SKEW[True]
 

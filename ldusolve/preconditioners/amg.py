@@ -106,7 +106,7 @@ class Multigrid(Preconditioner):
         self._surplus = max(0.0, self._surplus + surplus)
 
     def transposed(self, stored: StoredMatrix) -> Preconditioner:
-        return _Transposed(stored, self)
+        return TransposedMultigrid(stored, self)
 
     def describe(self) -> list[str]:
         return [self._summary, *self.cycle.hierarchy.describe()]
@@ -122,7 +122,7 @@ class SturdyMultigrid(Multigrid):
         return smoothed_recipe("a V-cycle with six sweeps, since two were too slow", is_sturdy=True)
 
 
-class _Transposed(Multigrid):
+class TransposedMultigrid(Multigrid):
     """It has the original's aggregates, for as long as that keeps them."""
 
     def __init__(self, stored: StoredMatrix, original: Multigrid) -> None:

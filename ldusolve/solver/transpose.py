@@ -58,7 +58,8 @@ class Transpose:
         assert A
         transposed = Operands(A.T, P.T if isinstance(P, LduMatrix) else None)
         # Weights and capped penalties make its matrix differ from the original's transpose.
-        shares_set_up = weights is None and not original.set_up.matrix.penalty
+        penalty = original.set_up.matrix.penalty
+        shares_set_up = weights is None and not (penalty and penalty.is_capped)
         try:
             if self._workspace and self._workspace.is_ready:
                 if not shares_set_up:

@@ -22,6 +22,7 @@ from ldusolve.multigrid import coarsening
 from ldusolve.runtime import messages
 from ldusolve.runtime.team import available_threads
 from ldusolve.solver import merged
+from tests.support import with_boundary_rows
 
 COMM = MPI.COMM_WORLD
 RANK, SIZE, LAST = COMM.rank, COMM.size, COMM.size - 1
@@ -158,6 +159,16 @@ def floating_regions(backend="auto"):
     assert solution.status == "inconsistent"
     assert "imbalance of 1 " in solution.message
     assert "region of 225 cells" in solution.message
+
+
+def boundary_rows_in_other_units():
+    for scale in 1e-6, 1e6:
+        A, b, exact = with_boundary_rows(48, scale)
+        scattered = Scattered(ldu.LduMatrix.from_scipy(A))
+        solver = ldu.Solver(scattered.matrix, preconditioner="amg")
+        solution = solver.solve(b[scattered.cells], max_iter=25)
+        np.testing.assert_allclose(scattered.joined(solution.x), exact, atol=1e-4)
+        assert solver.solve((A.T @ exact)[scattered.cells], transpose=True, max_iter=40).success
 
 
 def a_face_of_zero_parts_regions():

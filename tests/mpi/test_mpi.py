@@ -55,7 +55,7 @@ def test_hard_systems_and_failures_on_three_ranks():
         "a_face_of_zero_parts_regions", "penalty_rows", "the_ladder serial", "ranks_without_cells",
         "bad_input_raises_everywhere", "an_exception_anywhere_raises_everywhere",
         "columns_and_transposes serial", "an_approximation serial", "blocks", "from_scipy",
-        "solids_and_flows",
+        "solids_and_flows", "boundary_rows_in_other_units",
     )  # fmt: skip
 
 

@@ -1,8 +1,11 @@
 """A matrix's preconditioner, for a solver or for SciPy's `M`."""
 
 import time
+from dataclasses import replace
 
+from ...matrix.row_units import levelling_weights
 from ...matrix.snapshot import Snapshot
+from ...multigrid.recipe import is_surely_plain
 from ...preconditioners import FOR_BLOCKS, Demands, Preconditioner
 from ...preconditioners.amg import Multigrid
 from ...preconditioners.weighted import WeightedMultigrid
@@ -48,6 +51,9 @@ class SetUp:
         started, self._started = self._started or time.perf_counter(), None
         kind, original = KINDS[name], self.original
         kind = FOR_BLOCKS.get(name, kind) if snapshot.fields else kind
+        if kind is Multigrid and snapshot.row_weights is None and self._may_need_weights(name):
+            weights = levelling_weights(snapshot, spares_fixed=is_surely_plain(snapshot))
+            snapshot = replace(snapshot, row_weights=weights)
         is_weighted = kind is Multigrid and snapshot.row_weights is not None
         shares = original and original.name == name and not is_weighted
         shared = original.preconditioner if original and shares else None
@@ -66,6 +72,12 @@ class SetUp:
             )  # fmt: skip
         self.matrix.stored.drop_arrangement()
         return has_changed
+
+    def _may_need_weights(self, name: str) -> bool:
+        """Looking takes a pass over the matrix, so a cycle that does well without them goes on."""
+        if self.original and self.original.name == name:
+            return False
+        return self._made != (name, False, None) or self.preconditioner.is_stale
 
     def forget(self) -> None:
         """The next `use` starts from nothing, and borrows nothing."""

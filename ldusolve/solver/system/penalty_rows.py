@@ -30,7 +30,7 @@ class PenaltyRows:
         inverses[rows] = 1 / (snapshot.scale * snapshot.coefficients.diagonal[rows])
         factors[:] = 1
         factors[rows] = snapshot.penalty.factors
-        is_capped = snapshot.topology.halo.ranks.any(np.any(snapshot.penalty.factors < 1))
+        is_capped = snapshot.penalty.is_capped
         held = (
             last
             if last and bool(last._uncapping) == is_capped
