@@ -14,6 +14,7 @@ from .matrix.ldu import LduMatrix, System
 from .matrix.unknowns import rigid_body_modes
 from .operators.functions import aslinearoperator, aspreconditioner
 from .runtime.errors import BackendError
+from .runtime.version import VERSION as _VERSION
 from .solver.once import solve
 from .solver.solution import ConvergenceError, Solution, Status
 from .solver.solver import Solver
@@ -32,7 +33,7 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__version__ = "0.3.0"
+__version__ = _VERSION
 
 __all__ = [
     "Backend",

@@ -8,6 +8,7 @@ from typing import Any
 
 from numba.core import event
 
+from ..runtime.version import VERSION
 from . import check, devices, inspect, openfoam, solve
 from .exits import BAD_INPUT, INTERRUPTED, REFUSALS
 
@@ -35,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="ldusolve", description="A sparse linear solver for CFD codes.", allow_abbrev=False
     )
+    parser.add_argument("--version", action="version", version=f"ldusolve {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in solve, inspect, devices, check, openfoam:
         name, summary = command.__name__.rpartition(".")[2], command.__doc__

@@ -1,6 +1,7 @@
 """Say what makes the system in a file easy or hard."""
 
 import argparse
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,13 +34,17 @@ _LISTED_REGIONS = 5
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="the system")
+    parser.add_argument("--rhs", type=Path, metavar="FILE", help="another right-hand side")
     parser.add_argument("--x", type=Path, metavar="FILE", help="the x to judge, if not its x0")
     hints.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    contents = read(arguments.file)
-    given, b, x = as_system(contents)
+    given, b, x = as_system(contents := read(arguments.file, needs_source=not arguments.rhs))
+    has_source = isinstance(contents, System) or bool(arguments.rhs)
+    if arguments.x and not has_source:
+        print(hints.NO_SOURCE, file=sys.stderr)
+    b = load_vector(arguments.rhs, len(b)) if arguments.rhs else b
     given, unknowns = hints.apply(arguments, given)
     print(f"{'Size':<18}{size_in_words(given)}")
     x = load_vector(arguments.x, len(b), "x") if arguments.x else x
@@ -47,7 +52,6 @@ def run(arguments: argparse.Namespace) -> int:
         given, b, x = as_complex(given), *(each.astype(complex).view(float) for each in (b, x))
     if (A := scalar_form(held := real_form(given))) is not given:
         print(f"{'':<18}what follows is of its {A.n_cells:,} real rows")
-    source = b if isinstance(contents, System) else None
     backend = resolve("auto", A.topology.halo)
     engine = open_engine(backend)
     scanner = RowScanner(A.topology, engine.team)
@@ -60,11 +64,11 @@ def run(arguments: argparse.Namespace) -> int:
     if snapshot.fields:
         shares = ", ".join(f"{field.weak_share:.0%}" for field in snapshot.fields)
         print(f"{'Weak rows':<18}{shares} of each field's, once the diagonal blocks are inverted")
-    _show(_constraints(snapshot, source))
+    _show(_constraints(snapshot, b if has_source else None))
     method = choose_method(snapshot).name
     preconditioner = choose_preconditioner("auto", snapshot, engine).name
     print(f"{'auto chooses':<18}{method} with {preconditioner} on {backend.name}")
-    if A.n_cells and (arguments.x or isinstance(contents, System)):
+    if A.n_cells and (arguments.x or has_source):
         from .lanes import residual_lanes
 
         _show(residual_lanes(A, b, x))

@@ -10,7 +10,7 @@ from ..runtime.inputs import Floats
 
 _THRESHOLDS = 1e-10, 1e-6, 1e-3
 _LANES = "below 1e-10", "from 1e-10", "from 1e-6", "from 1e-3"
-_REASONS = "", "; over two neighbours are from 1e-6", "; a neighbour is above 1e-3"
+_REASONS = "", "; more than two neighbours reach 1e-6", "; a neighbour is above 1e-3"
 _LISTED_CELLS = 5
 
 

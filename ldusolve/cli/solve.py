@@ -105,10 +105,12 @@ def _run_on_ranks(arguments: argparse.Namespace) -> int:
 
 
 def _prepare_outputs(arguments: argparse.Namespace) -> HistoryPlot | None:
-    """Refuses those that would replace an input, or each other. Returns the plot, if any."""
+    """Refuses those without a folder, or that would replace another file. Returns any plot."""
     files = {"the system's own file": arguments.file, "--rhs": arguments.rhs}
     files |= {"--fields": arguments.fields, "--near-null": arguments.near_null}
     for flag, path in ("--output", arguments.output), ("--plot", arguments.plot):
+        if path and not path.parent.is_dir():
+            raise ValueError(f"{flag} {path} cannot be written: there is no folder {path.parent}")
         for name, other in files.items():
             if path and other and _is_same_file(path, other):
                 raise ValueError(f"{flag} {path} would replace {name}: choose another name")
@@ -138,7 +140,7 @@ def _read(arguments: argparse.Namespace) -> tuple[System, Unknowns]:
     if arguments.rhs:
         return system._replace(source=load_vector(arguments.rhs, A.shape[0])), unknowns
     if is_bare:
-        print("ldusolve: the file holds no source, so b is all ones; see --rhs", file=sys.stderr)
+        print(hints.NO_SOURCE, file=sys.stderr)
     return system, unknowns
 
 

@@ -110,17 +110,16 @@ def expanded(diag: Scalars, upper: Scalars, lower: Scalars) -> tuple[Scalars, Sc
 
 
 def require_finite(topology: Topology, arrays: dict[str, Scalars]) -> None:
-    ends: dict[str, Any] = {
-        "diag": range(topology.n_cells),
-        "upper": topology.owner,
-        "lower": topology.neighbour,
-    }
+    cells, faces = range(topology.n_cells), (topology.owner, topology.neighbour)
+    ends: dict[str, Any] = {"diag": (cells, cells), "upper": faces, "lower": faces[::-1]}
     for name, values in arrays.items():
         if not (finite := np.isfinite(values)).all():
             place = np.unravel_index(np.argmin(finite), finite.shape)
+            row, column = (each[place[0]] for each in ends[name])
+            where = f"row {row}" if values.ndim == 1 else f"cell {row}"
+            where += f", column {column}" * bool(values.ndim == 1 and column < len(cells))
             raise ValueError(
-                f"non-finite {name}[{', '.join(map(str, place))}] = {values[place]}, in"
-                f" {'row' if values.ndim == 1 else 'cell'} {ends[name][place[0]]}"
+                f"non-finite {name}[{', '.join(map(str, place))}] = {values[place]}, in {where}"
             )
 
 

@@ -84,7 +84,7 @@ class Probed:
         products = np.array([A(probe.copy()).copy() for probe in probes])
         self.A, self.rows, self.signs = A, np.abs(products).mean(axis=0), np.sign(probes[0])
         if not self.rows.all():
-            raise ValueError(f"row {np.argmin(self.rows)} of {A.name} is empty: no x can solve it")
+            raise ValueError(f"row {np.argmin(self.rows)} of {A.name} is empty, so it is singular")
         self.magnitude = float(np.median(self.rows)) if A.n_cells else 1.0
         gram, terms = probes @ products.T / self.magnitude, self.rows / self.magnitude
         self.is_symmetric = bool(np.all(abs(gram - gram.T) <= _SKEW * np.linalg.norm(terms)))

@@ -38,6 +38,8 @@ def numbers(name: str, values: ArrayLike) -> NDArray[Any]:
         raise ValueError(f"{name} is not an array of numbers: {error}") from None
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked values; fill them first")
+    if hasattr(values, "toarray"):
+        raise ValueError(f"{name} is sparse, but must be dense: pass {name}.toarray()")
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must hold numbers, not {array.dtype.name}")
     return array

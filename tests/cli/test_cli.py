@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.io
 from support import CASES, backend_or_skip, environment, relative_residual
 
 import ldusolve as ldu
@@ -120,7 +121,32 @@ def test_inspect_shows_where_an_answer_is_wrong(tmp_path, capsys):
     output = capsys.readouterr().out
     assert re.findall(r"Lane \d +(\d+) cells", output) == ["395", "0", "0", "5"]
     assert sorted(re.findall(r"cell (\d+): ", output)) == ["190", "209", "210", "211", "230"]
-    assert re.search(r"cell 210: .*over two neighbours", output)
+    assert re.search(r"cell 210: .*more than two neighbours", output)
+
+
+def test_inspect_judges_an_answer_by_the_right_hand_side_that_it_solved(tmp_path, capsys):
+    A, b, _ = ldu.gallery.poisson((5, 5))
+    matrix, rhs, x = (str(tmp_path / name) for name in ("A.mtx", "b.npy", "x.npy"))
+    scipy.io.mmwrite(matrix, A.to_scipy())
+    np.save(rhs, b)
+    np.save(x, ldu.solve(A, b, rtol=0).x)
+    assert main(["inspect", matrix, "--x", x, "--rhs", rhs]) == 0
+    assert re.search("Lane 0 +25 cells", capsys.readouterr().out)
+    assert main(["inspect", matrix, "--x", x]) == 0
+    assert "b is all ones" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["--output", "--plot"])
+def test_a_missing_folder_is_refused_before_the_solve(tmp_path, capsys, flag):
+    assert main(["solve", CAVITY, flag, str(tmp_path / "absent" / "x.png")]) == 2
+    output, error = capsys.readouterr()
+    assert (output, "no folder" in error) == ("", True)
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"ldusolve {ldu.__version__}\n"
 
 
 def test_inspect_says_why_a_system_is_hard(tmp_path, capsys):

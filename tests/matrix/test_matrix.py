@@ -63,6 +63,7 @@ def test_scipy_round_trip(symmetric):
         ({"owner": [0.5, 1]}, "owner must hold integers"),
         ({"diag": np.eye(3)}, "diag must be one-dimensional"),
         ({"diag": ["a", "b", "c"]}, "diag must hold numbers"),
+        ({"diag": sp.csr_array(np.ones((3, 1)))}, "diag is sparse"),
     ],
 )
 def test_bad_arrays_are_named(change, message):

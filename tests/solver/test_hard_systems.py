@@ -331,7 +331,7 @@ def test_refusals_name_the_cause_and_the_row(solve):
         (sp.block_diag([A, sp.csr_array((1, 1))]), np.ones(N + 1), "zero diagonal in row 256"),
         (with_identity_rows(A, [0]), np.ones(N), "not symmetric: in row 0.*bicgstab"),
         (A, np.where(np.arange(N) == 77, np.nan, 1), r"non-finite b\[77\]"),
-        (poisoned, np.ones(N), "non-finite upper.* in row 40"),
+        (poisoned, np.ones(N), "non-finite upper.* in row 40, column"),
     ]:
         with pytest.raises(ValueError, match=message):
             solve(matrix, b, method="cg")

@@ -81,10 +81,10 @@ def _diagnosis(refinement: Refinement) -> tuple[str, str]:
         return _of_saddle_point(M.regularity, stronger)
     if M.regularity is Regularity.SINGULAR and (strategy.approximates or not equation.regions):
         which = "approximation" if strategy.approximates else "matrix"
-        return (
-            f"The {which} is singular to working precision, and b may lie outside its range",
-            _HOLD,
-        )
+        cause = f"The {which} is singular to working precision, and b may lie outside its range"
+        return cause + ": x is so large that its rounding hides b" * (
+            not test.is_bounded(true)
+        ), _HOLD
     if not test.is_bounded(true) and backward_error(true) <= 1e3 * ROUNDOFF:
         return "x is so large that its rounding hides b, as if the matrix were singular", (
             f"{_HOLD}, or preconditioner='lu' on the matrix itself, which can show it regular"
@@ -108,7 +108,9 @@ def _diagnosis(refinement: Refinement) -> tuple[str, str]:
         )
     if equation.is_symmetric:
         kinds = "slender solids, high-order elements and strong anisotropy"
-        return f"The matrix is too ill-conditioned for {name}, as {kinds} often are", stronger
+        cause = f"The matrix is too ill-conditioned for {name}, as {kinds} often are"
+        is_untested = options.preconditioner != "auto" and strategy.regularity is Regularity.UNKNOWN
+        return cause + ", or it is indefinite" * is_untested, stronger
     if strategy.regularity is Regularity.UNKNOWN:
         cause = (
             "The matrix is not diagonally dominant, as with central convection or coupled fields"

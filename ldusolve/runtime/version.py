@@ -1,0 +1,3 @@
+"""The release, which the package and the command both tell."""
+
+VERSION = "0.3.0"
