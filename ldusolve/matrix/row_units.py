@@ -24,14 +24,18 @@ _MISFIT = 2  # those whose entries mostly outweigh their neighbours' diagonals, 
 _FAINT = 4  # the others that their column outweighs
 
 
-def levelling_weights(snapshot: Snapshot, *, spares_fixed: bool) -> Floats | None:
+def levelling_weights(
+    snapshot: Snapshot, *, spares_fixed: bool = False, transposed: bool = False
+) -> Floats | None:
     """For each row, or None if all are level. With blocks, within each field. It is collective.
 
-    A cycle that `spares_fixed` rows from its sums needs no weights for those alone.
+    A cycle that `spares_fixed` rows from its sums needs no weights for those alone. If
+    `transposed`, they are for the rows of the snapshot's transpose.
     """
     if snapshot.asymmetry is None:
         return None
     (pattern, sides, _, _), coefficients = snapshot.topology.rows, snapshot.coefficients
+    coefficients = coefficients.transposed() if transposed else coefficients
     halo, faces = snapshot.halo, [each.ravel() for each in coefficients[1:]]
     diagonals = frozen(halo.extend(np.asarray(coefficients.diagonal)))
 

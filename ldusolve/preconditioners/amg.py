@@ -51,7 +51,7 @@ class Multigrid(Preconditioner):
 
     def refresh(self, snapshot: Snapshot) -> bool:
         self._narrow.load(snapshot)
-        if is_new := self._cycle is None or self._is_outdated(snapshot):
+        if is_new := self._cycle is None or self.is_outdated(snapshot):
             hierarchy = self._build(snapshot)
             self._cycle = Cycle(
                 hierarchy, *((Shape.V, Shape.V) if self.demands.linear else self._shapes)
@@ -63,7 +63,8 @@ class Multigrid(Preconditioner):
             self.cycle.hierarchy.refresh()
         return is_new
 
-    def _is_outdated(self, snapshot: Snapshot) -> bool:
+    def is_outdated(self, snapshot: Snapshot) -> bool:
+        """Whether `refresh` would make new aggregates for it."""
         made_for, transport = self._transport, snapshot.transport
         suits = transport is made_for or (made_for, transport) == _MILDER
         return not suits or snapshot.weak_share >= self._weak_share + _WEAKENED or self.is_stale
@@ -105,8 +106,8 @@ class Multigrid(Preconditioner):
         surplus = iterations - 1 - _TOLERATED * self._fresh_pace * gain
         self._surplus = max(0.0, self._surplus + surplus)
 
-    def transposed(self, stored: StoredMatrix) -> Preconditioner:
-        return TransposedMultigrid(stored, self)
+    def transposed(self, stored: StoredMatrix) -> "Multigrid":
+        return _Transposed(stored, self)
 
     def describe(self) -> list[str]:
         return [self._summary, *self.cycle.hierarchy.describe()]
@@ -122,7 +123,7 @@ class SturdyMultigrid(Multigrid):
         return smoothed_recipe("a V-cycle with six sweeps, since two were too slow", is_sturdy=True)
 
 
-class TransposedMultigrid(Multigrid):
+class _Transposed(Multigrid):
     """It has the original's aggregates, for as long as that keeps them."""
 
     def __init__(self, stored: StoredMatrix, original: Multigrid) -> None:
@@ -134,7 +135,7 @@ class TransposedMultigrid(Multigrid):
     def is_stale(self) -> bool:
         return self._followed is not self._original.cycle
 
-    def _is_outdated(self, snapshot: Snapshot) -> bool:
+    def is_outdated(self, snapshot: Snapshot) -> bool:
         return self.is_stale
 
     def refresh(self, snapshot: Snapshot) -> bool:

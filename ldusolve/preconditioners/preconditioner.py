@@ -19,6 +19,7 @@ class Demands(NamedTuple):
     linear: bool = False  # it must be one fixed linear map, as SciPy's methods assume
     bounded: bool = False  # nobody named it, so it must stay within `auto`'s memory
     operator: UserOperator | None = None  # the user's own
+    transposed: bool = False  # its matrix is the transpose of the user's
 
 
 class Preconditioner(Operator):

@@ -14,61 +14,66 @@ from ..program.operator import Operator
 from ..program.recorder import Recorder
 from ..runtime.inputs import EPSILON, Floats
 from ..storage.stored import StoredMatrix, store
-from .amg import Multigrid, TransposedMultigrid
-from .preconditioner import Demands, Preconditioner
+from .amg import Multigrid
+from .preconditioner import Preconditioner
 
 
-class WeightedMultigrid(Multigrid):
-    """It holds `WA` beside the stored `A`, and weighs each residual before the cycle."""
+class WeightedMultigrid(Preconditioner):
+    """`W` is the snapshot's `row_weights`. It weighs each residual before the cycle.
 
-    def __init__(self, stored: StoredMatrix, demands: Demands, A: LduMatrix) -> None:
-        super().__init__(store(stored.engine, A), demands)
+    If it `is_transposed`, the snapshot is of `Aᵀ`. It then weighs the answer of a cycle on `(WA)ᵀ`.
+    """
+
+    is_multilevel = True
+
+    def __init__(self, inner: Multigrid, *, is_transposed: bool = False) -> None:
+        """`inner` has a stored matrix of its own, which this loads."""
+        super().__init__(stored := inner.stored, inner.demands)
+        self.dtype, self.varies, self.inner = inner.dtype, inner.varies, inner
         self._scanner = RowScanner(stored.topology, self.engine.team)
+        self._is_transposed = is_transposed
+        self._lender: WeightedMultigrid | None = None  # of the weights
         self._row_weights: Floats = np.empty(0)
-        self._weights, self._weighted = (self.engine.vector_for(stored.matrix) for _ in range(2))
-
-    def _weigh(self, snapshot: Snapshot, coefficients: Coefficients) -> Snapshot:
-        self._scanner.unknowns = snapshot.unknowns
-        weighted = weigh_rows(snapshot.matrix, coefficients, self._row_weights)
-        return self._scanner.scan(weighted, invertible=False)
+        self._weights = self.engine.vector_for(stored.matrix)
+        self._weighted = None if is_transposed else self.engine.vector_for(stored.matrix)
 
     def refresh(self, snapshot: Snapshot) -> bool:
-        assert snapshot.row_weights is not None
-        self._row_weights = snapshot.row_weights
-        weighted = self._weigh(snapshot, snapshot.coefficients)
+        given, coefficients = snapshot.row_weights, snapshot.coefficients
+        self._row_weights = (self._lender or self)._row_weights if given is None else given
+        self._scanner.unknowns = snapshot.unknowns
+        rows = coefficients.transposed() if self._is_transposed else coefficients
+        WA = weigh_rows(snapshot.matrix, rows, self._row_weights)
+        weighted = self._scanner.scan(WA, invertible=False)
+        weighted = weighted.transposed() if self._is_transposed else weighted
         self.stored.load(weighted, weighted.scale)
         self.engine.write(self._weights, self._row_weights, scale=weighted.scale / snapshot.scale)
-        return super().refresh(weighted)
+        has_changed = self.inner.refresh(weighted)
+        self.has_columns = self.inner.has_columns
+        return has_changed
 
     def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
-        _Weighted(self.cycle, self._weights, self._weighted).apply(k, y, x)
+        _Weighted(self.inner, self._weights, self._weighted).apply(k, y, x)
 
     def steady(self) -> Operator:
-        return _Weighted(self.cycle.steady(), self._weights, self._weighted)
+        return _Weighted(self.inner.steady(), self._weights, self._weighted)
 
     def transposed(self, stored: StoredMatrix) -> Preconditioner:
-        return _Transposed(store(stored.engine, self.stored.read(EPSILON)), self)
+        inner = self.inner.transposed(store(stored.engine, self.stored.read(EPSILON)))
+        (twin := WeightedMultigrid(inner, is_transposed=True))._lender = self
+        return twin
 
+    def observe(self, iterations: int, reduction: float) -> None:
+        self.inner.observe(iterations, reduction)
 
-class _Transposed(TransposedMultigrid):
-    """A cycle on `(WA)ᵀ`, whose answer is then weighed."""
+    @property
+    def is_stale(self) -> bool:
+        return self.inner.is_stale
 
-    def __init__(self, stored: StoredMatrix, original: WeightedMultigrid) -> None:
-        super().__init__(stored, original)
-        self._source, self._weights = original, self.engine.vector_for(stored.matrix)
+    def renewal_horizon(self, reduction: float) -> float:
+        return self.inner.renewal_horizon(reduction)
 
-    def refresh(self, snapshot: Snapshot) -> bool:
-        weighted = self._source._weigh(snapshot, snapshot.coefficients.transposed()).transposed()
-        self.stored.load(weighted, weighted.scale)
-        scale = weighted.scale / snapshot.scale
-        self.engine.write(self._weights, self._source._row_weights, scale=scale)
-        return super().refresh(weighted)
-
-    def apply(self, k: Recorder, y: Vector, x: Vector) -> None:
-        _Weighted(self.cycle, self._weights, None).apply(k, y, x)
-
-    def steady(self) -> Operator:
-        return _Weighted(self.cycle.steady(), self._weights, None)
+    def describe(self) -> list[str]:
+        return ["On rows that are weighed to like scales", *self.inner.describe()]
 
 
 class _Weighted(Operator):

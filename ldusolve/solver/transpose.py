@@ -73,7 +73,7 @@ class Transpose:
                     original.solve_auxiliary,
                     original.set_up if shares_set_up else None,
                 )
-                self._workspace = Workspace(transposed, options, *parts)
+                self._workspace = Workspace(transposed, options, *parts, is_transposed=True)
         except ValueError as error:
             raise ValueError(f"in the transpose of A: {error}") from None
         self._loads = original.loads

@@ -44,7 +44,7 @@ class Workspace:
 
     def __init__(
         self, operands: Operands, options: Options, backend: Backend, solve: Solve,
-        original: SetUp | None = None,
+        original: SetUp | None = None, *, is_transposed: bool = False,
     ) -> None:  # fmt: skip
         """`solve` finds left null vectors. `original` is the set-up of the transposed system."""
         operands.require_fit(options)
@@ -66,7 +66,8 @@ class Workspace:
         else:
             own = held if P is None else HeldMatrix(A, engine, float64, options.unknowns)
             self.equation = AssembledEquation(own, solve)
-        demands = Demands(bounded=options.preconditioner == "auto", operator=options.operator)
+        is_auto = options.preconditioner == "auto"
+        demands = Demands(bounded=is_auto, operator=options.operator, transposed=is_transposed)
         self.set_up = SetUp(held, options.preconditioner, demands, original)
         self.strategy = Strategy(self.equation, self.set_up, options, approximates=P is not None)
         self.driver, self._batch = Driver(self.strategy, backend.name), Batch()

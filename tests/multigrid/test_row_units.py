@@ -35,15 +35,50 @@ def test_on_every_backend_with_updates_and_transposes(backend):
         A, b, exact = with_boundary_rows(32, scale)
         solver.update(A)
         np.testing.assert_allclose(solver.solve(b, max_iter=25).x, exact, atol=1e-4)
-        adjoint = solver.solve(exact, transpose=True, rtol=1e-6, max_iter=25)
-        assert relative_residual(A.T, exact, adjoint.x) <= 1e-6
+        adjoint = solver.solve(exact, transpose=True, max_iter=25)
+        assert relative_residual(A.T, exact, adjoint.x) <= 1e-8
 
 
 def test_a_transpose_shares_the_weights_where_the_fixed_rows_are_penalties():
     A, _, exact = with_boundary_rows(SIDE, 1e-6)
     solver = ldu.Solver(A, preconditioner="amg")
-    adjoint = solver.solve(exact, transpose=True, rtol=1e-6, max_iter=25)
-    assert relative_residual(A.T, exact, adjoint.x) <= 1e-6
+    adjoint = solver.solve(exact, transpose=True, max_iter=25)
+    assert relative_residual(A.T, exact, adjoint.x) <= 1e-8
+
+
+@pytest.mark.parametrize("first", [1.0, 1e6])
+def test_the_adjoint_of_a_point_source_follows_the_scale(first):
+    A, b, _ = with_boundary_rows(SIDE, first, has_neumann=False)
+    solver, point = ldu.Solver(A, preconditioner="amg"), 1.0 * (np.arange(len(b)) == 1000)
+    for scale in first, 1e6, 1.0:
+        solver.update(A := with_boundary_rows(SIDE, scale, has_neumann=False)[0])
+        assert (
+            relative_residual(A.T, point, solver.solve(point, transpose=True, max_iter=20).x)
+            <= 1e-8
+        )
+
+
+def test_a_source_in_the_faint_rows_alone_ends_at_round_off():
+    """Multigrid's x is then as large beside b as that of a singular matrix."""
+    A = with_boundary_rows(SIDE, 2e11)[0]
+    is_wall = np.diff(A.indptr) == 1
+    solution = solve(A, np.where(is_wall, 3.0, 0), max_iter=40)
+    assert solution.status == "roundoff"
+    np.testing.assert_allclose(solution.x, 3, rtol=1e-11)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 2e11])
+def test_a_singular_system_with_such_rows_still_fails(scale):
+    """Its columns are scaled too, so that it does not float along a constant."""
+    A, b, exact = with_boundary_rows(24, scale)
+    walls = np.flatnonzero(np.diff(A.indptr) == 1)
+    inner = np.where(walls % 24, walls - 1, walls + 1)
+    A = (A - sp.coo_array((np.ones(len(walls)), (walls, inner)), A.shape)) @ sp.diags_array(
+        2 + exact
+    )
+    b = abs(A.diagonal())
+    for name in "auto", "amg":
+        assert not ldu.solve(A, b, preconditioner=name, check=False, max_iter=300).success
 
 
 def test_many_columns():

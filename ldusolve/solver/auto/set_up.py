@@ -9,7 +9,9 @@ from ...multigrid.recipe import is_surely_plain
 from ...preconditioners import FOR_BLOCKS, Demands, Preconditioner
 from ...preconditioners.amg import Multigrid
 from ...preconditioners.weighted import WeightedMultigrid
+from ...runtime.inputs import Floats
 from ...runtime.log import logger
+from ...storage.stored import store
 from ..system.matrix import HeldMatrix
 from .choice import Choice, choose_preconditioner
 from .options import KINDS
@@ -24,7 +26,7 @@ class SetUp:
         """`original` is that of the transposed matrix, which shares what it has made."""
         self.matrix, self._wanted, self._demands, self.original = matrix, wanted, demands, original
         self._started: float | None = time.perf_counter()
-        self._made: tuple[str, bool, Preconditioner | None] | None = None
+        self._made: tuple[str, bool, bool, Preconditioner | None] | None = None
         self.name, self._choice = "", Choice("")
 
     def choose(self, snapshot: Snapshot, *, is_flexible: bool = False) -> str:
@@ -51,20 +53,21 @@ class SetUp:
         started, self._started = self._started or time.perf_counter(), None
         kind, original = KINDS[name], self.original
         kind = FOR_BLOCKS.get(name, kind) if snapshot.fields else kind
-        if kind is Multigrid and snapshot.row_weights is None and self._may_need_weights(name):
-            weights = levelling_weights(snapshot, spares_fixed=is_surely_plain(snapshot))
-            snapshot = replace(snapshot, row_weights=weights)
-        is_weighted = kind is Multigrid and snapshot.row_weights is not None
-        shares = original and original.name == name and not is_weighted
+        floats = kind is Multigrid and snapshot.row_weights is not None
+        shares = original and original.name == name and not floats
         shared = original.preconditioner if original and shares else None
-        if is_new := self._made != (name, is_weighted, shared):
+        if kind is Multigrid and not floats and not isinstance(shared, WeightedMultigrid):
+            snapshot = replace(snapshot, row_weights=self._levelling_weights(snapshot))
+        is_weighted = kind is Multigrid and snapshot.row_weights is not None
+        is_transposed = is_weighted and self._demands.transposed and not floats
+        if is_new := self._made != (made := (name, is_weighted, is_transposed, shared)):
             stored = self.matrix.precise if kind.on_host else self.matrix.stored
-            self.preconditioner: Preconditioner = (
-                shared.transposed(stored) if shared
-                else WeightedMultigrid(stored, self._demands, snapshot.matrix) if is_weighted
-                else kind(stored, self._demands)
-            )  # fmt: skip
-            self.name, self._made = name, (name, is_weighted, shared)
+            stored = store(stored.engine, snapshot.matrix) if is_weighted else stored
+            M = shared.transposed(stored) if shared else kind(stored, self._demands)
+            if is_weighted and isinstance(M, Multigrid):
+                M = WeightedMultigrid(M, is_transposed=is_transposed)
+            self.preconditioner: Preconditioner = M
+            self.name, self._made = name, made
         if (has_changed := self.preconditioner.refresh(snapshot) or is_new) and not shared:
             logger.info(
                 "set up %s for %d cells in %.1f ms",
@@ -73,11 +76,19 @@ class SetUp:
         self.matrix.stored.drop_arrangement()
         return has_changed
 
-    def _may_need_weights(self, name: str) -> bool:
-        """Looking takes a pass over the matrix, so a cycle that does well without them goes on."""
-        if self.original and self.original.name == name:
-            return False
-        return self._made != (name, False, None) or self.preconditioner.is_stale
+    def _levelling_weights(self, snapshot: Snapshot) -> Floats | None:
+        """Looking takes a pass over the matrix, so a cycle that does well without them goes on.
+
+        A transposed cycle needs them for fixed values too, whose rows would cancel in float32.
+        """
+        if (demands := self._demands).transposed:
+            return levelling_weights(snapshot, transposed=True)
+        if demands.linear:  # it hears of no solve, and may be asked for its transpose
+            return levelling_weights(snapshot)
+        M = self.preconditioner if self._made else None
+        if isinstance(M, Multigrid) and not M.is_outdated(snapshot):
+            return None
+        return levelling_weights(snapshot, spares_fixed=is_surely_plain(snapshot))
 
     def forget(self) -> None:
         """The next `use` starts from nothing, and borrows nothing."""

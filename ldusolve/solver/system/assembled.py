@@ -3,9 +3,13 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from ...matrix.floating import floating_regions
+from ...matrix.near_null import by_cell, products
 from ...matrix.null_vector import Solve, left_null_vector
 from ...matrix.regions import Regions
+from ...matrix.row_units import levelling_weights
 from ...matrix.snapshot import Regularity, Snapshot
 from ...matrix.survey import NOT_DOMINANT
 from ...program.engine import Engine
@@ -66,6 +70,18 @@ class AssembledEquation(Equation):
             self._projector.follow(regions)
         self._found, self.regions = regions, regions if regions and regions.has_balance else None
         return accounts
+
+    def levelled_growth(self) -> float:
+        if self.is_symmetric or (W := levelling_weights(snapshot := self.matrix.rescan())) is None:
+            return math.inf
+        if self.penalty:
+            W[self.penalty.rows] = 0
+        x, b = (abs(self.engine.read(each)) for each in (self.x, self.b))
+        cells = np.arange(snapshot.topology.n_cells, dtype=np.uint32)
+        t = products(snapshot, by_cell(x[None], self.matrix.block_size), cells)[1].ravel() + b
+        with np.errstate(over="ignore"):
+            terms, source = self.halo.ranks.total(np.sum((W * [t, b]) ** 2, axis=1)).tolist()
+        return math.sqrt(terms / source) if 0 < source < math.inf else math.inf
 
     def twin(self) -> "AssembledEquation":
         """For another `b` and `x`. It must `follow` this one."""

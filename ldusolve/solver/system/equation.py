@@ -83,6 +83,10 @@ class Equation(ABC):
             return is_uneven and self.matrix.contrast(STIFF) > STIFF
         return is_uneven or self.matrix.contrast(STIFF) > STIFF
 
+    def levelled_growth(self) -> float:
+        """`‖Wt‖ / ‖Wb‖` for `x`, where `W` levels rows in other units. Without any, infinity."""
+        return math.inf
+
     def energy_per_length(self) -> float:
         """`|x·b| / ‖x‖`, or 0 where that says nothing of a Rayleigh quotient."""
         if not self.is_symmetric or self.penalty or self.matrix.has_constraints:
