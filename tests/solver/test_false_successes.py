@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hostile import judge
+from hostile import draw_coupled, draw_saddle, judge
 from scipy.sparse.linalg import spsolve
 from support import GPU_BACKENDS, relative_residual
 from test_hard_systems import assert_solves, convection, diffusion, noise
@@ -29,6 +29,15 @@ DECEPTIVE = [
 
 def test_the_most_deceptive_systems():
     assert [seed for seed in DECEPTIVE if judge(seed, "serial") == "wrong"] == []
+
+
+def test_a_wild_guess_hides_no_unknown_in_other_units():
+    assert judge(4433, "serial", draw=draw_saddle) != "wrong"
+
+
+def test_a_field_that_ran_away_leaves_no_worse_a_residual_than_the_guess():
+    """`judge` asserts that of every failure."""
+    assert judge(14104, "serial", draw=draw_coupled) == "stagnated"
 
 
 def test_one_that_deceives_float32(gpu):

@@ -27,7 +27,8 @@ def verdict(true, *, first=None, contrast=1.0, is_refined=False, options=(), **f
     """With a tolerance of 1e-8, unless the options have another."""
     facts = {"regularity": Regularity.DOMINANT, "regions": None, "weakest_face": 0} | facts
     facts = {"is_badly_scaled": contrast > 1, "energy_per_length": lambda: 0.0} | facts
-    matrix = SimpleNamespace(block_size=1, spread=1.0, contrast=lambda enough: contrast)
+    facts = {"levelled_growth": lambda: np.inf} | facts
+    matrix = SimpleNamespace(unit_ratio=1.0, spread=1.0, contrast=lambda enough: contrast)
     matrix.has_constraints = False
     equation = SimpleNamespace(scaling=Scaling(), matrix=matrix, **facts)
     usual = {"rtol": 1e-8, "atol": 0, "norm": "l2", "min_iter": 0, "max_iter": 9, "callback": None}
@@ -95,6 +96,13 @@ def test_an_energy_beyond_rounding_excuses_a_large_x(energy, expected):
 def test_only_the_callers_offset_excuses_a_huge_x(regions, growth, expected):
     first, true = residual(1.0, terms=1e15), residual(0.1, terms=growth * 1e15)
     assert verdict(true, first=first, regions=regions, **EXACT) == expected
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.99e-7, "roundoff"), (1.01e-7, None)])
+def test_growth_on_levelled_rows_is_held_to_the_same_share(share, expected):
+    true = residual(1e-3, terms=1e-3 / EPSILON)._replace(equilibrated=Sizes(EPSILON, 1.0))
+    facts = {"regularity": Regularity.UNKNOWN, "levelled_growth": lambda: share / EPSILON}
+    assert verdict(true, **facts, **EXACT) == expected
 
 
 def test_a_tolerance_that_a_huge_x_meets_by_luck_is_no_success():

@@ -109,6 +109,9 @@ class Driver:
 
         if status in SUCCESSES and (field := runaway_field(refinement, status, x0)) is not None:
             status = Status.STAGNATED
+            if test.norm(refinement.true.norms) > test.norm(first.norms):
+                equation.load_x(x0)
+                refinement.true = equation.true_residual()
             refinement.remarks.append(
                 f"Field {field} has grown along a null vector, so its source has no solution."
                 " Balance that, or fix a value of the field."

@@ -93,7 +93,7 @@ class StoppingTest:
         if most > tolerance and residual:
             most = min(most, residual * self._equation.matrix.contrast(tolerance / residual))
         matrix = self._equation.matrix
-        if matrix.has_constraints or (matrix.block_size > 1 and matrix.unit_ratio > 1):
+        if matrix.has_constraints or matrix.unit_ratio > 1:
             # From a wild guess, the fields that have come right would hide one that has not.
             return max(
                 _ratio(most, tolerance), _ratio(true.equilibrated.backward_error, self._share)
