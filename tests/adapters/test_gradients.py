@@ -83,7 +83,7 @@ def test_jax_maps_scans_and_takes_second_derivatives(jax, monkeypatch):
         )  # fmt: skip
 
     made, make = [], Workspace.__init__
-    monkeypatch.setattr(Workspace, "__init__", lambda *all: made.append(make(*all)))
+    monkeypatch.setattr(Workspace, "__init__", lambda *a, **k: made.append(make(*a, **k)))
     assert_alike(jax, results(of_jax(rtol=1e-13)), results(dense))
     assert len(made) == 2  # for A and for its transpose
 
