@@ -10,8 +10,6 @@ from ..matrix.ldu import LduMatrix, is_complex
 from ..matrix.unknowns import Unknowns
 from ..solver.hints import Hints
 
-NO_SOURCE = "ldusolve: the file holds no source, so b is all ones; see --rhs"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "the unknowns of each cell; by default, found"

@@ -1,19 +1,17 @@
 """Say what makes the system in a file easy or hard."""
 
 import argparse
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ..backends import open_engine, resolve
-from ..io import as_system, load_vector, read
+from ..io import load_vector
 from ..matrix.fields import fields_of
 from ..matrix.floating import floating_regions
 from ..matrix.ldu import (
     LduMatrix,
-    System,
     as_complex,
     is_complex,
     real_form,
@@ -25,7 +23,7 @@ from ..matrix.snapshot import RowScanner, Snapshot
 from ..runtime.inputs import Floats
 from ..runtime.team import Team
 from ..solver.auto.choice import choose_method, choose_preconditioner
-from . import hints
+from . import files, hints
 
 Fact = tuple[str, str]
 
@@ -33,18 +31,13 @@ _LISTED_REGIONS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="the system")
-    parser.add_argument("--rhs", type=Path, metavar="FILE", help="another right-hand side")
+    files.add_arguments(parser)
     parser.add_argument("--x", type=Path, metavar="FILE", help="the x to judge, if not its x0")
     hints.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    given, b, x = as_system(contents := read(arguments.file, needs_source=not arguments.rhs))
-    has_source = isinstance(contents, System) or bool(arguments.rhs)
-    if arguments.x and not has_source:
-        print(hints.NO_SOURCE, file=sys.stderr)
-    b = load_vector(arguments.rhs, len(b)) if arguments.rhs else b
+    (given, b, x), has_source = files.read_system(arguments, uses_source=bool(arguments.x))
     given, unknowns = hints.apply(arguments, given)
     print(f"{'Size':<18}{size_in_words(given)}")
     x = load_vector(arguments.x, len(b), "x") if arguments.x else x

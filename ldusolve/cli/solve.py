@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ..backends import BACKENDS, Backend, get_backend
-from ..io import as_system, load_vector, read, writing
+from ..io import writing
 from ..krylov import METHODS
 from ..krylov.method import NORMS
 from ..matrix.ldu import LduMatrix, System
@@ -23,7 +23,7 @@ from ..runtime.inputs import Floats
 from ..runtime.names import BackendName
 from ..solver.once import solve
 from ..solver.solution import Solution
-from . import hints
+from . import files, hints
 from .ahead import compiling_ahead
 from .exits import BAD_INPUT, REFUSALS
 from .plot import HistoryPlot
@@ -37,8 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         kind = type(default)
         parser.add_argument(flag, type=kind, default=default, help=f"{text} (%(default)s)", **more)  # type: ignore[arg-type]
 
-    parser.add_argument("file", type=Path, metavar="FILE", help="the system")
-    parser.add_argument("--rhs", type=Path, metavar="FILE", help="another right-hand side")
+    files.add_arguments(parser)
     hints.add_arguments(parser)
     option("--method", "auto", "the Krylov method", choices=("auto", *METHODS))
     option("--preconditioner", "auto", "its preconditioner", choices=("auto", *PRECONDITIONERS))
@@ -106,15 +105,15 @@ def _run_on_ranks(arguments: argparse.Namespace) -> int:
 
 def _prepare_outputs(arguments: argparse.Namespace) -> HistoryPlot | None:
     """Refuses those without a folder, or that would replace another file. Returns any plot."""
-    files = {"the system's own file": arguments.file, "--rhs": arguments.rhs}
-    files |= {"--fields": arguments.fields, "--near-null": arguments.near_null}
+    taken = {"the system's own file": arguments.file, "--rhs": arguments.rhs}
+    taken |= {"--fields": arguments.fields, "--near-null": arguments.near_null}
     for flag, path in ("--output", arguments.output), ("--plot", arguments.plot):
         if path and not path.parent.is_dir():
             raise ValueError(f"{flag} {path} cannot be written: there is no folder {path.parent}")
-        for name, other in files.items():
+        for name, other in taken.items():
             if path and other and _is_same_file(path, other):
                 raise ValueError(f"{flag} {path} would replace {name}: choose another name")
-        files[flag] = path
+        taken[flag] = path
     return HistoryPlot(arguments.plot) if arguments.plot else None
 
 
@@ -133,15 +132,9 @@ def _is_standard_output(path: Path | None) -> bool:
 
 
 def _read(arguments: argparse.Namespace) -> tuple[System, Unknowns]:
-    system = as_system(contents := read(arguments.file, needs_source=not arguments.rhs))
-    is_bare = contents is system.matrix
+    system, _ = files.read_system(arguments)
     A, unknowns = hints.apply(arguments, system.matrix, arguments.preconditioner)
-    system = system._replace(matrix=A)
-    if arguments.rhs:
-        return system._replace(source=load_vector(arguments.rhs, A.shape[0])), unknowns
-    if is_bare:
-        print(hints.NO_SOURCE, file=sys.stderr)
-    return system, unknowns
+    return system._replace(matrix=A), unknowns
 
 
 def _solve(

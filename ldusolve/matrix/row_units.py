@@ -50,12 +50,14 @@ def levelling_weights(
     weights: Floats = np.ones(halo.n_cells)
     if swept(weights, _MISFIT | _FAINT | _FIXED * (not spares_fixed)) is None:
         return None
-    is_needed = False
-    for kind in _FIXED, _MISFIT, _FAINT:
-        for _ in range(1 if kind == _FIXED else _SWEEPS):
+    if (new := swept(weights, _FIXED)) is not None:
+        weights = new
+    is_needed = not spares_fixed
+    for kind in _MISFIT, _FAINT:
+        for _ in range(_SWEEPS):
             if (new := swept(weights, kind)) is None:
                 break
-            weights, is_needed = new, is_needed or kind != _FIXED or not spares_fixed
+            weights, is_needed = new, True
     return weights if is_needed else None
 
 

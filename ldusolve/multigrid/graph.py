@@ -17,9 +17,7 @@ from ..storage.slices import Placed
 from ..storage.stored import StoredBlocks, StoredFaces, StoredMatrix
 
 _SHORT = 256  # entries in a row, up to which counting is quicker than sorting
-_HELD = (
-    8.0  # times its links: the excess of a row that only fixes its value, and so has no aggregate
-)
+_HELD = 8.0  # times its links: an excess that keeps a fixed value out of the aggregates
 
 
 class Graph(NamedTuple):

@@ -57,7 +57,9 @@ class SetUp:
         shares = original and original.name == name and not floats
         shared = original.preconditioner if original and shares else None
         if kind is Multigrid and not floats and not isinstance(shared, WeightedMultigrid):
-            snapshot = replace(snapshot, row_weights=self._levelling_weights(snapshot))
+            weights = self._levelling_weights(snapshot)
+            if weights is not None:  # a copy forgets what the snapshot has found
+                snapshot = replace(snapshot, row_weights=weights)
         is_weighted = kind is Multigrid and snapshot.row_weights is not None
         is_transposed = is_weighted and self._demands.transposed and not floats
         if is_new := self._made != (made := (name, is_weighted, is_transposed, shared)):

@@ -82,9 +82,9 @@ def _diagnosis(refinement: Refinement) -> tuple[str, str]:
     if M.regularity is Regularity.SINGULAR and (strategy.approximates or not equation.regions):
         which = "approximation" if strategy.approximates else "matrix"
         cause = f"The {which} is singular to working precision, and b may lie outside its range"
-        return cause + ": x is so large that its rounding hides b" * (
-            not test.is_bounded(true)
-        ), _HOLD
+        if not test.is_bounded(true):
+            cause += ": x is so large that its rounding hides b"
+        return cause, _HOLD
     if not test.is_bounded(true) and backward_error(true) <= 1e3 * ROUNDOFF:
         return "x is so large that its rounding hides b, as if the matrix were singular", (
             f"{_HOLD}, or preconditioner='lu' on the matrix itself, which can show it regular"

@@ -125,7 +125,8 @@ class StoppingTest:
         if is_suspect and rounding > _STRICTEST and equation.is_badly_scaled:
             return False
         noise, share = _MEASURABLE * EPSILON * true.plain.terms, max(rounding, EPSILON * growth)
-        if noise <= met or share <= (most := HIDDEN_SHARE[regularity]):
+        most = HIDDEN_SHARE[regularity]
+        if noise <= met or share <= most:
             return True
         # Boundary rows in other units make x seem to have grown, by their scale alone.
         if rounding <= most and EPSILON * equation.levelled_growth() <= most:
